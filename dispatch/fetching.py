@@ -1,0 +1,82 @@
+"""The fetching unit: carries out the graph's commands, so each job starts the moment its inputs exist."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Generic, Protocol, Self, TypeVar, assert_never
+
+from fanjoin.dispatch.bell import Bell
+from fanjoin.dispatch.crew import Crew
+from fanjoin.dispatch.graph import Circular, Command, Graph, Skip, Start
+
+
+class Job(Protocol):
+    """One of these three methods is called, once, unless the crew stops first."""
+
+    async def run(self) -> bool:
+        """Do the work, and tell whether dependents may use it."""
+
+    def skip(self, cause: Self) -> None:
+        """The input `cause` did not succeed."""
+
+    def refuse_cycle(self) -> None:
+        """The job waits for itself."""
+
+
+J = TypeVar("J", bound=Job)
+
+
+class FetchingUnit(Generic[J]):
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._graph = Graph[J]()
+        self._running = 0
+        self._crash: BaseException | None = None
+        self._idle = Bell()
+
+    def add(self, job: J, inputs: Iterable[J] = ()) -> None:
+        """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
+        self._carry_out(self._graph.add(job, inputs))
+
+    def outcome(self, job: J, *, succeeded: bool) -> None:
+        """Settle a job that ran here, or one that never will."""
+        self._carry_out(self._graph.succeed(job) if succeeded else self._graph.fail(job))
+
+    def close(self) -> None:
+        self._carry_out(self._graph.close())
+
+    def waits_for(self, job: J, others: set[J]) -> bool:
+        return self._graph.waits_for(job, others)
+
+    async def drain(self) -> None:
+        """Wait until nothing runs. After `close`, every job has then settled."""
+        while self._running and self._crash is None:
+            await self._idle.wait()
+        if self._crash is not None:
+            raise self._crash
+        if self._crew.stopping:
+            raise asyncio.CancelledError
+
+    def _carry_out(self, commands: list[Command[J]]) -> None:
+        for command in commands:
+            match command:
+                case Start(job):
+                    self._crew.spawn(self._run(job)).add_done_callback(self._ended)
+                    self._running += 1
+                case Skip(job, cause):
+                    job.skip(cause)
+                case Circular(job):
+                    job.refuse_cycle()
+                case _:
+                    assert_never(command)
+
+    async def _run(self, job: J) -> None:
+        succeeded = await job.run()
+        if not self._crew.stopping:
+            self.outcome(job, succeeded=succeeded)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._running -= 1
+        if not task.cancelled():
+            self._crash = self._crash or task.exception()
+        if self._crash is not None or not self._running:
+            self._idle.ring()
