@@ -1,0 +1,238 @@
+"""The nodes of a plan's graph, and the way of a task from planned to ended.
+
+A task is one node. A write is two: its check runs as soon as its arguments exist, so that a fault in
+it is known early, and its call also waits for the write before it.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from fanjoin.dispatch.bell import Bell
+from fanjoin.dispatch.crew import Crew, shielded
+from fanjoin.kernel.arguments import Each, resolve
+from fanjoin.kernel.errors import Exhausted, Rejected
+from fanjoin.kernel.execution import Execution, NotDone, ask_guard
+from fanjoin.kernel.recorder import Position
+from fanjoin.kernel.records import Task, TaskState
+from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tools import AnyTool
+from fanjoin.kernel.writes import first_objection
+
+if TYPE_CHECKING:
+    from fanjoin.kernel.round import Round
+
+_CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
+
+
+class Node(ABC):
+    __slots__ = ("round",)
+    round: "Round"
+
+    @abstractmethod
+    async def run(self) -> bool: ...
+    @abstractmethod
+    def skip(self, cause: "Node") -> None: ...
+    @abstractmethod
+    def refuse_cycle(self) -> None: ...
+    @abstractmethod
+    def succeeded(self) -> bool: ...
+    @abstractmethod
+    def consequence(self) -> tuple[TaskState, str]:
+        """What becomes of a task that needed this node, given that it did not succeed."""
+
+
+class TaskNode(Node):
+    __slots__ = ("each", "ended", "over_budget", "position", "task", "template", "tool")
+    tool: AnyTool
+
+    def __init__(self, round: "Round", task: Task, position: Position) -> None:
+        self.round, self.task, self.position = round, task, position
+        self.template: dict[str, Any] | None = None
+        """The arguments, if they still hold references."""
+        self.each: dict[str, Each] = {}
+        self.over_budget = False
+        self.ended = Bell()
+
+    async def run(self) -> bool:
+        if self.tool.effect != "write" and not await self.check():
+            return False
+        try:
+            if self.each:
+                self.end("done", value=await self.round.fan_out(self))
+            elif self.tool.effect == "write":
+                await self._write()
+            else:
+                await self._call()
+        except NotDone as error:
+            self._end_by(error)
+        return self.succeeded()
+
+    async def check(self) -> bool:
+        """Work out the final arguments, and tell whether they may be used."""
+        task, shared = self.task, self.round.scope.shared
+        task.ready = shared.recorder.now()
+        try:
+            if self.template is not None:
+                task.args = resolve(self.template) | {
+                    name: each.resolve() for name, each in self.each.items()
+                }
+                if self.each:
+                    return True
+                task.args = self.tool.signature.validate(task.args)
+            if self.tool.effect == "write":
+                shared.written.refuse_repeat(task, self.round.origin.gate)
+            if self.tool.guard is not None:
+                with self.round.gate, self.round.origin.gate:
+                    await ask_guard(self.tool, task.args, shared.context, self.round.crew)
+        except Exception as error:
+            self.reject(error)
+            return False
+        if self.tool.effect == "write" or self.tool.limits is not None:
+            shared.recorder.task_changed(task)  # ready, but it may have to wait
+        return True
+
+    def skip(self, cause: Node) -> None:
+        self.end(*cause.consequence())
+
+    def refuse_cycle(self) -> None:
+        self.end("rejected", _CYCLE)
+
+    def succeeded(self) -> bool:
+        return self.task.state == "done"
+
+    def consequence(self) -> tuple[TaskState, str]:
+        return "skipped", f"it waited for task {self.task.id}, which ended as {self.task.state}"
+
+    def reject(self, error: Exception) -> None:
+        self._end_by(error if isinstance(error, NotDone) else NotDone.of(error, "rejected"))
+
+    def end(
+        self, state: TaskState, error: str | None = None, *, told: str | None = None, value: Any = None
+    ) -> None:
+        task, recorder = self.task, self.round.scope.shared.recorder
+        if task.state != "pending":
+            return
+        task.state, task.value, task.error, task.feedback = state, value, error, told or error
+        task.ended = recorder.now()
+        if state == "rejected":
+            self.round.object(f"task {task.id} was rejected")
+        recorder.task_changed(task)
+        self.ended.ring()
+
+    def start(self) -> None:
+        recorder = self.round.scope.shared.recorder
+        self.task.started = recorder.now()
+        recorder.task_changed(self.task)
+
+    def inner_scope(self, **changes: Any) -> Scope:
+        scope = self.round.scope
+        gates = (*scope.gates, (self.round.gate, self))
+        return scope.child(self.task.path, self.position, gates=gates, **changes)
+
+    async def _write(self) -> None:
+        scope = self.round.scope
+        await self.round.gate.wait(self)
+        for gate, node in scope.gates:
+            await gate.wait(node)
+        self._confirm_write()
+        async with scope.write_lock:
+            await self._call()
+
+    async def _call(self) -> None:
+        tool, scope = self.tool, self.round.scope
+        is_write = tool.effect == "write"
+        async with Execution(tool, self.round.crew) as execution:
+            if is_write or tool.limits is not None:  # it may have waited, and rights can change meanwhile
+                await ask_guard(tool, self.task.args, scope.shared.context, self.round.crew)
+            if is_write:
+                self._confirm_write()
+            self._charge()
+            self.start()
+            if is_write:
+                scope.shared.written.record(self.task, self.round.origin.gate)
+                await shielded(self._execute(execution))
+            else:
+                await self._execute(execution)
+
+    async def _execute(self, execution: Execution) -> None:
+        scope = None
+        if self.tool.context_parameters:
+            # A write holds the lock until it ends, so writes within it take turns on a lock of their own.
+            lock = asyncio.Lock() if self.tool.effect == "write" else self.round.scope.write_lock
+            scope = self.inner_scope(crew=Crew(), write_lock=lock, output=None)
+        try:
+            self.end("done", value=await execution.run(self.task.args, scope))
+        except NotDone as error:
+            self._end_by(error)
+
+    def _confirm_write(self) -> None:
+        scope = self.round.scope
+        if objection := first_objection([self.round.gate, *(gate for gate, _ in scope.gates)]):
+            raise NotDone("skipped", f"writes need a sound plan, and {objection}")
+        try:
+            scope.shared.written.refuse_repeat(self.task, self.round.origin.gate)
+        except Rejected as error:
+            raise NotDone.of(error, "rejected") from None
+
+    def _charge(self) -> None:
+        try:
+            self.round.scope.ledger.charge("tool_calls")
+        except Exhausted as error:
+            self.over_budget = True
+            raise NotDone.of(error, "rejected") from None
+
+    def _end_by(self, error: NotDone) -> None:
+        self.end(error.state, error.error, told=error.feedback)
+
+
+class CheckNode(Node):
+    """The first half of a write."""
+
+    __slots__ = ("_write",)
+
+    def __init__(self, write: TaskNode) -> None:
+        self.round, self._write = write.round, write
+
+    async def run(self) -> bool:
+        return await self._write.check()
+
+    def skip(self, cause: Node) -> None:
+        self._write.skip(cause)
+
+    def refuse_cycle(self) -> None:
+        self._write.refuse_cycle()
+
+    def succeeded(self) -> bool:
+        return self._write.succeeded()
+
+    def consequence(self) -> tuple[TaskState, str]:
+        return self._write.consequence()
+
+
+class PromiseNode(Node):
+    """Stands in for a task that has not been written yet."""
+
+    __slots__ = ("_kept", "fault", "target")
+
+    def __init__(self, round: "Round") -> None:
+        self.round = round
+        self.target: Any = None
+        self._kept = False
+        self.fault: tuple[TaskState, str] = ("skipped", "it waited for a task in a cycle")
+
+    async def run(self) -> bool:
+        self._kept = True
+        return True
+
+    def skip(self, cause: Node) -> None:
+        self.fault = cause.consequence()
+
+    def refuse_cycle(self) -> None:
+        """The tasks in the cycle are rejected themselves."""
+
+    def succeeded(self) -> bool:
+        return self._kept
+
+    def consequence(self) -> tuple[TaskState, str]:
+        return self.fault

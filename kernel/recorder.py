@@ -1,0 +1,100 @@
+"""The one event stream of a run. The result, the logs and `kernel.stream` are all views of it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fanjoin.kernel.errors import Exhausted, RunError
+from fanjoin.kernel.events import AnswerDelta, AnswerReset, Event, ModelCallEvent, ResultEvent, TaskEvent
+from fanjoin.kernel.model import Message
+from fanjoin.kernel.records import ModelCall, Step, Task, total_usage
+from fanjoin.kernel.result import Result
+from fanjoin.kernel.values import to_text
+
+ROOT = "run"
+
+Listener = Callable[[Event], None]
+
+Position = tuple[int, ...]
+"""A place in the tree of calls. Sorting by it gives plan order, whatever finished first."""
+
+
+class Recorder:
+    def __init__(self, run_id: str, listeners: Sequence[Listener]) -> None:
+        self.run_id = run_id
+        self.model_calls: list[ModelCall] = []
+        self.steps: list[Step] = []
+        self.details: dict[str, dict[str, Any]] = {}
+        self._tasks: dict[Position, Task] = {}
+        self._answer: list[str] = []
+        self._listeners = listeners
+        self._clock = asyncio.get_running_loop().time
+        self._began = self._clock()
+
+    def now(self) -> float:
+        return self._clock() - self._began
+
+    def list_task(self, position: Position, task: Task) -> None:
+        self._tasks[position] = task
+
+    def tasks_under(self, position: Position) -> list[Task]:
+        depth = len(position)
+        return [self._tasks[each] for each in sorted(self._tasks) if each[:depth] == position != each]
+
+    def task_changed(self, task: Task) -> None:
+        if self._listeners:
+            self._publish(TaskEvent(task.path, self.now(), task))
+
+    def model_call_changed(self, call: ModelCall) -> None:
+        self._publish(ModelCallEvent(call.path, self.now(), call))
+
+    def extend_answer(self, text: str) -> None:
+        if text:
+            self._answer.append(text)
+            self._publish(AnswerDelta(ROOT, self.now(), text))
+
+    def reset_answer(self) -> None:
+        if self._answer:
+            self._answer.clear()
+            self._publish(AnswerReset(ROOT, self.now()))
+
+    def conclude(
+        self, question: str, history: Sequence[Message], answer: Any, error: RunError | None
+    ) -> Result:
+        """Publish the result. By then the deltas since the last reset add up to the answer, or to nothing."""
+        streamed = "".join(self._answer)
+        text = "" if error else to_text(answer)
+        if text.startswith(streamed):
+            self.extend_answer(text[len(streamed) :])
+        else:
+            self.reset_answer()
+            self.extend_answer(text)
+
+        messages = [*history, Message("user", question)]
+        partial = None
+        if error is None:
+            messages.append(Message("assistant", text))
+        else:
+            partial = (streamed or None) if error.partial is None else error.partial
+        result = Result(
+            run_id=self.run_id,
+            status="finished" if error is None else "exhausted" if isinstance(error, Exhausted) else "failed",
+            answer=answer,
+            partial=partial,
+            reason=error.reason if error else None,
+            usage=total_usage(self.model_calls),
+            seconds=self.now(),
+            tasks=self.tasks_under(()),
+            details=self.details,
+            messages=messages,
+            _question=question,
+            _model_calls=self.model_calls,
+            _steps=self.steps,
+            _error=error,
+        )
+        self._publish(ResultEvent(ROOT, result.seconds, result))
+        return result
+
+    def _publish(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener(event)

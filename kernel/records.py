@@ -1,0 +1,78 @@
+"""What a run did. Times are seconds since the run began, or `None` if that moment never came."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+TaskState = Literal["pending", "done", "failed", "rejected", "skipped", "cancelled", "unknown"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Task:
+    """One call of a tool. It is "pending" until it ends; its times tell what it is waiting for."""
+
+    id: int
+    path: str
+    tool: str
+    args: dict[str, Any]
+    """By parameter name. References stand as text, such as "$1", until their values exist."""
+    state: TaskState = "pending"
+    value: Any = None
+    error: str | None = None
+    feedback: str | None = None
+    """The part of `error` that a model may see."""
+    items: "tuple[Task, ...]" = ()
+    """The single calls of a task with an `each` argument."""
+    planned: float
+    ready: float | None = None
+    started: float | None = None
+    ended: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Usage:
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    """Known only if the provider reported it for every call."""
+    estimated: bool = False
+    """Whether some tokens were counted from text, because the provider reported none."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ModelCall:
+    """One request to a model. It is "cancelled" if the planner stopped reading before its end."""
+
+    path: str
+    model: str
+    purpose: str
+    state: Literal["pending", "done", "cut", "failed", "cancelled"] = "pending"
+    reply: str = ""
+    error: str | None = None
+    usage: Usage = Usage()
+    ready: float
+    started: float | None = None
+    first_token: float | None = None
+    ended: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Step:
+    """A value that a planner recorded with `run.step`."""
+
+    path: str
+    name: str
+    value: Any
+    ended: float
+
+
+def total_usage(calls: list[ModelCall]) -> Usage:
+    made = [call.usage for call in calls if call.started is not None]
+    costs = [usage.cost for usage in made if usage.cost is not None]
+    return Usage(
+        model_calls=len(made),
+        input_tokens=sum(usage.input_tokens for usage in made),
+        output_tokens=sum(usage.output_tokens for usage in made),
+        cost=sum(costs) if made and len(costs) == len(made) else None,
+        estimated=any(usage.estimated for usage in made),
+    )

@@ -1,0 +1,71 @@
+"""How a run ended, and its trace."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Literal
+
+from fanjoin.kernel.errors import RunError
+from fanjoin.kernel.model import Message
+from fanjoin.kernel.records import ModelCall, Step, Task, Usage
+from fanjoin.kernel.values import to_json
+
+Status = Literal["finished", "exhausted", "failed"]
+
+TRACE_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    run_id: str
+    status: Status
+    answer: Any
+    """`None` unless the run finished."""
+    partial: Any
+    """The best that an unfinished run had, if anything."""
+    reason: str | None
+    """Why the run did not finish."""
+    usage: Usage
+    seconds: float
+    tasks: list[Task] = field(repr=False)
+    """In plan order, each followed by the tasks of any planner that it ran."""
+    details: dict[str, dict[str, Any]] = field(repr=False)
+    """What planners noted, by their paths."""
+    messages: list[Message] = field(repr=False)
+    """The `history` for the next run of this conversation."""
+    _question: str = field(repr=False)
+    _model_calls: list[ModelCall] = field(repr=False)
+    _steps: list[Step] = field(repr=False)
+    _error: RunError | None = field(repr=False)
+
+    def raise_for_status(self) -> None:
+        """Raise the `RunError` that ended the run, unless it finished."""
+        if self._error is not None:
+            raise self._error
+
+    @cached_property
+    def trace(self) -> dict[str, Any]:
+        """The whole run in JSON's types, ready for `json.dump`."""
+        return {
+            "version": TRACE_VERSION,
+            "run_id": self.run_id,
+            "question": self._question,
+            "status": self.status,
+            "answer": to_json(self.answer),
+            "partial": to_json(self.partial),
+            "reason": self.reason,
+            "seconds": self.seconds,
+            "usage": to_json(self.usage),
+            "tasks": [_task_json(task) for task in self.tasks],
+            "model_calls": [to_json(call) for call in self._model_calls],
+            "steps": [_record_json(step) for step in self._steps],
+            "details": self.details,
+        }
+
+
+def _record_json(record: Task | Step) -> dict[str, Any]:
+    # Field by field, so that one oversized value does not take the others with it.
+    return {each.name: to_json(getattr(record, each.name)) for each in fields(record) if each.name != "items"}
+
+
+def _task_json(task: Task) -> dict[str, Any]:
+    return _record_json(task) | {"items": [_task_json(item) for item in task.items]}

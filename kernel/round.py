@@ -1,0 +1,143 @@
+"""One plan's tasks, wired into a fetching unit."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, Self
+
+from fanjoin.dispatch.crew import Crew
+from fanjoin.dispatch.fetching import FetchingUnit
+from fanjoin.kernel.execution import NotDone
+from fanjoin.kernel.nodes import CheckNode, Node, PromiseNode, TaskNode
+from fanjoin.kernel.records import Task, TaskState
+from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.writes import Gate
+
+# An `each` task takes the gravest state among its items.
+_GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipped", "cancelled")
+
+
+class Round:
+    """Tasks start as they are submitted. A clean exit ends the plan and waits; any other cancels them."""
+
+    def __init__(self, scope: Scope, *, origin: "Round | None" = None) -> None:
+        self.scope = scope
+        self.origin: Round = origin or self
+        """The round that the planner wrote. The items of an `each` run in a round of their own within it."""
+        self.crew = Crew(scope.crew)
+        self.gate = Gate()
+        self.nodes: list[TaskNode] = []
+        self._unit = FetchingUnit[Node](self.crew)
+        self._author = asyncio.current_task()
+        self._last_write: list[Node] = []
+        self._promises: dict[PromiseNode, str] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                for promise, label in list(self._promises.items()):
+                    self.break_promise(promise, f"unknown task: the plan ended without {label}")
+                self._unit.close()
+                self.gate.end_plan()
+                await self._unit.drain()
+        finally:
+            try:
+                await self.crew.stop()
+            finally:
+                for node in self.nodes:
+                    node.end("cancelled", "its plan was stopped")
+
+    def record(self, id: int, path: str, tool: str, args: dict[str, Any]) -> TaskNode:
+        recorder = self.scope.shared.recorder
+        task = Task(id=id, path=path, tool=tool, args=args, planned=recorder.now())
+        node = TaskNode(self, task, self.scope.next_position())
+        self.nodes.append(node)
+        if self.origin is self:
+            recorder.list_task(node.position, task)
+        return node
+
+    def submit(self, node: TaskNode, inputs: Sequence[Node] = ()) -> None:
+        """Schedule a task whose tool is set. What can be checked without its inputs is checked at once."""
+        try:
+            if node.template is None:
+                node.task.args = node.tool.signature.validate(node.task.args)
+            else:
+                node.tool.signature.check_names(node.task.args)
+        except Exception as error:
+            self.reject(node, error)
+            return
+        self.scope.shared.recorder.task_changed(node.task)
+        self._import_outcomes(inputs)
+        if node.tool.effect == "write":
+            check = CheckNode(node)
+            self._unit.add(check, inputs)
+            inputs, self._last_write = [check, *self._last_write], [node]
+        self._unit.add(node, inputs)
+
+    def reject(self, node: TaskNode, error: Exception) -> None:
+        node.reject(error)
+        self._unit.outcome(node, succeeded=False)
+
+    def object(self, objection: str) -> None:
+        self.gate.object(objection)
+        self.origin.gate.object(objection)
+
+    def promise(self, label: str) -> PromiseNode:
+        promise = PromiseNode(self)
+        self._promises[promise] = label
+        self.gate.held.add(promise)
+        return promise
+
+    def keep_promise(self, promise: PromiseNode, target: Any, inputs: Sequence[Node]) -> None:
+        self._close_promise(promise)
+        promise.target = target
+        self._import_outcomes(inputs)
+        self._unit.add(promise, inputs)
+
+    def break_promise(self, promise: PromiseNode, cause: str) -> None:
+        self._close_promise(promise)
+        promise.fault = ("rejected", cause)
+        self._unit.outcome(promise, succeeded=False)
+
+    async def wait_for(self, node: TaskNode) -> None:
+        by_author = asyncio.current_task() is self._author and not self.gate.plan_ended
+        while node.task.state == "pending":
+            if by_author:
+                if self.gate.held and self._unit.waits_for(node, self.gate.held):
+                    raise RuntimeError(
+                        f"task {node.task.id} ({node.task.tool}) cannot end while its plan is open, as it "
+                        "waits for a write or a promise; await it after the `async with run.plan()` block"
+                    )
+                self.gate.watcher = node.ended
+            await node.ended.wait()
+
+    async def fan_out(self, node: TaskNode) -> list[Any]:
+        """Call the tool once for each item, under the same rules as any plan."""
+        task, (name,) = node.task, node.each
+        async with Round(node.inner_scope(crew=self.crew), origin=self) as items:
+            for index, value in enumerate(task.args[name]):
+                item = items.record(task.id, f"{task.path}/{index}", task.tool, task.args | {name: value})
+                item.tool = node.tool
+            task.items = tuple(item.task for item in items.nodes)
+            node.start()
+            for item in items.nodes:
+                items.submit(item)
+        node.over_budget = any(item.over_budget for item in items.nodes)
+        for state in _GRAVEST_FIRST:
+            for index, each in enumerate(task.items):
+                if each.state == state:
+                    raise NotDone(state, f"item {index}: {each.error}", f"item {index}: {each.feedback}")
+        return [each.value for each in task.items]
+
+    def _close_promise(self, promise: PromiseNode) -> None:
+        if self._promises.pop(promise, None) is None:
+            raise RuntimeError("this promise has been kept or broken already")
+        self.gate.held.discard(promise)
+
+    def _import_outcomes(self, inputs: Sequence[Node]) -> None:
+        """Tell this round's graph how the inputs from earlier plans ended."""
+        for node in inputs:
+            if node.round is not self:
+                self._unit.outcome(node, succeeded=node.succeeded())

@@ -1,0 +1,270 @@
+"""The one door. A planner reaches models, tools and other planners only through `Run`."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Protocol, TypeVar
+
+from fanjoin.dispatch.crew import Crew
+from fanjoin.kernel.branches import Branches, name_of
+from fanjoin.kernel.budget import Budget, Ledger, caps
+from fanjoin.kernel.errors import Exhausted, RunError, leaf
+from fanjoin.kernel.model import Message, Model, Request, read_messages, require_model
+from fanjoin.kernel.output import output_type, without_thinking
+from fanjoin.kernel.plan import Plan
+from fanjoin.kernel.recorder import ROOT
+from fanjoin.kernel.records import Step, Task
+from fanjoin.kernel.reply import Reply, open_reply
+from fanjoin.kernel.round import Round
+from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tools import Toolbox, ToolLike
+from fanjoin.kernel.values import to_json
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+MAX_PLANNER_DEPTH = 32
+
+
+class Strategy(Protocol):
+    async def solve(self, run: "Run", question: str, /) -> Any: ...
+
+
+Planner = Strategy | Callable[["Run", str], Awaitable[Any]]
+"""Returns the answer, or raises `Exhausted`."""
+
+Prompt = str | Sequence[Message]
+
+
+class Run:
+    """A planner's view of a run. Limits, budgets and events are applied here, so every planner gets them."""
+
+    __slots__ = ("_scope",)
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @property
+    def path(self) -> str:
+        return self._scope.path
+
+    @property
+    def tools(self) -> Toolbox:
+        return self._scope.tools
+
+    @property
+    def instructions(self) -> str:
+        return self._scope.instructions
+
+    @property
+    def history(self) -> list[Message]:
+        return list(self._scope.history)
+
+    @property
+    def context(self) -> Any:
+        return self._scope.shared.context
+
+    @property
+    def output(self) -> Any:
+        """The type that this planner's answer will be validated into, if any."""
+        return self._scope.output
+
+    @property
+    def output_request(self) -> str:
+        """What to tell a model so that its answer fits `output`. Empty if any text will do."""
+        return "" if self.output is None else output_type(self.output).request
+
+    @property
+    def tasks(self) -> list[Task]:
+        """The tasks planned through this `Run` and its children, in plan order."""
+        return self._scope.shared.recorder.tasks_under(self._scope.position)
+
+    @property
+    def exhausted(self) -> str | None:
+        """Why the budget has refused a call, if it has. An answer given after that is only `partial`."""
+        return self._scope.ledger.exhausted
+
+    async def ask(
+        self, prompt: Prompt, *, output: Any = None, model: Model | None = None, purpose: str = "ask"
+    ) -> Any:
+        """Give the reply's text, or an `output` made from it.
+
+        Text is sent after the run's instructions and history. A list of messages is sent as it is.
+
+        Raises:
+            Exhausted: The budget refused the call, or the reply was cut off.
+            ModelError: The provider failed.
+            InvalidOutput: The reply did not fit `output`, even after repairs.
+        """
+        messages = self._messages(prompt)
+        if output is not None and (request := output_type(output).request):
+            messages = _with_request(messages, request)
+        async with self.stream(messages, model=model, purpose=purpose) as reply:
+            text = without_thinking("".join([part async for part in reply if isinstance(part, str)]))
+        return text if output is None else await self._read(output, text, messages, model)
+
+    @asynccontextmanager
+    async def stream(
+        self,
+        prompt: Prompt,
+        *,
+        model: Model | None = None,
+        purpose: str = "ask",
+        tools: Iterable[ToolLike] = (),
+        parallel_tool_calls: bool = True,
+    ) -> AsyncIterator[Reply]:
+        """Give a reply's parts as they come, offering `tools` for native calls. Leaving abandons it."""
+        request = Request(
+            messages=self._messages(prompt),
+            purpose=purpose,
+            tools=tuple(Toolbox(tools)),
+            parallel_tool_calls=parallel_tool_calls,
+        )
+        async with self._scope.waiting(), open_reply(self._scope, self._model(model), request) as reply:
+            yield reply
+
+    async def call(self, tool: str | ToolLike, args: Mapping[str, Any] | None = None) -> Any:
+        """Run a plan of one task. Give its value, or raise `TaskFailed`."""
+        async with self.plan() as plan:
+            handle = plan.add(tool, args)
+        return await handle
+
+    @asynccontextmanager
+    async def plan(self) -> AsyncIterator[Plan]:
+        """Open the fetching unit. A clean exit releases the writes and waits for every task to end."""
+        async with self._scope.waiting(), Round(self._scope) as round:
+            yield Plan(round)
+
+    async def solve(
+        self,
+        planner: Planner,
+        question: str,
+        *,
+        tools: Iterable[ToolLike] | None = None,
+        model: Model | None = None,
+        instructions: str | None = None,
+        history: Iterable[Message] | None = None,
+        output: Any = None,
+        budget: Budget | None = None,
+    ) -> Any:
+        """Give a nested planner's answer. It inherits all but `output`; its `budget` is a cap within ours."""
+        scope = self._scope
+        require_planner(planner)
+        if scope.depth >= MAX_PLANNER_DEPTH:
+            raise Exhausted(f"planners are nested more than {MAX_PLANNER_DEPTH} deep")
+        child = scope.child(
+            scope.path_for("solve", [name_of(planner), question]),
+            scope.next_position(),
+            depth=scope.depth + 1,
+            ledger=Ledger(caps(budget), scope.ledger),
+            model=self._model(model),
+            tools=scope.tools if tools is None else Toolbox(tools),
+            instructions=scope.instructions if instructions is None else instructions,
+            history=scope.history if history is None else read_messages(history),
+            output=output,
+        )
+        async with scope.waiting():
+            return await solve_in(child, planner, question)
+
+    async def map(self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item]) -> list[T]:
+        """Run `fn(run, item)` for all items at once. Results are in order; an error cancels the rest."""
+        results: dict[int, T] = {}
+        async with self._scope.waiting(), Branches(self._scope, fn, items) as branches:
+            while ending := await branches.next_ending():
+                index, task = ending
+                results[index] = task.result()
+        return [results[index] for index in range(len(results))]
+
+    @asynccontextmanager
+    async def as_completed(
+        self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item]
+    ) -> AsyncIterator[AsyncIterator[tuple[int, T | Exception]]]:
+        """Like `map`, giving each index with its value or exception as it ends. Leaving cancels the rest."""
+        async with self._scope.waiting(), Branches(self._scope, fn, items) as branches:
+            yield branches
+
+    async def step(self, name: str, fn: Callable[[], T | Awaitable[T]]) -> T:
+        """Give `fn()` and record it in the trace. Use it for the clock, random numbers and the like."""
+        path = self._scope.path_for("step", name)
+        outcome = fn()
+        value: Any = await outcome if inspect.isawaitable(outcome) else outcome
+        recorder = self._scope.shared.recorder
+        recorder.steps.append(Step(path=path, name=name, value=to_json(value), ended=recorder.now()))
+        return value  # type: ignore[no-any-return]
+
+    def note(self, **details: Any) -> None:
+        """Add to `result.details`, under this run's path."""
+        notes = self._scope.shared.recorder.details.setdefault(self.path, {})
+        notes |= {name: to_json(value) for name, value in details.items()}
+
+    def answer_delta(self, text: str) -> None:
+        """Stream the next piece of the answer. Only the outermost planner's reaches the caller."""
+        if self.path == ROOT:
+            self._scope.shared.recorder.extend_answer(text)
+
+    def answer_reset(self) -> None:
+        """Withdraw what `answer_delta` has streamed so far."""
+        if self.path == ROOT:
+            self._scope.shared.recorder.reset_answer()
+
+    def _model(self, model: Model | None) -> Model:
+        if model is None:
+            return self._scope.model
+        require_model("model", model)
+        return model
+
+    def _messages(self, prompt: Prompt) -> tuple[Message, ...]:
+        if not isinstance(prompt, str):
+            return read_messages(prompt)
+        system = [Message("system", self.instructions)] if self.instructions else []
+        return (*system, *self._scope.history, Message("user", prompt))
+
+    async def _read(self, output: Any, answer: Any, messages: Sequence[Message], model: Model | None) -> Any:
+        return await output_type(output).read(
+            answer, messages, lambda conversation: self.ask(conversation, model=model, purpose="repair")
+        )
+
+
+def require_planner(planner: object) -> None:
+    if isinstance(planner, type):
+        raise TypeError(f"planner must be an instance: write {planner.__name__}(), with the parentheses")
+    if not callable(getattr(planner, "solve", planner)):
+        raise TypeError(
+            "planner must have `async solve(run, question)`, or be an async function of that shape"
+        )
+
+
+async def solve_in(scope: Scope, planner: Planner, question: str) -> Any:
+    """Run a planner to its end or its deadline. Nothing that it started outlives this call."""
+    if scope.output is not None:
+        output_type(scope.output)  # a type that cannot work should cost no model call
+    scope.crew = Crew(scope.crew)
+    async with scope.crew:
+        solving = scope.crew.spawn(_solve(Run(scope), planner, question))
+        in_time, _ = await asyncio.wait([solving], timeout=scope.ledger.seconds)
+    if not in_time:
+        raise Exhausted(f"the budget of {scope.ledger.seconds:g} seconds is spent")
+    return solving.result()
+
+
+async def _solve(run: Run, planner: Planner, question: str) -> Any:
+    solve: Any = getattr(planner, "solve", planner)
+    try:
+        answer = await solve(run, question)
+        if run.exhausted:
+            raise Exhausted(run.exhausted, partial=answer)
+        if run.output is None:
+            return answer
+        return await run._read(run.output, answer, run._messages(question), None)
+    except BaseException as raised:
+        error = leaf(raised)
+    if run.exhausted and isinstance(error, RunError) and not isinstance(error, Exhausted):
+        raise Exhausted(run.exhausted, partial=error.partial) from error
+    raise error
+
+
+def _with_request(messages: tuple[Message, ...], request: str) -> tuple[Message, ...]:
+    if messages and messages[-1].role == "user":
+        return (*messages[:-1], Message("user", f"{messages[-1].text}\n\n{request}"))
+    return (*messages, Message("user", request))

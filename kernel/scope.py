@@ -1,0 +1,76 @@
+"""The state behind a `Run`: where it stands in the tree of calls, and what it inherits there."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from fanjoin.dispatch.crew import Crew
+from fanjoin.kernel.budget import Ledger
+from fanjoin.kernel.model import Message, Model
+from fanjoin.kernel.recorder import ROOT, Position, Recorder
+from fanjoin.kernel.tools import Toolbox
+from fanjoin.kernel.values import digest
+from fanjoin.kernel.writes import Gate, WriteLog
+
+if TYPE_CHECKING:
+    from fanjoin.kernel.run import Run
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Shared:
+    """What every scope of one run has in common."""
+
+    recorder: Recorder
+    context: Any
+    max_reply_chars: int
+    adopt_model: Callable[[Model], None]
+    """Tells the kernel of a model that it must close."""
+    open_run: "Callable[[Scope], Run]"
+    written: WriteLog = field(default_factory=WriteLog)
+
+
+@dataclass(slots=True, kw_only=True)
+class Scope:
+    shared: Shared
+    crew: Crew
+    ledger: Ledger
+    model: Model
+    tools: Toolbox
+    instructions: str
+    history: tuple[Message, ...]
+    output: Any
+    path: str = ROOT
+    position: Position = ()
+    depth: int = 0
+    """How many planners are around this one."""
+    gates: tuple[tuple[Gate, Any], ...] = ()
+    """The gate of each plan around this scope, with the task of that plan that leads here."""
+    write_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    """Entered around each wait for children. In a tool's scope, it frees the tool's permit."""
+
+    task_ids: Iterator[int] = field(init=False, default_factory=lambda: count(1))
+    _places: Iterator[int] = field(init=False, default_factory=count)
+    _names: Counter[str] = field(init=False, default_factory=Counter)
+
+    def child(self, path: str, position: Position, **changes: Any) -> "Scope":
+        return replace(self, path=path, position=position, **{"waiting": nullcontext, **changes})
+
+    def next_position(self) -> Position:
+        return (*self.position, next(self._places))
+
+    def next_round(self) -> str:
+        self._names["round"] += 1
+        return f"{self.path}/round{self._names['round']}"
+
+    def path_for(self, kind: str, request: object) -> str:
+        """Name a call by what it asks. A plain count would change when concurrent calls swap places."""
+        return self.unique(f"{self.path}/{kind}:{digest(request)[:12]}")
+
+    def unique(self, path: str) -> str:
+        self._names[path] += 1
+        return path if self._names[path] == 1 else f"{path}.{self._names[path]}"

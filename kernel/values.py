@@ -1,0 +1,129 @@
+"""Any Python value as JSON, as text and as a digest, for prompts, traces and paths."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Mapping, Set
+from datetime import date, time
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+
+MAX_CHARS = 5_000_000
+MAX_DEPTH = 100
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+
+class TooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"too large to write out (over {MAX_CHARS:,} characters or {MAX_DEPTH} levels)")
+
+
+def data_fields(value: object) -> Mapping[Any, Any] | None:
+    """The keys or public data fields of a record, or `None` for any other value."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        kind = type(value)
+        names = [name for name, field in kind.model_fields.items() if not field.exclude]
+        names += [*kind.model_computed_fields, *(value.model_extra or ())]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        names = list(value._fields)
+    elif isinstance(value, SimpleNamespace):
+        names = list(vars(value))
+    else:
+        return None
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+
+
+def to_json(value: object) -> Any:
+    """`value` in JSON's types. What has no JSON form becomes text; what is too large, a note that says so."""
+    try:
+        return _convert(value, 0, {})[0]
+    except TooLarge as error:
+        return f"<{type(value).__name__}: {error}>"
+
+
+def to_text(value: object, *, whole: bool = False) -> str:
+    """Text as it is, and anything else as JSON. With `whole`, raises `TooLarge` instead of giving a note."""
+    plain = _convert(value, 0, {})[0] if whole else to_json(value)
+    return plain if isinstance(plain, str) else _encode(plain)
+
+
+def digest(value: object) -> str:
+    """A name for `value` that is the same in every process."""
+    return hashlib.blake2b(_encode_sorted(to_json(value)).encode(), digest_size=16).hexdigest()
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters, with a mark where the middle was left out."""
+    if len(text) <= limit:
+        return text
+    mark = f" [... shortened from {len(text):,} characters ...] "
+    room = limit - len(mark)
+    if room <= 0:
+        return text[: limit - 1] + "…"
+    tail = room // 4
+    return text[: room - tail] + mark + text[len(text) - tail :]
+
+
+def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> tuple[Any, int]:
+    """Give the JSON form and its rough length.
+
+    A plan can double a value at every task by naming it twice. Each shared part is converted once,
+    so the size of such a value is known long before anyone tries to write it out.
+    """
+    if type(value) is str:
+        return value, len(value) + 3
+    if value is None or isinstance(value, bool):
+        return value, 5
+    if isinstance(value, Enum):
+        return _convert(value.value, depth, seen)
+    if isinstance(value, int):
+        return (int(value), 5) if value.bit_length() < 14_000 else (hex(value), value.bit_length())
+    if isinstance(value, float):
+        return (float(value) if math.isfinite(value) else str(value)), 5
+    if id(value) in seen:
+        return seen[id(value)][1:]
+    if depth > MAX_DEPTH:
+        raise TooLarge
+
+    plain: Any
+    if (fields := data_fields(value)) is not None:
+        pairs = {to_text(key): _convert(each, depth + 1, seen) for key, each in fields.items()}
+        plain = {key: each for key, (each, _) in pairs.items()}
+        size = 2 + sum(len(key) + length for key, (_, length) in pairs.items())
+    elif isinstance(value, list | tuple | deque | Set):
+        items = [_convert(each, depth + 1, seen) for each in value]
+        size = 2 + sum(length for _, length in items)
+        plain = [each for each, _ in items]
+        if isinstance(value, Set):
+            plain.sort(key=_encode_sorted)
+    else:
+        plain = _opaque_text(value)
+        size = len(plain)
+    if size > MAX_CHARS:
+        raise TooLarge
+    seen[id(value)] = (value, plain, size)  # holding the value keeps its id from being used again
+    return plain, size
+
+
+def _opaque_text(value: object) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    try:
+        return _ADDRESS.sub("", str(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
