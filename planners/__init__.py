@@ -1,0 +1,1 @@
+"""Strategies. Each is frozen settings with a `solve` method, written against the public `Run` alone."""

@@ -1,0 +1,1 @@
+"""The LLMCompiler strategy: a streaming planner, the plan language, and the joiner."""

@@ -1,0 +1,160 @@
+"""Plan, run, join, and replan if need be."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from fanjoin.dispatch.checks import require_count, require_instance
+from fanjoin.kernel.errors import Exhausted
+from fanjoin.kernel.model import Message, Model, require_model
+from fanjoin.kernel.plan import Handle, Plan
+from fanjoin.kernel.records import Task
+from fanjoin.kernel.run import Run
+from fanjoin.planners.compiler import prompts
+from fanjoin.planners.compiler.joiner_parser import JoinerParser
+from fanjoin.planners.compiler.linker import Finish, Linker
+from fanjoin.planners.compiler.plan_parser import PlanParser
+from fanjoin.planners.prompting import Example, paragraphs, read_examples
+from fanjoin.planners.reading import ReplyReading, own_words
+from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.tool_list import describe_tools
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compiler:
+    """A planner streams tasks, each starts once its inputs exist, and a joiner answers or replans."""
+
+    max_replans: int = 3
+    max_tasks: int = 1000
+    """In one plan."""
+    max_each: int = 1000
+    """Items in one `each()`."""
+    max_result_chars: int = 8000
+    """Of one result, in the joiner's prompt. References always get the whole value."""
+    examples: Sequence[Example] = field(default=prompts.EXAMPLES, repr=False)
+    planner_model: Model | None = None
+    joiner_model: Model | None = None
+    planner_prompt: str = field(default=prompts.PLANNER, repr=False)
+    """The system prompt, before the list of tools."""
+    joiner_prompt: str = field(default=prompts.JOINER, repr=False)
+    """Follows the results. `{next}` stands for the next free task number."""
+
+    def __post_init__(self) -> None:
+        require_count("max_replans", self.max_replans)
+        for name in ("max_tasks", "max_each", "max_result_chars"):
+            require_count(name, getattr(self, name), least=1)
+        for name in ("planner_prompt", "joiner_prompt"):
+            require_instance(name, getattr(self, name), str)
+        for name in ("planner_model", "joiner_model"):
+            if getattr(self, name) is not None:
+                require_model(name, getattr(self, name))
+        object.__setattr__(self, "examples", read_examples(self.examples))
+
+    async def solve(self, run: Run, question: str) -> Any:
+        # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
+        async with AsyncExitStack() as open_replies:
+            return await _Compilation(self, run, question, open_replies).solve()
+
+
+@dataclass
+class _Round:
+    """What came of one reply."""
+
+    tasks: list[Task] = field(default_factory=list)
+    note: str = ""
+    """For the joiner, beside the results."""
+    answered: bool = False
+    answer: Any = None
+    wants_planner: bool = False
+
+
+class _Compilation:
+    def __init__(self, settings: Compiler, run: Run, question: str, open_replies: AsyncExitStack) -> None:
+        self._settings, self._run, self._question, self._open_replies = settings, run, question, open_replies
+        self._tool_names = [tool.name for tool in run.tools]
+        self._known: dict[int, Handle] = {}
+        self._messages = [
+            Message(
+                "system", paragraphs(settings.planner_prompt, describe_tools(run.tools), run.instructions)
+            ),
+            *prompts.example_turns(settings.examples, settings.joiner_prompt),
+            *run.history,
+        ]
+
+    async def solve(self) -> Any:
+        settings, repeats = self._settings, RepeatWatch("rounds")
+        round = await self._plan(self._question)
+        for replans in count():
+            if round.answered:
+                break
+            results = paragraphs(prompts.report(round.tasks, settings.max_result_chars), round.note)
+            if reason := self._run.exhausted or repeats.check(round.tasks):
+                raise await give_up(reason, self._last_call(results, reason))
+            round = await self._join(results, may_replan=replans < settings.max_replans)
+            if replans == settings.max_replans and not round.answered:
+                raise Exhausted(f"the joiner had no answer after {replans} replans, which is the limit")
+            if round.wants_planner:
+                round = await self._plan(self._numbered(prompts.REPLAN))
+        return round.answer
+
+    async def _plan(self, request: str) -> _Round:
+        self._say(request)
+        return await self._follow(PlanParser(self._tool_names), "plan", self._settings.max_tasks)
+
+    async def _join(self, results: str, *, may_replan: bool) -> _Round:
+        self._say(results, self._numbered(self._settings.joiner_prompt))
+        parser = JoinerParser(self._tool_names, self._run)
+        round = await self._follow(parser, "join", self._settings.max_tasks if may_replan else 0)
+        if parser.answer:
+            round.answered, round.answer = True, parser.answer
+        round.wants_planner = parser.replans and not (round.answered or round.tasks)
+        return round
+
+    async def _last_call(self, results: str, reason: str) -> str:
+        self._say(results, LAST_CALL.format(reason=reason))
+        parser = JoinerParser(self._tool_names, None)
+        parser.feed(await self._run.ask(self._messages, model=self._settings.joiner_model, purpose="join"))
+        parser.close()
+        return parser.answer or ""
+
+    async def _follow(self, parser: PlanParser, purpose: str, max_tasks: int) -> _Round:
+        """Ask the model, and run the tasks in its reply as they stream."""
+        run, settings, round = self._run, self._settings, _Round()
+        model = settings.planner_model if purpose == "plan" else settings.joiner_model
+        reply = await self._open_replies.enter_async_context(
+            run.stream(self._messages, model=model, purpose=purpose)
+        )
+        reading = ReplyReading(reply, parser)
+        async with run.plan() as plan:
+            linker = Linker(plan, run.tools, self._known, self._question, settings.max_each)
+            async for statement in reading:
+                if len(plan) >= max_tasks and statement.name != "finish":
+                    if max_tasks:
+                        cause = f"a plan may hold {max_tasks:,} tasks, so the rest of this one was not read"
+                        plan.reject(statement.name, cause, id=statement.number)
+                    reading.stop()
+                else:
+                    linker.link(statement)
+            if cut := reading.salvage(plan, answer=parser.answer):
+                round.note = f"The plan is incomplete: {cut}."
+            linker.close()
+        self._messages.append(Message("assistant", own_words(parser.text)))
+        round.tasks = plan.tasks
+        if linker.finish is not None and all(task.state == "done" for task in round.tasks):
+            await self._finish(linker.finish, plan, round)
+        return round
+
+    async def _finish(self, finish: Finish, plan: Plan, round: _Round) -> None:
+        try:
+            round.answer, round.answered = plan.resolve(finish.value), True
+        except LookupError as error:
+            async with self._run.plan() as postscript:
+                round.tasks.append(postscript.reject("finish", str(error), id=finish.number).task)
+
+    def _say(self, *texts: str) -> None:
+        self._messages.append(Message("user", paragraphs(*texts, self._run.output_request)))
+
+    def _numbered(self, prompt: str) -> str:
+        return prompts.numbered(prompt, max(self._known, default=0) + 1)

@@ -1,0 +1,69 @@
+"""What every planner's prompts are built from: examples, and the outcomes of tasks."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fanjoin.kernel.records import Task
+from fanjoin.kernel.values import shorten, to_text
+
+
+class Example(NamedTuple):
+    """A worked question, shown to the model as chat turns. Compiler and ReAct can share the same ones."""
+
+    question: str
+    plan: str
+    """In the plan language."""
+    results: Sequence[Any] = ()
+    """What each task of the plan gave, in order."""
+    answer: str = ""
+
+
+# The built-in examples say what they are, so that a model does not take their tools for its own.
+IMAGINARY = "(An example, with imaginary tools.) "
+COMPARISON = Example(
+    IMAGINARY + "Which is taller, the Shard or the Eiffel Tower?",
+    '1. height("the Shard")\n2. height("Eiffel Tower")\n3. join()',
+    [310, 330],
+    "The Eiffel Tower, at 330 m against 310 m.",
+)
+
+
+def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
+    read = []
+    for each in examples:
+        match each:
+            case [str(question), str(plan)]:
+                read.append(Example(question, plan))
+            case [str(question), str(plan), [*results], str(answer)]:
+                read.append(Example(question, plan, tuple(results), answer))
+            case _:
+                raise TypeError(f"an example must be Example(question, plan, results, answer), not {each!r}")
+    return tuple(read)
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def outcome(task: Task, *, quoted: bool = False) -> str:
+    """How a task ended, as far as a model may know. `quoted` keeps text from posing as further lines."""
+    if task.state == "done":
+        text = to_text(task.value)
+        return json.dumps(text, ensure_ascii=False) if quoted and ("\n" in text or not text) else text
+    items = "; ".join(f"[{index}] {outcome(item, quoted=quoted)}" for index, item in enumerate(task.items))
+    return f"{task.state}: {' '.join((task.feedback or '').split())}" + (
+        f" (items: {items})" if items else ""
+    )
+
+
+def fit(texts: list[str], *, each: int, total: int) -> list[str]:
+    """Shorten the longest texts until none is over `each`, and all together are not over `total`."""
+    limit, room = each, total
+    for done, length in enumerate(sorted(min(len(text), each) for text in texts)):
+        share = room // (len(texts) - done)
+        if length > share:
+            limit = max(share, 1)
+            break
+        room -= length
+    return [shorten(text, limit) for text in texts]

@@ -1,0 +1,1 @@
+"""The ReAct strategy: act, observe, and ask the model again."""

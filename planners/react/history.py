@@ -1,0 +1,49 @@
+"""The turns of a ReAct run, kept within a size."""
+
+from collections import deque
+from dataclasses import replace
+
+from fanjoin.kernel.model import Message
+from fanjoin.planners.prompting import fit, paragraphs
+from fanjoin.planners.react.prompts import OMITTED
+
+
+class History:
+    """The opening and the question always stay. Turns are dropped whole, oldest first."""
+
+    def __init__(self, opening: list[Message], question: str, max_chars: int) -> None:
+        self._opening, self._question, self._max_chars = opening, question, max_chars
+        self._turns: deque[list[Message]] = deque()
+        self._chars = self._dropped = 0
+
+    @property
+    def messages(self) -> list[Message]:
+        note = OMITTED.format(count=self._dropped) if self._dropped else ""
+        question = Message("user", paragraphs(self._question, note))
+        return [*self._opening, question, *(message for turn in self._turns for message in turn)]
+
+    def add(self, turn: list[Message]) -> None:
+        if _size(turn) > self._max_chars:
+            turn = _shrunk(turn, self._max_chars)
+        self._turns.append(turn)
+        self._chars += _size(turn)
+        if self._chars > self._max_chars:
+            # Dropping a turn breaks the provider's cached prefix, so drop many at once and seldom.
+            while self._chars > self._max_chars // 2 and len(self._turns) > 1:
+                self._chars -= _size(self._turns.popleft())
+                self._dropped += 1
+
+
+def _size(turn: list[Message]) -> int:
+    return sum(
+        len(message.text) + sum(len(call.arguments) for call in message.tool_calls) for message in turn
+    )
+
+
+def _shrunk(turn: list[Message], limit: int) -> list[Message]:
+    first, *rest = turn
+    if sum(len(call.arguments) for call in first.tool_calls) > limit // 2:
+        first = replace(first, tool_calls=tuple(replace(call, arguments="{}") for call in first.tool_calls))
+    room = max(limit - sum(len(call.arguments) for call in first.tool_calls), 1)
+    texts = fit([message.text for message in turn], each=room, total=room)
+    return [replace(message, text=text) for message, text in zip([first, *rest], texts, strict=True)]

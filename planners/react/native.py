@@ -1,0 +1,79 @@
+"""ReAct through the provider's own tool calls."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from fanjoin.kernel.model import Message, ToolCall
+from fanjoin.kernel.values import shorten
+from fanjoin.planners.react.turn import Action, Turn
+from fanjoin.planners.syntax.answers import Audience
+from fanjoin.planners.syntax.arguments import Arguments
+from fanjoin.planners.syntax.labels import Label, read_label, strip_thinking
+from fanjoin.planners.syntax.scanner import Reading
+from fanjoin.planners.syntax.strings import MAX_NESTING
+
+_OBSERVATION = re.compile(r"^[ \t*]*Observation(?: \d+)?\**:", re.MULTILINE | re.IGNORECASE)
+
+
+class NativeTurn(Turn):
+    def __init__(self, audience: Audience | None) -> None:
+        super().__init__(audience)
+        self._calls: list[ToolCall] = []
+
+    def feed_call(self, call: ToolCall) -> list[Action]:
+        self._answer.withdraw()
+        self._answer.mute()
+        action = _action(call)
+        # Servers parse the arguments in the history, and refuse the whole request if they cannot.
+        arguments = "{}" if action.fault or not call.arguments.strip() else call.arguments
+        self._calls.append(replace(call, name=call.name or "unnamed", arguments=arguments))
+        return [action]
+
+    def messages(self, observations: list[str]) -> list[Message]:
+        calls = tuple(self._calls[: len(observations)])
+        remarks = _OBSERVATION.split(strip_thinking(self.text), maxsplit=1)[0].rstrip()
+        return [
+            Message("assistant", remarks, tool_calls=calls),
+            *(
+                Message("tool", text, tool_call_id=call.id)
+                for call, text in zip(calls, observations, strict=True)
+            ),
+        ]
+
+    def _read(self) -> Reading[None]:
+        yield from self._answer.skip_preamble()
+        yield from self._answer.read_rest((yield from self.scanner.attempt(self._answer_label())))
+
+    def _answer_label(self) -> Reading[Label | None]:
+        label = yield from read_label(self.scanner)
+        return label if label and label.kind == "answer" else None
+
+
+def _action(call: ToolCall) -> Action:
+    try:
+        arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse_constant)
+        if not isinstance(arguments, dict):
+            raise ValueError("they must be an object")
+        if _too_deep(arguments):
+            raise RecursionError
+    except RecursionError:
+        return Action(call.name, fault=f"bad arguments: values are nested more than {MAX_NESTING} deep")
+    except ValueError as error:
+        return Action(
+            call.name, fault=f"bad arguments: {shorten(call.arguments, 200)} is not valid JSON: {error}"
+        )
+    return Action(call.name, Arguments(keywords=arguments))
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a number")
+
+
+def _too_deep(arguments: dict[str, Any]) -> bool:
+    level: list[Any] = [arguments]
+    for _ in range(MAX_NESTING + 1):
+        members = (each for outer in level for each in (outer.values() if isinstance(outer, dict) else outer))
+        level = [each for each in members if isinstance(each, dict | list)]
+    return bool(level)

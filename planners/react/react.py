@@ -1,0 +1,172 @@
+"""Act, observe, and ask again."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Literal
+
+from fanjoin.dispatch.checks import require_choice, require_count, require_instance
+from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.model import Message, Model, require_model
+from fanjoin.kernel.plan import Plan
+from fanjoin.kernel.records import Task
+from fanjoin.kernel.run import Run
+from fanjoin.planners.prompting import Example, fit, outcome, paragraphs, read_examples
+from fanjoin.planners.react import prompts
+from fanjoin.planners.react.history import History
+from fanjoin.planners.react.native import NativeTurn
+from fanjoin.planners.react.text import TextTurn
+from fanjoin.planners.react.turn import Action, Turn
+from fanjoin.planners.reading import ReplyReading, own_words
+from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.syntax.strings import BadSyntax
+from fanjoin.planners.tool_list import describe_tools
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReAct:
+    """The model calls a tool, sees its result, and decides again. `ReAct()` is the serial baseline."""
+
+    parallel: bool = False
+    """Let one turn make several calls, which then run at once."""
+    protocol: Literal["native", "text"] = "native"
+    """The provider's tool calls, or `Action:` lines for a model that has none."""
+    max_tasks: int = 1000
+    """In one turn."""
+    max_result_chars: int = 8000
+    max_history_chars: int = 100_000
+    """Of this run's turns. Past it, the oldest are left out."""
+    examples: Sequence[Example] = field(default=prompts.EXAMPLES, repr=False)
+    """For the text protocol. Each needs its results and answer."""
+    model: Model | None = None
+    prompt: str | None = field(default=None, repr=False)
+    """The system prompt, before the list of tools."""
+
+    def __post_init__(self) -> None:
+        require_instance("parallel", self.parallel, bool)
+        require_choice("protocol", self.protocol, ("native", "text"))
+        for name in ("max_tasks", "max_result_chars", "max_history_chars"):
+            require_count(name, getattr(self, name), least=1)
+        if self.model is not None:
+            require_model("model", self.model)
+        require_instance("prompt", self.prompt or "", str)
+        object.__setattr__(self, "examples", read_examples(self.examples))
+        for example in self.examples:
+            if not example.answer or len(example.results) != len(prompts.calls_of(example)):
+                raise ValueError(
+                    f"the example {example.question!r} needs an answer, and one result for each call"
+                )
+
+    async def solve(self, run: Run, question: str) -> str:
+        # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
+        async with AsyncExitStack() as open_replies:
+            return await _Episode(self, run, question, open_replies).solve()
+
+
+class _Episode:
+    def __init__(self, settings: ReAct, run: Run, question: str, open_replies: AsyncExitStack) -> None:
+        self._settings, self._run, self._open_replies = settings, run, open_replies
+        self._native = settings.protocol == "native"
+        self._ids = count(1)
+        question = paragraphs(question, run.output_request)
+        self._history = History([*self._opening(), *run.history], question, settings.max_history_chars)
+
+    async def solve(self) -> str:
+        settings, repeats = self._settings, RepeatWatch("turns")
+        while True:
+            turn = self._new_turn(audible=True)
+            tasks, note = await self._take(turn)
+            if tasks:
+                texts = [outcome(task) or '""' for task in tasks]
+                texts = fit(texts, each=settings.max_result_chars, total=settings.max_history_chars)
+                texts[-1] = paragraphs(texts[-1], note)
+                self._history.add(turn.messages(texts))
+            elif turn.answer:
+                return turn.answer
+            else:
+                self._history.add(
+                    [Message("assistant", own_words(turn.text)), Message("user", prompts.NUDGE)]
+                )
+            if reason := self._run.exhausted or repeats.check(tasks):
+                raise await give_up(reason, self._last_call(reason))
+
+    async def _take(self, turn: Turn) -> tuple[list[Task], str]:
+        """Ask the model and carry out its actions. Gives their tasks, and a note if the reply ended early."""
+        reading = await self._ask(self._history.messages, turn)
+        queued: list[Action] = []
+        async with self._run.plan() as plan:
+            async for action in reading:
+                if len(plan) + len(queued) >= self._settings.max_tasks:
+                    action = Action(action.name, fault=f"a turn may make {self._settings.max_tasks:,} calls")
+                    reading.stop()
+                if (
+                    reading.broken and not action.fault
+                ):  # only the reply's end closed it, so it may be cut short
+                    action = Action(action.name, fault="cut off: the reply ended inside the call")
+                if self._settings.parallel or not len(plan):
+                    self._add(action, plan)
+                else:
+                    queued.append(action)
+            objection = cut = reading.salvage(plan, answer=None if len(plan) else turn.answer)
+            if not cut and any(action.fault for action in queued):
+                plan.cut(objection := "a call of this turn was rejected")
+        tasks = plan.tasks
+        for action in queued:  # the model was asked for one call, but none of its calls is lost
+            async with self._run.plan() as plan:
+                self._add(action, plan)
+                if objection := objection or self._objection_to_writes(tasks[-1]):
+                    plan.cut(objection)
+            tasks += plan.tasks
+        return tasks, f"Your turn is incomplete: {cut}." if cut else ""
+
+    async def _last_call(self, reason: str) -> str:
+        turn = self._new_turn(audible=False)
+        reading = await self._ask(
+            [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], turn
+        )
+        async for _ in reading:
+            return ""
+        return turn.answer
+
+    async def _ask(self, messages: list[Message], turn: Turn) -> ReplyReading[Action]:
+        stream = self._run.stream(
+            messages,
+            model=self._settings.model,
+            purpose="react",
+            tools=self._run.tools if self._native else (),
+            parallel_tool_calls=self._settings.parallel,
+        )
+        return ReplyReading(await self._open_replies.enter_async_context(stream), turn)
+
+    def _add(self, action: Action, plan: Plan) -> None:
+        try:
+            if action.fault:
+                raise Rejected(action.fault)
+            args = action.arguments.by_name(self._run.tools.find(action.name).parameters)
+        except (Rejected, BadSyntax) as error:
+            plan.reject(action.name, str(error), id=next(self._ids))
+        else:
+            plan.add(action.name, args, id=next(self._ids))
+
+    def _objection_to_writes(self, task: Task) -> str | None:
+        if task.state == "rejected" or (
+            task.state != "done" and self._run.tools[task.tool].effect == "write"
+        ):
+            return f"task {task.id} ended as {task.state}"
+        return None
+
+    def _new_turn(self, *, audible: bool) -> Turn:
+        audience = self._run if audible else None
+        if self._native:
+            return NativeTurn(audience)
+        return TextTurn([tool.name for tool in self._run.tools], audience, several=self._settings.parallel)
+
+    def _opening(self) -> list[Message]:
+        settings, run = self._settings, self._run
+        if self._native:
+            prompt = settings.prompt or (prompts.NATIVE_PARALLEL if settings.parallel else prompts.NATIVE)
+            return [Message("system", paragraphs(prompt, run.instructions))]
+        prompt = settings.prompt or (prompts.TEXT_PARALLEL if settings.parallel else prompts.TEXT)
+        system = Message("system", paragraphs(prompt, describe_tools(run.tools), run.instructions))
+        return [system, *prompts.example_turns(settings.examples, parallel=settings.parallel)]

@@ -1,0 +1,138 @@
+"""ReAct in plain text, for models without tool calls."""
+
+import re
+from collections.abc import Iterable
+
+from fanjoin.kernel.model import Message
+from fanjoin.planners.react.turn import Action, Turn
+from fanjoin.planners.reading import own_words
+from fanjoin.planners.syntax.answers import Audience
+from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
+from fanjoin.planners.syntax.labels import Kind, Label, read_label
+from fanjoin.planners.syntax.scanner import WHITESPACE, Reading
+from fanjoin.planners.syntax.strings import QUOTES, BadSyntax
+
+_NAME = re.compile(r"[ \t*`]{0,64}(?P<name>[\w.-]{0,128})[*`]{0,8}[ \t]{0,8}")
+_GAP = re.compile(r"\s{0,64}")
+_UNTIL_BRACKET = re.compile(r"[^\[\]\r\n]*")
+_NO_ACTION = ("none", "n")  # "Action: None" and "Action: N/A"
+
+
+class TextTurn(Turn):
+    """Reads `Action: tool(arguments)`, `Action: Tool[text]`, and `Action: tool` with `Action Input: {...}`.
+
+    Reading ends at the first action, or if several are allowed, at the first line that could only
+    follow their results. So an observation that the model invents, and all it builds on one, is dropped.
+    """
+
+    def __init__(self, tool_names: Iterable[str], audience: Audience | None, *, several: bool) -> None:
+        super().__init__(audience)
+        self._names = {spelling: name for name in tool_names for spelling in (name.lower(), name)}
+        self._several = several
+        self._acted_until: int | None = None
+        self._invented_at: int | None = None
+
+    @property
+    def text(self) -> str:
+        return super().text[: self._invented_at if self._acted_until is None else self._acted_until]
+
+    def messages(self, observations: list[str]) -> list[Message]:
+        lines = "\n".join(f"Observation: {text}" for text in observations)
+        return [Message("assistant", own_words(self.text)), Message("user", lines)]
+
+    def _read(self) -> Reading[None]:
+        while (yield from self._answer.skip_preamble()):
+            start = self.scanner.offset
+            label = yield from self.scanner.attempt(self._label("thought", "action", "answer", "observation"))
+            if label and label.kind == "action":
+                yield from self.scanner.skip(WHITESPACE)
+                label = (yield from self.scanner.attempt(self._label("answer", "observation"))) or label
+
+            if label and label.kind == "observation":
+                self._answer.withdraw()
+                self._invented_at = start
+                return
+            if label and label.kind == "answer":
+                if self._acted_until is None:
+                    yield from self._answer.read_rest(label)
+                return
+            if label and label.kind == "thought":
+                yield from self._answer.read_thought()
+            elif label or (yield from self.scanner.sees(self._bare_call())):
+                if (yield from self._act()) and not self._several:
+                    return
+            else:
+                yield from self._answer.read_plain_line()
+
+    def _label(self, *kinds: Kind) -> Reading[Label | None]:
+        label = yield from read_label(self.scanner)
+        return label if label and label.kind in kinds else None
+
+    def _bare_call(self) -> Reading[bool]:
+        """A model may leave out `Action:`. Its call must not then be taken for the answer."""
+        if not self._names or not (yield from self.scanner.take_word({name.lower() for name in self._names})):
+            return False
+        return (yield from self.scanner.peek()) in ("(", "[")
+
+    def _act(self) -> Reading[bool]:
+        """Read what follows `Action:`, and tell whether it was an action."""
+        self._answer.withdraw()
+        written = (yield from self.scanner.take(_NAME))["name"]
+        name = self._names.get(written) or self._names.get(written.lower())
+        if name is None and written.lower() in _NO_ACTION:
+            yield from self._answer.read_thought()
+            return False
+        self._answer.mute()
+        name = name or written
+        reader = ArgumentReader(
+            self.scanner, lambda: self._label("action", "answer", "observation"), references=False
+        )
+        try:
+            if not name:
+                raise BadSyntax("bad syntax: a tool's name must follow Action:")
+            self._found.append(Action(name, (yield from self._arguments(reader))))
+        except BadSyntax as error:
+            self._found.append(Action(name, fault=str(error)))
+            yield from reader.recover()
+            if not reader.interrupted:
+                yield from self.scanner.rest_of_line()
+        self._acted_until = self.scanner.offset
+        return True
+
+    def _arguments(self, reader: ArgumentReader) -> Reading[Arguments]:
+        char = yield from self.scanner.peek()
+        if char in ("(", "["):
+            self.scanner.advance()
+            return (yield from reader.arguments() if char == "(" else self._bracketed())
+        if char not in ("", "\n", "{"):
+            raise BadSyntax("bad syntax: write Action: tool(arguments)")
+        if char != "{" and not (yield from self.scanner.attempt(self._input_label())):
+            return Arguments()
+        yield from self.scanner.take(_GAP)
+        if (yield from self.scanner.peek()) in (*QUOTES, "{", "["):
+            value = yield from reader.value()
+            return Arguments(keywords=value) if isinstance(value, dict) else Arguments([value])
+        return _text_argument((yield from self.scanner.rest_of_line()))
+
+    def _input_label(self) -> Reading[Label | None]:
+        yield from self.scanner.take(_GAP)
+        return (yield from self._label("input"))
+
+    def _bracketed(self) -> Reading[Arguments]:
+        pieces, depth = [], 1
+        while True:
+            while piece := (yield from self.scanner.piece(_UNTIL_BRACKET)):
+                pieces.append(piece)
+            if (char := (yield from self.scanner.peek())) in ("", "\n"):
+                raise BadSyntax("bad syntax: the bracket was never closed")
+            self.scanner.advance()
+            if not (depth := depth + (1 if char == "[" else -1)):
+                return _text_argument("".join(pieces))
+            pieces.append(char)
+
+
+def _text_argument(text: str) -> Arguments:
+    text = text.strip()
+    if len(text) > 1 and QUOTES.get(text[0]) == text[-1] and text[-1] not in text[1:-1]:
+        text = text[1:-1]
+    return Arguments([text] if text else [])

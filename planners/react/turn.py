@@ -1,0 +1,31 @@
+"""One reply of a ReAct model, whatever its protocol: some actions, or an answer."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+from fanjoin.kernel.model import Message
+from fanjoin.planners.syntax.answers import AnswerReader, Audience
+from fanjoin.planners.syntax.arguments import Arguments
+from fanjoin.planners.syntax.scanner import Parser
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    name: str
+    arguments: Arguments = field(default_factory=Arguments)
+    fault: str | None = None
+
+
+class Turn(Parser[Action]):
+    def __init__(self, audience: Audience | None) -> None:
+        super().__init__()
+        self._answer = AnswerReader(self.scanner, audience)
+
+    @property
+    def answer(self) -> str:
+        """Meant as the answer only if the turn has no action."""
+        return self._answer.text
+
+    @abstractmethod
+    def messages(self, observations: list[str]) -> list[Message]:
+        """The turn as it stands in the history, with one observation for each action that was taken."""

@@ -1,0 +1,79 @@
+"""Passing a reply through a parser as it streams."""
+
+from collections import deque
+from typing import Generic, Self, TypeVar
+
+from fanjoin.kernel.errors import CutOff, ModelError
+from fanjoin.kernel.model import ToolCall
+from fanjoin.kernel.plan import Plan
+from fanjoin.kernel.reply import Reply
+from fanjoin.kernel.values import shorten
+from fanjoin.planners.syntax.labels import strip_thinking
+from fanjoin.planners.syntax.scanner import Parser
+
+T = TypeVar("T")
+
+_MAX_ECHO_CHARS = 100_000
+
+
+class ReplyReading(Generic[T]):
+    """Iterates what the parser finds. If the reply ends early, iteration just ends, and `broken` says why."""
+
+    def __init__(self, reply: Reply, parser: Parser[T]) -> None:
+        self._reply, self._parser = reply, parser
+        self._found: deque[T] = deque()
+        self._over = False
+        self.broken: CutOff | ModelError | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        while not self._found:
+            if self._over:
+                raise StopAsyncIteration
+            await self._read_part()
+        return self._found.popleft()
+
+    def stop(self) -> None:
+        self._found.clear()
+        self._end()
+
+    def salvage(self, plan: Plan, *, answer: str | None) -> str | None:
+        """If the reply ended early, keep the plan's writes from running and give the reason, fit for a model.
+
+        Tasks that were dispatched are never asked for again. Where there are none, a provider's
+        failure is raised; so is any early end of an `answer`, which must not pass for a whole one.
+        """
+        if self.broken is None:
+            return None
+        failed = isinstance(self.broken, ModelError)
+        if answer is not None or (failed and all(task.state == "rejected" for task in plan.tasks)):
+            self.broken.partial = answer or None
+            raise self.broken
+        reason = "the reply was cut off by the provider's failure" if failed else self.broken.reason
+        plan.cut(reason)
+        return reason
+
+    async def _read_part(self) -> None:
+        try:
+            part = await anext(self._reply, None)
+        except (CutOff, ModelError) as error:
+            self.broken, part = error, None
+        if part is None:
+            self._found += self._parser.close()
+        elif isinstance(part, ToolCall):
+            self._found += self._parser.feed_call(part)
+        else:
+            self._found += self._parser.feed(part)
+        if self._parser.done:
+            self._end()
+
+    def _end(self) -> None:
+        self._over = True
+        self._reply.enough()
+
+
+def own_words(text: str) -> str:
+    """A reply as it goes back to its model. Some providers refuse an empty message."""
+    return shorten(strip_thinking(text), _MAX_ECHO_CHARS) or "(nothing)"
