@@ -1,0 +1,8 @@
+"""All outside I/O."""
+
+from fanjoin.adapters.function_model import FunctionModel
+from fanjoin.adapters.local.model import local_model
+from fanjoin.adapters.openai_chat.model import OpenAIChat
+from fanjoin.kernel.model import ToolCall
+
+__all__ = ["FunctionModel", "OpenAIChat", "ToolCall", "local_model"]

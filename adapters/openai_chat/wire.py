@@ -1,0 +1,136 @@
+"""The chat completions format, in and out. No I/O."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fanjoin.adapters.provider_errors import error_message
+from fanjoin.kernel.errors import ModelError
+from fanjoin.kernel.model import Message, Part, Reasoning, Request, TokenCap, ToolCall
+from fanjoin.kernel.records import Usage
+from fanjoin.kernel.values import digest, to_text
+
+
+def wire_name(name: str) -> str:
+    """A tool's name within what providers allow."""
+    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return name if plain == name and len(name) <= 64 else f"{plain[:57]}_{digest(name)[:6]}"
+
+
+def request_body(request: Request) -> dict[str, Any]:
+    body: dict[str, Any] = {
+        "messages": [_message(each) for each in request.messages],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    if request.tools:
+        functions = [
+            {"name": wire_name(tool.name), "description": tool.description, "parameters": tool.schema}
+            for tool in request.tools
+        ]
+        body["tools"] = [{"type": "function", "function": function} for function in functions]
+        if not request.parallel_tool_calls:
+            body["parallel_tool_calls"] = False
+    return body
+
+
+def _message(message: Message) -> dict[str, Any]:
+    wire: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.tool_calls:
+        wire["content"] = message.text or None
+        wire["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": wire_name(call.name), "arguments": call.arguments},
+            }
+            for call in message.tool_calls
+        ]
+    if message.tool_call_id is not None:
+        wire["tool_call_id"] = message.tool_call_id
+    return wire
+
+
+class ChunkReader:
+    """Turns the chunks of one completion, or one whole completion, into parts."""
+
+    def __init__(self, request: Request) -> None:
+        self._names = {wire_name(tool.name): tool.name for tool in request.tools}
+        self._open_calls: dict[int | None, tuple[str, str]] = {}
+        """By index: the provider's id for the call, and ours."""
+        self._ids: set[str] = set()
+        self._earlier_calls = sum(len(message.tool_calls) for message in request.messages)
+        self._refusal = ""
+        self._only_usage = False
+        self.finish_reason: str | None = None
+
+    def read(self, chunk: Mapping[str, Any]) -> Iterator[Part]:
+        groq = chunk.get("x_groq") or {}
+        if error := chunk.get("error") or groq.get("error"):
+            raise ModelError(error_message(error))
+        choices = [choice for choice in chunk.get("choices") or () if not choice.get("index")]
+        for choice in choices:
+            yield from self._delta(
+                choice.get("delta") or choice.get("message") or {}, whole="message" in choice
+            )
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+        if usage := chunk.get("usage") or groq.get("usage"):
+            self._only_usage = not choices
+            if "prompt_tokens" in usage or "completion_tokens" in usage:
+                yield _usage(usage)
+
+    def end(self, *, saw_done: bool) -> Iterator[Part]:
+        """Raise unless the reply ended as the model meant it to, or at its token cap."""
+        if self._refusal:
+            raise ModelError(f"the model refused: {self._refusal}")
+        if self.finish_reason in ("length", "model_length"):
+            yield TokenCap()
+        elif self.finish_reason in ("content_filter", "error", "insufficient_system_resource", "abort"):
+            raise ModelError(f"the provider stopped the reply: {self.finish_reason}")
+        elif self.finish_reason is None and not (saw_done and self._only_usage):
+            raise ModelError("the stream ended before the reply did")
+
+    def _delta(self, delta: Mapping[str, Any], *, whole: bool) -> Iterator[Part]:
+        if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
+            yield Reasoning(str(reasoning))
+        if refusal := delta.get("refusal"):
+            self._refusal = (self._refusal + refusal)[:1000]
+            yield Reasoning(refusal)
+        content = delta.get("content") or []
+        blocks: list[Any] = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        for block in blocks:
+            if block.get("type") == "text":
+                yield block["text"]
+            else:
+                yield Reasoning("".join(each.get("text", "") for each in block.get("thinking") or ()))
+        for position, piece in enumerate(delta.get("tool_calls") or ()):
+            function = piece.get("function") or {}
+            name, arguments = function.get("name") or "", function.get("arguments") or ""
+            id = self._call_id(
+                position if whole else piece.get("index"), piece.get("id") or "", opens=bool(name)
+            )
+            yield ToolCall(self._names.get(name, name), to_text(arguments), id=id)
+
+    def _call_id(self, index: int | None, given: str, *, opens: bool) -> str:
+        """Servers omit ids, repeat them, omit indexes, or give every call index 0."""
+        known = self._open_calls.get(index)
+        if known is None or (given != known[0] if given else opens and index is None):
+            # Mistral accepts nothing but nine letters or digits.
+            ours = (
+                given
+                if given and given not in self._ids
+                else f"call{self._earlier_calls + len(self._ids):05}"
+            )
+            self._ids.add(ours)
+            known = self._open_calls[index] = (given, ours)
+        self._open_calls[None] = known
+        return known[1]
+
+
+def _usage(usage: Mapping[str, Any]) -> Usage:
+    cost = usage.get("cost")
+    return Usage(
+        input_tokens=int(usage.get("prompt_tokens") or 0),
+        output_tokens=int(usage.get("completion_tokens") or 0),
+        cost=cost if isinstance(cost, int | float) else None,
+    )

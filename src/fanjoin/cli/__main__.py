@@ -1,0 +1,3 @@
+from fanjoin.cli import main
+
+main()
