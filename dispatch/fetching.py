@@ -33,9 +33,9 @@ class FetchingUnit(Generic[J]):
         self._crash: BaseException | None = None
         self._idle = Bell()
 
-    def add(self, job: J, inputs: Iterable[J] = ()) -> None:
+    def add(self, job: J, inputs: Iterable[J] = (), *, lenient: bool = False) -> None:
         """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
-        self._carry_out(self._graph.add(job, inputs))
+        self._carry_out(self._graph.add(job, inputs, lenient=lenient))
 
     def outcome(self, job: J, *, succeeded: bool) -> None:
         """Settle a job that ran here, or one that never will."""

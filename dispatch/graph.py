@@ -2,7 +2,7 @@
 
 Each waiting node counts its unmet inputs, so an edge costs O(1) when it is added and O(1) when its
 input ends. A node may name inputs that have not been added yet. That makes cycles possible, and
-they are found in one linear pass when the graph closes.
+they are found in linear time when the graph closes.
 """
 
 from collections import defaultdict
@@ -39,8 +39,13 @@ class Graph(Generic[Node]):
         self._unmet: dict[Node, dict[Node, None]] = {}  # ordered sets, so commands never depend on hashes
         self._dependents: defaultdict[Node, list[Node]] = defaultdict(list)
         self._succeeded: dict[Node, bool] = {}
+        self._lenient: set[Node] = set()
 
-    def add(self, node: Node, inputs: Iterable[Node]) -> list[Command[Node]]:
+    def add(self, node: Node, inputs: Iterable[Node], *, lenient: bool = False) -> list[Command[Node]]:
+        """A `lenient` node needs its inputs only to end, whether or not they succeed."""
+        if lenient:
+            self._lenient.add(node)
+            inputs = [each for each in inputs if each not in self._succeeded]
         unmet = dict.fromkeys(each for each in inputs if not self._succeeded.get(each))
         if not unmet:
             return [Start(node)]
@@ -54,14 +59,7 @@ class Graph(Generic[Node]):
 
     def succeed(self, node: Node) -> list[Command[Node]]:
         self._succeeded[node] = True
-        commands: list[Command[Node]] = []
-        for dependent in self._dependents.pop(node, ()):
-            if unmet := self._unmet.get(dependent):
-                del unmet[node]
-                if not unmet:
-                    del self._unmet[dependent]
-                    commands.append(Start(dependent))
-        return commands
+        return [Start(each) for each in self._dependents.pop(node, ()) if self._frees(node, each)]
 
     def fail(self, node: Node) -> list[Command[Node]]:
         commands: list[Command[Node]] = []
@@ -69,7 +67,10 @@ class Graph(Generic[Node]):
         for cause in failed:
             self._succeeded[cause] = False
             for dependent in self._dependents.pop(cause, ()):
-                if self._unmet.pop(dependent, None):
+                if dependent in self._lenient:
+                    if self._frees(cause, dependent):
+                        commands.append(Start(dependent))
+                elif self._unmet.pop(dependent, None):
                     commands.append(Skip(dependent, cause))
                     failed.append(dependent)
         return commands
@@ -77,15 +78,12 @@ class Graph(Generic[Node]):
     def close(self) -> list[Command[Node]]:
         """No more nodes will come: give up on those that wait for themselves."""
         commands: list[Command[Node]] = []
-        stuck = self._stuck()
-        for node in stuck:
-            if node in self._unmet:
-                cycle = self._cycle_above(node, stuck)
-                for member in cycle:
-                    del self._unmet[member]
-                    commands.append(Circular(member))
-                for member in cycle:
-                    commands += self.fail(member)
+        while circular := self._cycles_among(self._stuck()):
+            for node in circular:
+                del self._unmet[node]
+                commands.append(Circular(node))
+            for node in circular:
+                commands += self.fail(node)
         return commands
 
     def waits_for(self, node: Node, others: set[Node]) -> bool:
@@ -98,6 +96,15 @@ class Graph(Generic[Node]):
             seen |= fresh
             frontier += fresh
         return False
+
+    def _frees(self, node: Node, dependent: Node) -> bool:
+        """Strike `node` from what `dependent` waits for, and tell whether it was the last."""
+        if (unmet := self._unmet.get(dependent)) is None:
+            return False
+        del unmet[node]
+        if not unmet:
+            del self._unmet[dependent]
+        return not unmet
 
     def _stuck(self) -> dict[Node, int]:
         """The nodes that would still wait if all others succeeded (Kahn's algorithm)."""
@@ -112,10 +119,16 @@ class Graph(Generic[Node]):
                         free.append(dependent)
         return blockers
 
-    def _cycle_above(self, node: Node, stuck: dict[Node, int]) -> list[Node]:
-        # Every stuck node has a stuck input, so walking up must come back on itself.
-        trail: dict[Node, int] = {}
-        while node not in trail:
-            trail[node] = len(trail)
-            node = next(each for each in self._unmet[node] if each in stuck)
-        return list(trail)[trail[node] :]
+    def _cycles_among(self, stuck: dict[Node, int]) -> list[Node]:
+        # Every stuck node has a stuck input, so a walk upwards meets itself or an earlier walk.
+        circular: list[Node] = []
+        walked: set[Node] = set()
+        for node in stuck:
+            trail = []
+            while node not in walked:
+                walked.add(node)
+                trail.append(node)
+                node = next(each for each in self._unmet[node] if each in stuck)
+            if node in trail:
+                circular += trail[trail.index(node) :]
+        return circular

@@ -211,7 +211,7 @@ class CheckNode(Node):
 
 
 class PromiseNode(Node):
-    """Stands in for a task that has not been written yet."""
+    """Stands in for a task that has not been written yet, or for the moment when some tasks have ended."""
 
     __slots__ = ("_kept", "fault", "target")
 

@@ -139,6 +139,10 @@ class Plan:
     def promise(self, label: str = "$?") -> Promise:
         return Promise(self._round.promise(label), label)
 
+    def ended(self, *tasks: Reference) -> Reference:
+        """For `after=`: these must end first, but need not succeed."""
+        return Promise(self._round.ending_of(_inputs(tasks, self._round)), "null")
+
     def resolve(self, value: Any) -> Any:
         """`value` with its references filled in. Raises `LookupError` if one has no value."""
         try:

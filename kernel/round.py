@@ -101,6 +101,12 @@ class Round:
         promise.fault = ("rejected", cause)
         self._unit.outcome(promise, succeeded=False)
 
+    def ending_of(self, inputs: Sequence[Node]) -> PromiseNode:
+        ending = PromiseNode(self)
+        self._import_outcomes(inputs)
+        self._unit.add(ending, inputs, lenient=True)
+        return ending
+
     async def wait_for(self, node: TaskNode) -> None:
         by_author = asyncio.current_task() is self._author and not self.gate.plan_ended
         while node.task.state == "pending":

@@ -29,6 +29,9 @@ COMPARISON = Example(
 )
 
 
+_MAX_REMINDER_CHARS = 300
+
+
 def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
     read = []
     for each in examples:
@@ -44,6 +47,11 @@ def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text)
+
+
+def reminder(question: str) -> str:
+    """Follows results. A small model otherwise answers an example's question, or just repeats a result."""
+    return f"Question: {shorten(question, _MAX_REMINDER_CHARS)}"
 
 
 def outcome(task: Task, *, quoted: bool = False) -> str:

@@ -16,7 +16,7 @@ from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.joiner_parser import JoinerParser
 from fanjoin.planners.compiler.linker import Finish, Linker
 from fanjoin.planners.compiler.plan_parser import PlanParser
-from fanjoin.planners.prompting import Example, paragraphs, read_examples
+from fanjoin.planners.prompting import Example, paragraphs, read_examples, reminder
 from fanjoin.planners.reading import ReplyReading, own_words
 from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
 from fanjoin.planners.tool_list import describe_tools
@@ -89,7 +89,9 @@ class _Compilation:
         for replans in count():
             if round.answered:
                 break
-            results = paragraphs(prompts.report(round.tasks, settings.max_result_chars), round.note)
+            results = paragraphs(
+                prompts.report(round.tasks, settings.max_result_chars), round.note, reminder(self._question)
+            )
             if reason := self._run.exhausted or repeats.check(round.tasks):
                 raise await give_up(reason, self._last_call(results, reason))
             round = await self._join(results, may_replan=replans < settings.max_replans)

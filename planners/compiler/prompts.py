@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from fanjoin.kernel.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.values import to_text
-from fanjoin.planners.prompting import COMPARISON, IMAGINARY, Example, fit, outcome
+from fanjoin.planners.prompting import COMPARISON, IMAGINARY, Example, fit, outcome, paragraphs, reminder
 
 PLANNER = """\
 Answer the user's question by planning calls of the tools below. Reply with the plan alone: \
@@ -49,7 +49,9 @@ def example_turns(examples: Iterable[Example], joiner_prompt: str) -> Iterator[M
         if example.answer:
             lines = [f"${number} = {to_text(value)}" for number, value in enumerate(example.results, 1)]
             request = numbered(joiner_prompt, len(lines) + 1)
-            yield Message("user", "\n".join(["Results:", *lines]) + f"\n\n{request}")
+            yield Message(
+                "user", paragraphs("\n".join(["Results:", *lines]), reminder(example.question), request)
+            )
             yield Message("assistant", f"Final Answer: {example.answer}")
 
 

@@ -7,12 +7,13 @@ from itertools import count
 from typing import Literal
 
 from fanjoin.dispatch.checks import require_choice, require_count, require_instance
+from fanjoin.kernel.arguments import Reference
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.model import Message, Model, require_model
-from fanjoin.kernel.plan import Plan
+from fanjoin.kernel.plan import Handle, Plan
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.planners.prompting import Example, fit, outcome, paragraphs, read_examples
+from fanjoin.planners.prompting import Example, fit, outcome, paragraphs, read_examples, reminder
 from fanjoin.planners.react import prompts
 from fanjoin.planners.react.history import History
 from fanjoin.planners.react.native import NativeTurn
@@ -69,6 +70,7 @@ class _Episode:
         self._settings, self._run, self._open_replies = settings, run, open_replies
         self._native = settings.protocol == "native"
         self._ids = count(1)
+        self._reminder = "" if self._native else reminder(question)
         question = paragraphs(question, run.output_request)
         self._history = History([*self._opening(), *run.history], question, settings.max_history_chars)
 
@@ -80,7 +82,7 @@ class _Episode:
             if tasks:
                 texts = [outcome(task) or '""' for task in tasks]
                 texts = fit(texts, each=settings.max_result_chars, total=settings.max_history_chars)
-                texts[-1] = paragraphs(texts[-1], note)
+                texts[-1] = paragraphs(texts[-1], note, self._reminder)
                 self._history.add(turn.messages(texts))
             elif turn.answer:
                 return turn.answer
@@ -94,31 +96,21 @@ class _Episode:
     async def _take(self, turn: Turn) -> tuple[list[Task], str]:
         """Ask the model and carry out its actions. Gives their tasks, and a note if the reply ended early."""
         reading = await self._ask(self._history.messages, turn)
-        queued: list[Action] = []
         async with self._run.plan() as plan:
+            earlier: list[Reference] = []
             async for action in reading:
-                if len(plan) + len(queued) >= self._settings.max_tasks:
+                if len(plan) >= self._settings.max_tasks:
                     action = Action(action.name, fault=f"a turn may make {self._settings.max_tasks:,} calls")
                     reading.stop()
-                if (
-                    reading.broken and not action.fault
-                ):  # only the reply's end closed it, so it may be cut short
+                if reading.broken and not action.fault:
+                    # Only the reply's end closed it, so it may be cut short.
                     action = Action(action.name, fault="cut off: the reply ended inside the call")
-                if self._settings.parallel or not len(plan):
-                    self._add(action, plan)
-                else:
-                    queued.append(action)
-            objection = cut = reading.salvage(plan, answer=None if len(plan) else turn.answer)
-            if not cut and any(action.fault for action in queued):
-                plan.cut(objection := "a call of this turn was rejected")
-        tasks = plan.tasks
-        for action in queued:  # the model was asked for one call, but none of its calls is lost
-            async with self._run.plan() as plan:
-                self._add(action, plan)
-                if objection := objection or self._objection_to_writes(tasks[-1]):
-                    plan.cut(objection)
-            tasks += plan.tasks
-        return tasks, f"Your turn is incomplete: {cut}." if cut else ""
+                after = [plan.ended(*earlier)] if earlier else []
+                handle = self._add(action, plan, after)
+                if not self._settings.parallel:  # it was asked for one call, but no further one is lost
+                    earlier = [*after, handle]
+            cut = reading.salvage(plan, answer=None if len(plan) else turn.answer)
+        return plan.tasks, f"Your turn is incomplete: {cut}." if cut else ""
 
     async def _last_call(self, reason: str) -> str:
         turn = self._new_turn(audible=False)
@@ -139,22 +131,14 @@ class _Episode:
         )
         return ReplyReading(await self._open_replies.enter_async_context(stream), turn)
 
-    def _add(self, action: Action, plan: Plan) -> None:
+    def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle:
         try:
             if action.fault:
                 raise Rejected(action.fault)
             args = action.arguments.by_name(self._run.tools.find(action.name).parameters)
         except (Rejected, BadSyntax) as error:
-            plan.reject(action.name, str(error), id=next(self._ids))
-        else:
-            plan.add(action.name, args, id=next(self._ids))
-
-    def _objection_to_writes(self, task: Task) -> str | None:
-        if task.state == "rejected" or (
-            task.state != "done" and self._run.tools[task.tool].effect == "write"
-        ):
-            return f"task {task.id} ended as {task.state}"
-        return None
+            return plan.reject(action.name, str(error), id=next(self._ids))
+        return plan.add(action.name, args, after=after, id=next(self._ids))
 
     def _new_turn(self, *, audible: bool) -> Turn:
         audience = self._run if audible else None
