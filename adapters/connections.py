@@ -30,6 +30,13 @@ class Connections:
         self._timeout = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
         self._idle: list[httpx.AsyncClient] = []
         self._loop: asyncio.AbstractEventLoop | None = None
+        if client is None:
+            try:
+                self._new_client()  # the first takes some 70 ms, which should not stall a running service
+            except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+                raise ValueError(
+                    f"the environment's proxy or certificate settings are unusable: {type(error).__name__}"
+                ) from error
 
     @asynccontextmanager
     async def post(

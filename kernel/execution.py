@@ -20,6 +20,12 @@ MAX_THREADS = 256
 
 # Not the loop's own pool: that is small, and stuck tools would starve the host's name lookups.
 _threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="fanjoin-tool")
+_in_threads: set["Execution"] = set()
+
+
+def threads_at_work() -> bool:
+    """Whether a sync tool is running, perhaps long after its task ended. Python waits for those at exit."""
+    return bool(_in_threads)
 
 
 class NotDone(Exception):
@@ -119,10 +125,13 @@ class Execution:
 
     def _in_thread(self, args: dict[str, Any]) -> tuple[Any, BaseException | None]:
         # An error is handed back as a value: a future cannot carry StopIteration, and nobody may be waiting.
+        _in_threads.add(self)
         try:
             return None if self._over else self._tool.apply(args), None
         except BaseException as error:
             return None, error
+        finally:
+            _in_threads.remove(self)
 
     def _timed_out(self) -> bool:
         return self._deadline is not None and self._deadline.expired()

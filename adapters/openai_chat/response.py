@@ -24,7 +24,7 @@ async def read_response(response: httpx.Response, reader: ChunkReader) -> AsyncG
     if "html" in kind:
         raise ModelError("the reply is a web page, not a completion (check the base URL)")
     if "json" in kind:  # the server ignored `stream`
-        for part in (*_read(reader, "", await _whole_body(response)), *reader.end(saw_done=True)):
+        for part in (*_read(reader, "", await _whole_body(response), whole=True), *reader.end(saw_done=True)):
             yield part
         return
 
@@ -48,12 +48,12 @@ async def read_response(response: httpx.Response, reader: ChunkReader) -> AsyncG
         yield part
 
 
-def _read(reader: ChunkReader, event: str, data: str | bytes) -> list[Part]:
+def _read(reader: ChunkReader, event: str, data: str | bytes, *, whole: bool = False) -> list[Part]:
     try:
         chunk = json.loads(data)
         if event == "error":
             raise ModelError(error_message(chunk))
-        return list(reader.read(chunk))
+        return list(reader.read(chunk, whole=whole))
     except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
         text = data if isinstance(data, str) else data.decode(errors="replace")
         raise ModelError(

@@ -64,16 +64,15 @@ class ChunkReader:
         self._only_usage = False
         self.finish_reason: str | None = None
 
-    def read(self, chunk: Mapping[str, Any]) -> Iterator[Part]:
+    def read(self, chunk: Mapping[str, Any], *, whole: bool) -> Iterator[Part]:
         groq = chunk.get("x_groq") or {}
         if error := chunk.get("error") or groq.get("error"):
             raise ModelError(error_message(error))
         choices = [choice for choice in chunk.get("choices") or () if not choice.get("index")]
         for choice in choices:
-            yield from self._delta(
-                choice.get("delta") or choice.get("message") or {}, whole="message" in choice
-            )
-            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            # Perplexity streams the whole message so far beside each delta.
+            yield from self._delta(choice.get("message" if whole else "delta") or {}, whole=whole)
+            self.finish_reason = choice.get("finish_reason") or ("stop" if whole else self.finish_reason)
         if usage := chunk.get("usage") or groq.get("usage"):
             self._only_usage = not choices
             if "prompt_tokens" in usage or "completion_tokens" in usage:

@@ -1,8 +1,12 @@
 """The command line."""
 
+import os
+import sys
+
 import typer
 
 from fanjoin.cli.run import run
+from fanjoin.kernel.execution import threads_at_work
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -16,4 +20,11 @@ def _fanjoin() -> None:
 
 
 def main() -> None:
-    app(prog_name="fanjoin")
+    try:
+        app(prog_name="fanjoin")
+    except SystemExit as ending:
+        if threads_at_work() and isinstance(ending.code, int):  # a stuck tool must not hang the command
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(ending.code)
+        raise
