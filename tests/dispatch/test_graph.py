@@ -1,0 +1,77 @@
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fanjoin.dispatch.graph import Circular, Graph, Skip, Start
+
+
+def test_a_node_starts_when_its_last_input_succeeds():
+    graph = Graph()
+    assert graph.add("a", []) + graph.add("b", []) == [Start("a"), Start("b")]
+    assert graph.add("c", ["a", "b", "a"]) == []
+    assert graph.succeed("b") == []
+    assert graph.succeed("a") == [Start("c")]
+    assert graph.add("d", ["a"]) == [Start("d")]
+
+
+def test_a_failure_skips_all_that_depends_on_it_even_later():
+    graph = Graph()
+    graph.add("a", [])
+    graph.add("b", ["a"])
+    graph.add("c", ["b"])
+    assert graph.fail("a") == [Skip("b", "a"), Skip("c", "b")]
+    assert graph.add("d", ["c"]) == [Skip("d", "c")]
+
+
+def test_closing_refuses_the_cycle_and_skips_what_hangs_on_it():
+    graph = Graph()
+    for node, inputs in {"tail": ["a"], "a": ["b"], "b": ["a"], "free": [], "next": ["free"]}.items():
+        graph.add(node, inputs)
+    assert graph.close() == [Circular("a"), Circular("b"), Skip("tail", "a")]
+    assert graph.succeed("free") == [Start("next")]
+
+
+def test_a_long_chain_needs_no_recursion():
+    graph = Graph()
+    for node in range(50_000):
+        graph.add(node, [node - 1] if node else [])
+    assert len(graph.fail(0)) == 49_999
+
+
+@settings(max_examples=500)
+@given(st.data())
+def test_any_graph_and_finish_order_gives_each_node_one_command_at_the_right_moment(data):
+    size = data.draw(st.integers(1, 10))
+    inputs = [data.draw(st.lists(st.integers(0, size - 1), max_size=3)) for _ in range(size)]
+    lenient = data.draw(st.sets(st.integers(0, size - 1), max_size=3))
+    graph, commanded, running, succeeded, failed = Graph(), Counter(), [], set(), set()
+
+    def may_start(node):
+        return set(inputs[node]) <= (succeeded | failed if node in lenient else succeeded)
+
+    def obey(commands, added):
+        for command in commands:
+            commanded[command.node] += 1
+            if isinstance(command, Start):
+                assert may_start(command.node)
+                running.append(command.node)
+            else:
+                assert isinstance(command, Circular) or command.cause in failed & set(inputs[command.node])
+                failed.add(command.node)
+        assert all(commanded[node] for node in range(added) if may_start(node))
+
+    def finish_one(added):
+        node = running.pop(data.draw(st.integers(0, len(running) - 1)))
+        went_well = data.draw(st.integers(0, 4))
+        (succeeded if went_well else failed).add(node)
+        obey(graph.succeed(node) if went_well else graph.fail(node), added)
+
+    for node in range(size):
+        obey(graph.add(node, inputs[node], lenient=node in lenient), node + 1)
+        while running and data.draw(st.booleans()):
+            finish_one(node + 1)
+    obey(graph.close(), size)
+    while running:
+        finish_one(size)
+    assert commanded == Counter(range(size))

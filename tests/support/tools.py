@@ -1,0 +1,78 @@
+"""Tools that remember their calls."""
+
+import asyncio
+from typing import Any
+
+from fanjoin import tool
+
+
+class Workshop:
+    """The tools of `plan_cases.jsonl`, one that takes time, and a write."""
+
+    def __init__(self):
+        self.calls = []
+        self.sent = []
+        self.working = self.most_working = 0
+
+    @property
+    def tools(self):
+        plain = [self.search, self.echo, self.pair, self.add, self.record, self.price, self.nothing]
+        return [
+            *plain,
+            self.boom,
+            self.wait,
+            tool(self.weather, name="get-weather"),
+            tool(self.lookup, name="geo.lookup"),
+            tool(self.send, effect="write"),
+        ]
+
+    async def search(self, query: str):
+        """Find a fact."""
+        return self._note("search", f"<{query}>", query=query)
+
+    async def echo(self, value: Any):
+        return self._note("echo", value, value=value)
+
+    async def pair(self, a: Any, b: Any):
+        return self._note("pair", [a, b], a=a, b=b)
+
+    async def add(self, a: float, b: float):
+        return self._note("add", a + b, a=a, b=b)
+
+    async def record(self):
+        return self._note("record", {"kg": 3, "tags": ["x", "y"], "owner": {"name": "Ada"}})
+
+    async def price(self):
+        return self._note("price", "$1 off")
+
+    async def nothing(self):
+        return self._note("nothing", None)
+
+    async def boom(self):
+        raise self._note("boom", RuntimeError("the password is hunter2"))
+
+    async def weather(self, city: str):
+        return self._note("get-weather", "ok", city=city)
+
+    async def lookup(self, place: str):
+        return self._note("geo.lookup", "ok", place=place)
+
+    async def wait(self, seconds: float, needs: Any = None):
+        self.working += 1
+        self.most_working = max(self.most_working, self.working)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self.working -= 1
+        return seconds
+
+    async def send(self, text: str, seconds: float = 1):
+        await asyncio.sleep(seconds)
+        if text == "fail":
+            raise RuntimeError("the mail server said no")
+        self.sent.append(text)
+        return f"sent {text}"
+
+    def _note(self, name, outcome, /, **args):
+        self.calls.append([name, args])
+        return outcome
