@@ -1,0 +1,44 @@
+# Needs only make and Python 3.11+. To pick the interpreter: make test PYTHON=python3.12
+PYTHON ?= python3
+BIN := .venv/bin
+QUESTION ?= How many people live in Japan and Peru together?
+export QUESTION
+
+.PHONY: demo test test-slow lint format bench
+
+demo: .venv/.local
+	@$(BIN)/python examples/demo.py "$$QUESTION"
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+# Downloads the demo model, and installs a wheel and a git URL into new environments.
+test-slow: .venv/.dev
+	$(BIN)/pytest -m slow
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+bench: .venv/.dev
+	$(BIN)/python -m fanjoin.bench.overhead
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fanjoin needs Python 3.11+: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/.local: pyproject.toml | $(BIN)/python
+	@echo "Installing fanjoin into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[local]"
+	@touch $@
+
+.venv/.dev: .venv/.local
+	@echo "Installing the test tools into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[local,dev]"
+	@touch $@
