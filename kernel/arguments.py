@@ -7,6 +7,8 @@ from itertools import islice
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from pydantic import RootModel
+
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.values import data_fields, shorten
 
@@ -64,7 +66,7 @@ class Each:
         return f"each({shown(self.items)})"
 
     def resolve(self) -> list[Any]:
-        items = resolve(self.items)
+        items = _unwrapped(resolve(self.items))
         if not isinstance(items, list | tuple):
             raise Rejected(f"each() needs a list, and {shown(self.items)} is {_kind(items)}")
         if len(items) > self.limit:
@@ -106,6 +108,7 @@ def sources(value: Any) -> "list[Node]":
 
 
 def _field(value: Any, key: str | int, owner: Reference) -> Any:
+    value = _unwrapped(value)
     if isinstance(value, list | tuple) and isinstance(key, int):
         if -len(value) <= key < len(value):
             return value[key]
@@ -117,6 +120,10 @@ def _field(value: Any, key: str | int, owner: Reference) -> Any:
     names = ", ".join(map(str, islice(fields, _MAX_FIELDS_SHOWN)))
     hint = f"it has {shorten(names, 500)}" if names else f"it is {_kind(value)}"
     raise Rejected(f"missing field: {owner} has no {key!r}; {hint}")
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.root if isinstance(value, RootModel) else value
 
 
 def _readable_fields(value: Any) -> Mapping[Any, Any]:

@@ -45,4 +45,6 @@ def as_tool(
             budget=budget,
         )
 
-    return Tool(delegate, name=name, description=description, timeout=timeout, guard=guard)
+    made = Tool(delegate, name=name, description=description, timeout=timeout, guard=guard)
+    made.delegates_writes = any(each.effect == "write" or each.delegates_writes for each in toolbox)
+    return made

@@ -43,7 +43,7 @@ class Node(ABC):
 
 
 class TaskNode(Node):
-    __slots__ = ("each", "ended", "over_budget", "position", "task", "template", "tool")
+    __slots__ = ("each", "ended", "over_budget", "position", "task", "template", "tool", "writers_before")
     tool: AnyTool
 
     def __init__(self, round: "Round", task: Task, position: Position) -> None:
@@ -52,6 +52,7 @@ class TaskNode(Node):
         """The arguments, if they still hold references."""
         self.each: dict[str, Each] = {}
         self.over_budget = False
+        self.writers_before = 0
         self.ended = Bell()
 
     async def run(self) -> bool:
@@ -77,14 +78,13 @@ class TaskNode(Node):
                 task.args = resolve(self.template) | {
                     name: each.resolve() for name, each in self.each.items()
                 }
-                if self.each:
-                    return True
-                task.args = self.tool.signature.validate(task.args)
-            if self.tool.effect == "write":
-                shared.written.refuse_repeat(task, self.round.origin.gate)
-            if self.tool.guard is not None:
-                with self.round.gate, self.round.origin.gate:
-                    await ask_guard(self.tool, task.args, shared.context, self.round.crew)
+                if not self.each:
+                    task.args = self.tool.signature.validate(task.args)
+            with self.round.gate, self.round.origin.gate:
+                for args in self._calls_to_check():
+                    if self.tool.effect == "write":
+                        shared.written.refuse_repeat(task.tool, args, self.round.origin.gate)
+                    await ask_guard(self.tool, args, shared.context, self.round.crew)
         except Exception as error:
             self.reject(error)
             return False
@@ -130,11 +130,20 @@ class TaskNode(Node):
         gates = (*scope.gates, (self.round.gate, self))
         return scope.child(self.task.path, self.position, gates=gates, **changes)
 
+    def _calls_to_check(self) -> list[dict[str, Any]]:
+        if not self.each:
+            return [self.task.args]
+        if self.tool.effect != "write":
+            return []  # its items are checked as they start, which is now
+        (name,) = self.each
+        return [self.tool.signature.validate(self.task.args | {name: item}) for item in self.task.args[name]]
+
     async def _write(self) -> None:
         scope = self.round.scope
         await self.round.gate.wait(self)
         for gate, node in scope.gates:
             await gate.wait(node)
+            await node.round.turn_to_write(node)
         self._confirm_write()
         async with scope.write_lock:
             await self._call()
@@ -171,7 +180,7 @@ class TaskNode(Node):
         if objection := first_objection([self.round.gate, *(gate for gate, _ in scope.gates)]):
             raise NotDone("skipped", f"writes need a sound plan, and {objection}")
         try:
-            scope.shared.written.refuse_repeat(self.task, self.round.origin.gate)
+            scope.shared.written.refuse_repeat(self.task.tool, self.task.args, self.round.origin.gate)
         except Rejected as error:
             raise NotDone.of(error, "rejected") from None
 

@@ -15,6 +15,8 @@ from fanjoin.kernel.writes import Gate
 # An `each` task takes the gravest state among its items.
 _GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipped", "cancelled")
 
+_WIDE_EACHES_IN_A_PLAN = 10
+
 
 class Round:
     """Tasks start as they are submitted. A clean exit ends the plan and waits; any other cancels them."""
@@ -28,7 +30,9 @@ class Round:
         self.nodes: list[TaskNode] = []
         self._unit = FetchingUnit[Node](self.crew)
         self._author = asyncio.current_task()
-        self._last_write: list[Node] = []
+        self._write_after: list[Node] = []
+        self._writers: list[TaskNode] = []
+        self._each_items = 0
         self._promises: dict[PromiseNode, str] = {}
 
     async def __aenter__(self) -> Self:
@@ -70,11 +74,26 @@ class Round:
             return
         self.scope.shared.recorder.task_changed(node.task)
         self._import_outcomes(inputs)
+        node.writers_before = len(self._writers)
         if node.tool.effect == "write":
             check = CheckNode(node)
             self._unit.add(check, inputs)
-            inputs, self._last_write = [check, *self._last_write], [node]
+            inputs, self._write_after = [check, *self._write_after], [node]
         self._unit.add(node, inputs)
+        if node.tool.delegates_writes:
+            self._write_after.append(self.ending_of([node]))
+        if node.tool.effect == "write" or node.tool.delegates_writes:
+            self._writers.append(node)
+
+    async def turn_to_write(self, node: TaskNode) -> None:
+        """Hold a write from within `node` until the writes before `node` are done, or raise `NotDone`."""
+        earlier = self._writers[: node.writers_before]
+        if any(self._unit.waits_for(each, {node}) for each in earlier):
+            return  # they need its result, so they come after it
+        for each in earlier:
+            await self.wait_for(each)
+            if each.tool.effect == "write" and not each.succeeded():
+                raise NotDone(*each.consequence())
 
     def reject(self, node: TaskNode, error: Exception) -> None:
         node.reject(error)
@@ -122,6 +141,9 @@ class Round:
     async def fan_out(self, node: TaskNode) -> list[Any]:
         """Call the tool once for each item, under the same rules as any plan."""
         task, (name,) = node.task, node.each
+        self._each_items += len(task.args[name])
+        if self._each_items > (limit := _WIDE_EACHES_IN_A_PLAN * node.each[name].limit):
+            raise NotDone("rejected", f"the each() calls of one plan may have {limit:,} items in all")
         async with Round(node.inner_scope(crew=self.crew), origin=self) as items:
             for index, value in enumerate(task.args[name]):
                 item = items.record(task.id, f"{task.path}/{index}", task.tool, task.args | {name: value})

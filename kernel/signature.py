@@ -2,12 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
-from typing import (
-    Annotated,
-    Any,
-    NotRequired,
-)
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Annotated, Any, NotRequired, Optional
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
@@ -18,6 +14,7 @@ from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.values import shorten, to_json
 
 _MAX_FAULTS_SHOWN = 8
+_COMPOSITION = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "unevaluatedProperties"}
 
 
 class Signature(ABC):
@@ -48,6 +45,8 @@ class HintedSignature(Signature):
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 continue
             hint = parameter.annotation
+            if parameter.default is None and hint is not Any:
+                hint = Optional[hint]  # noqa: UP045 - not every hint supports `|`
             if parameter.name in descriptions:
                 hint = Annotated[hint, Field(description=descriptions[parameter.name])]
             if isinstance(parameter.default, FieldInfo):
@@ -77,7 +76,14 @@ class HintedSignature(Signature):
         try:
             valid: dict[str, Any] = self._validate(args)
         except ValidationError as error:
-            raise _bad_arguments(validation_faults(error)) from None
+            mended = args  # a nested model has a config of its own, which does not take a number for text
+            for fault in error.errors():
+                if fault["type"] == "string_type":
+                    mended = _as_text(mended, fault["loc"])
+            try:
+                valid = self._validate(mended)
+            except ValidationError as error:
+                raise _bad_arguments(validation_faults(error)) from None
         return valid | {name: value for name, value in self._defaults.items() if name not in valid}
 
 
@@ -89,7 +95,7 @@ class SchemaSignature(Signature):
         import referencing
 
         self.schema = {"type": "object", **schema}
-        if "properties" in schema:
+        if "properties" in schema and not schema.keys() & _COMPOSITION:
             # A misspelt argument would otherwise pass, and its parameter would take its default.
             self.schema.setdefault("additionalProperties", False)
         validator = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
@@ -105,20 +111,23 @@ class SchemaSignature(Signature):
         self.check_names(args)
         plain = {name: to_json(value) for name, value in args.items()}
         if errors := list(self._validator.iter_errors(plain)):
-            for error in errors:
-                _number_to_text(plain, error)
+            for error in filter(_wants_text, errors):
+                plain = _as_text(plain, list(error.absolute_path))
             if errors := list(self._validator.iter_errors(plain)):
                 raise _bad_arguments([_fault(error.absolute_path, error.message) for error in errors])
         return plain
 
 
-def _number_to_text(args: Any, error: Any) -> None:
-    """If `error` is about a number where text would do, put the text in its place."""
-    if type(error.instance) in (int, float) and _wants_text(error):
-        *parents, last = error.absolute_path
-        for key in parents:
-            args = args[key]
-        args[last] = str(error.instance)
+def _as_text(value: Any, path: Sequence[Any]) -> Any:
+    """A copy of `value` with the number at `path` turned into text."""
+    if not path:
+        return str(value) if type(value) in (int, float) else value
+    key, *rest = path
+    if isinstance(value, dict) and key in value:
+        return value | {key: _as_text(value[key], rest)}
+    if isinstance(value, list) and isinstance(key, int):
+        return [*value[:key], _as_text(value[key], rest), *value[key + 1 :]]
+    return _as_text(value, rest)  # pydantic's paths also name the members of unions
 
 
 def _wants_text(error: Any) -> bool:

@@ -51,12 +51,15 @@ class Tool(Generic[P, R]):
         self.timeout = WRITE_TIMEOUT if timeout is None and effect == "write" else timeout
         self.limits = limits
         self.guard = guard
+        self.delegates_writes = False
+        """Whether it runs a planner that has writes. Later writes of its plan then wait for it."""
+        self._bound = fn.keywords if isinstance(fn, partial) else {}
         self.is_async = any(map(inspect.iscoroutinefunction, (source, type(source).__call__)))
 
         docstring = docstring_parser.parse(inspect.getdoc(source) or "")
         self.description = (docstring.description or "").strip() if description is None else description
         try:
-            parameters = parameters_of(fn)
+            parameters = [each for each in parameters_of(fn) if each.name not in self._bound]
             self._check(parameters)
             self.context_parameters = [each.name for each in parameters if is_context(each.annotation)]
             self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
@@ -93,7 +96,7 @@ class Tool(Generic[P, R]):
 
     def apply(self, args: dict[str, Any]) -> Any:
         fn: Callable[..., Any] = self.fn
-        return fn(*[args.pop(name) for name in self._positional], **args)
+        return fn(*[args.pop(name) for name in self._positional], **args | self._bound)
 
     def _check(self, parameters: list[inspect.Parameter]) -> None:
         if not _NAME.fullmatch(self.name):
@@ -158,7 +161,9 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         inherited: Any = {name: getattr(fn, name) for name in ToolOptions.__annotations__}
         if not isinstance(fn.signature, SchemaSignature):
             del inherited["schema"]
-        return Tool(fn.fn, **inherited | options)
+        copy = Tool(fn.fn, **inherited | options)
+        copy.delegates_writes = fn.delegates_writes
+        return copy
     return Tool(fn, **options)
 
 

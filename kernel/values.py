@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Mapping, Set
 from datetime import date, time
 from enum import Enum
+from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +18,7 @@ from pydantic import BaseModel
 MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
 
+_MORE = " [... shortened ...]"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -47,11 +49,11 @@ def data_fields(value: object) -> Mapping[Any, Any] | None:
 
 
 def to_json(value: object) -> Any:
-    """`value` in JSON's types. What has no JSON form becomes text; what is too large, a note that says so."""
+    """`value` in JSON's types. What has no JSON form becomes text; what cannot be, a note that says so."""
     try:
         return _convert(value, 0, {})[0]
-    except TooLarge as error:
-        return f"<{type(value).__name__}: {error}>"
+    except Exception as error:  # reading a tool's value can run its code
+        return f"<{type(value).__name__}: {error if isinstance(error, TooLarge) else 'it cannot be read'}>"
 
 
 def to_text(value: object, *, whole: bool = False) -> str:
@@ -65,6 +67,18 @@ def digest(value: object) -> str:
     return hashlib.blake2b(_encode_sorted(to_json(value)).encode(), digest_size=16).hexdigest()
 
 
+def preview(value: object, limit: int) -> str:
+    """`to_text`, shortened. Its cost depends on `limit`, not on the size of a list or mapping."""
+    room = [2 * limit]
+    try:
+        trimmed = value if isinstance(value, str) else _trimmed(value, room, 0)
+    except Exception:
+        return shorten(to_text(value), limit)
+    if room[0] >= 0:
+        return shorten(to_text(value), limit)
+    return (to_text(trimmed)[: max(limit - len(_MORE), 0)] + _MORE)[:limit]
+
+
 def shorten(text: str, limit: int) -> str:
     """At most `limit` characters, with a mark where the middle was left out."""
     if len(text) <= limit:
@@ -75,6 +89,17 @@ def shorten(text: str, limit: int) -> str:
         return text[: limit - 1] + "…"
     tail = room // 4
     return text[: room - tail] + mark + text[len(text) - tail :]
+
+
+def _trimmed(value: Any, room: list[int], depth: int) -> Any:
+    """The start of `value`. `room` counts down the characters that are still wanted."""
+    room[0] -= 2 + (len(value) if isinstance(value, str) else 0)
+    if depth < MAX_DEPTH and isinstance(value, list | tuple | dict) and not hasattr(value, "_fields"):
+        wanted = takewhile(lambda _: room[0] >= 0, value)
+        if isinstance(value, dict):
+            return {key: _trimmed(value[key], room, depth + 1) for key in wanted}
+        return [_trimmed(each, room, depth + 1) for each in wanted]
+    return value[: len(value) + min(room[0], 0) + 2] if isinstance(value, str) else value
 
 
 def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> tuple[Any, int]:
@@ -103,6 +128,8 @@ def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> t
         pairs = {to_text(key): _convert(each, depth + 1, seen) for key, each in fields.items()}
         plain = {key: each for key, (each, _) in pairs.items()}
         size = 2 + sum(len(key) + length for key, (_, length) in pairs.items())
+        if isinstance(value, BaseModel) and size <= MAX_CHARS:  # its own serialisers may mask a field
+            plain, size = _convert(value.model_dump(by_alias=False, warnings=False), depth, seen)
     elif isinstance(value, list | tuple | deque | Set):
         items = [_convert(each, depth + 1, seen) for each in value]
         size = 2 + sum(length for _, length in items)

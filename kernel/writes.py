@@ -5,8 +5,9 @@ from typing import Any
 
 from fanjoin.dispatch.bell import Bell
 from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.fingerprint import fingerprint
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.values import digest, shorten, to_text
+from fanjoin.kernel.values import preview
 
 
 class Gate:
@@ -54,21 +55,17 @@ class WriteLog:
     """The writes that a run has started. One plan may repeat a write on purpose; a later plan may not."""
 
     def __init__(self) -> None:
-        self._started: dict[str, list[tuple[Gate, Task]]] = {}
+        self._started: dict[bytes, list[tuple[Gate, Task]]] = {}
 
-    def refuse_repeat(self, task: Task, plan: Gate) -> None:
-        for earlier_plan, earlier in self._started.get(_identity(task), ()):
+    def refuse_repeat(self, tool: str, args: dict[str, Any], plan: Gate) -> None:
+        for earlier_plan, earlier in self._started.get(fingerprint([tool, args]), ()):
             if earlier_plan is plan or earlier.state == "failed":
                 continue
             if earlier.state == "done":
-                outcome = f"is done, and gave: {shorten(to_text(earlier.value), 1000)}"
+                outcome = f"is done, and gave: {preview(earlier.value, 1000)}"
             else:
                 outcome = "was started, and its outcome is unknown"
             raise Rejected(f"not repeated: the same write (task {earlier.id}) {outcome}")
 
     def record(self, task: Task, plan: Gate) -> None:
-        self._started.setdefault(_identity(task), []).append((plan, task))
-
-
-def _identity(task: Task) -> str:
-    return digest([task.tool, {name: digest(value) for name, value in task.args.items()}])
+        self._started.setdefault(fingerprint([task.tool, task.args]), []).append((plan, task))

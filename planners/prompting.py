@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.values import shorten, to_text
+from fanjoin.kernel.values import preview, shorten
 
 
 class Example(NamedTuple):
@@ -54,12 +54,18 @@ def reminder(question: str) -> str:
     return f"Question: {shorten(question, _MAX_REMINDER_CHARS)}"
 
 
-def outcome(task: Task, *, quoted: bool = False) -> str:
-    """How a task ended, as far as a model may know. `quoted` keeps text from posing as further lines."""
+def outcomes(tasks: Sequence[Task], *, each: int, total: int, quoted: bool = False) -> list[str]:
+    """How tasks ended, as far as a model may know. `quoted` keeps text from posing as further lines."""
+    limit = min(each, max(10 * total // max(len(tasks), 1), 1))  # so that many huge values stay cheap
+    return fit([_outcome(task, limit, quoted) for task in tasks], each=each, total=total)
+
+
+def _outcome(task: Task, limit: int, quoted: bool) -> str:
     if task.state == "done":
-        text = to_text(task.value)
+        text = preview(task.value, limit)
         return json.dumps(text, ensure_ascii=False) if quoted and ("\n" in text or not text) else text
-    items = "; ".join(f"[{index}] {outcome(item, quoted=quoted)}" for index, item in enumerate(task.items))
+    share = max(limit // max(len(task.items), 1), 100)
+    items = "; ".join(f"[{index}] {_outcome(item, share, quoted)}" for index, item in enumerate(task.items))
     return f"{task.state}: {' '.join((task.feedback or '').split())}" + (
         f" (items: {items})" if items else ""
     )

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Iterable
 
 from fanjoin.kernel.errors import Exhausted, RunError
+from fanjoin.kernel.fingerprint import Fingerprints
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.values import digest
 
 MAX_REPEATS = 3
 
@@ -16,12 +16,13 @@ class RepeatWatch:
 
     def __init__(self, unit: str) -> None:
         self._unit = unit
-        self._last: list[str] | None = None
+        self._last: list[bytes] | None = None
         self._repeats = 0
 
     def check(self, tasks: Iterable[Task]) -> str | None:
         """Take the next round, and give a reason if it is time to stop."""
-        this = sorted(map(_gist, tasks))
+        fingerprints = Fingerprints()
+        this = sorted(fingerprints.of(_gist(task)) for task in tasks)
         self._repeats = self._repeats + 1 if this == self._last else 1
         self._last = this
         if self._repeats < MAX_REPEATS:
@@ -37,10 +38,8 @@ async def give_up(reason: str, last_call: Awaitable[str]) -> Exhausted:
         return Exhausted(reason)
 
 
-def _gist(task: Task) -> str:
+def _gist(task: Task) -> object:
     # The arguments and causes of a task that never ran name other tasks, whose numbers change every round.
     if task.ready is None and task.state == "skipped":
         return task.tool
-    return digest(
-        [task.tool, task.args, task.state, task.value, task.error if task.state == "failed" else None]
-    )
+    return [task.tool, task.args, task.state, task.value, task.error if task.state == "failed" else None]

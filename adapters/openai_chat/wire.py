@@ -1,8 +1,10 @@
 """The chat completions format, in and out. No I/O."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from fanjoin.adapters.provider_errors import error_message
 from fanjoin.kernel.errors import ModelError
@@ -51,13 +53,23 @@ def _message(message: Message) -> dict[str, Any]:
     return wire
 
 
+class _OpenCall(NamedTuple):
+    given_id: str
+    id: str
+    arguments: list[str]
+
+    def is_whole(self) -> bool:
+        with suppress(ValueError):
+            return json.loads("".join(self.arguments)) is not None
+        return False
+
+
 class ChunkReader:
     """Turns the chunks of one completion, or one whole completion, into parts."""
 
     def __init__(self, request: Request) -> None:
         self._names = {wire_name(tool.name): tool.name for tool in request.tools}
-        self._open_calls: dict[int | None, tuple[str, str]] = {}
-        """By index: the provider's id for the call, and ours."""
+        self._open_calls: dict[int | None, _OpenCall] = {}
         self._ids: set[str] = set()
         self._earlier_calls = sum(len(message.tool_calls) for message in request.messages)
         self._refusal = ""
@@ -105,15 +117,19 @@ class ChunkReader:
         for position, piece in enumerate(delta.get("tool_calls") or ()):
             function = piece.get("function") or {}
             name, arguments = function.get("name") or "", function.get("arguments") or ""
-            id = self._call_id(
-                position if whole else piece.get("index"), piece.get("id") or "", opens=bool(name)
-            )
-            yield ToolCall(self._names.get(name, name), to_text(arguments), id=id)
+            index, text = position if whole else piece.get("index"), to_text(arguments)
+            call = self._call(index, piece.get("id") or "", name, text)
+            call.arguments.append(text)
+            yield ToolCall(self._names.get(name, name), text, id=call.id)
 
-    def _call_id(self, index: int | None, given: str, *, opens: bool) -> str:
+    def _call(self, index: int | None, given: str, name: str, text: str) -> _OpenCall:
         """Servers omit ids, repeat them, omit indexes, or give every call index 0."""
         known = self._open_calls.get(index)
-        if known is None or (given != known[0] if given else opens and index is None):
+        if (
+            known is None
+            or (given != known.given_id if given else name and index is None)
+            or (name and text.startswith("{") and known.is_whole())
+        ):
             # Mistral accepts nothing but nine letters or digits.
             ours = (
                 given
@@ -121,9 +137,9 @@ class ChunkReader:
                 else f"call{self._earlier_calls + len(self._ids):05}"
             )
             self._ids.add(ours)
-            known = self._open_calls[index] = (given, ours)
+            known = self._open_calls[index] = _OpenCall(given, ours, [])
         self._open_calls[None] = known
-        return known[1]
+        return known
 
 
 def _usage(usage: Mapping[str, Any]) -> Usage:

@@ -107,7 +107,7 @@ class _Compilation:
 
     async def _join(self, results: str, *, may_replan: bool) -> _Round:
         self._say(results, self._numbered(self._settings.joiner_prompt))
-        parser = JoinerParser(self._tool_names, self._run)
+        parser = JoinerParser(self._tool_names, self._run, self._next_number)
         round = await self._follow(parser, "join", self._settings.max_tasks if may_replan else 0)
         if parser.answer:
             round.answered, round.answer = True, parser.answer
@@ -116,7 +116,7 @@ class _Compilation:
 
     async def _last_call(self, results: str, reason: str) -> str:
         self._say(results, LAST_CALL.format(reason=reason))
-        parser = JoinerParser(self._tool_names, None)
+        parser = JoinerParser(self._tool_names, None, self._next_number)
         parser.feed(await self._run.ask(self._messages, model=self._settings.joiner_model, purpose="join"))
         parser.close()
         return parser.answer or ""
@@ -159,4 +159,8 @@ class _Compilation:
         self._messages.append(Message("user", paragraphs(*texts, self._run.output_request)))
 
     def _numbered(self, prompt: str) -> str:
-        return prompts.numbered(prompt, max(self._known, default=0) + 1)
+        return prompts.numbered(prompt, self._next_number)
+
+    @property
+    def _next_number(self) -> int:
+        return max(self._known, default=0) + 1

@@ -9,14 +9,17 @@ from fanjoin.planners.syntax.answers import AnswerReader, Audience
 from fanjoin.planners.syntax.labels import Label, read_label
 from fanjoin.planners.syntax.scanner import Reading
 
+_NUMBER = re.compile(r"[ \t*#-]{0,64}(?P<digit>[0-9]?)")
 _GAP = re.compile(r"\s{0,64}")
 
 
 class JoinerParser(PlanParser):
     """Once the reply has ended it has an `answer`, or it `replans`, or it said nothing of use."""
 
-    def __init__(self, tool_names: Iterable[str], audience: Audience | None) -> None:
+    def __init__(self, tool_names: Iterable[str], audience: Audience | None, next_number: int) -> None:
         super().__init__(tool_names)
+        self._next_number = next_number
+        self._in_list = False
         self._answer = AnswerReader(self.scanner, audience)
         self.replans = False
 
@@ -32,6 +35,7 @@ class JoinerParser(PlanParser):
                 yield from self._replan(opening)
                 return
             if label is None:
+                self._in_list |= bool((yield from self.scanner.sees(self._number())))
                 yield from self._answer.read_plain_line()
             elif label.kind == "thought":
                 yield from self._answer.read_thought()
@@ -52,10 +56,15 @@ class JoinerParser(PlanParser):
             yield from self.scanner.take(_GAP)
             label = yield from read_label(self.scanner)
         if label and (
-            label.kind in ("answer", "replan") or (label.kind == "thought" and not self._answer.begun)
+            label.kind == "replan"
+            or self._answer.ends_at(label)
+            or (label.kind == "thought" and not self._answer.has_words)
         ):
             return label
         return None
+
+    def _number(self) -> Reading[str]:
+        return (yield from self.scanner.take(_NUMBER))["digit"]
 
     def _sure_opening(self) -> Reading[Opening | None]:
         """A call that cannot be an item of a numbered list in an answer."""
@@ -63,13 +72,18 @@ class JoinerParser(PlanParser):
         if opening is None:
             return None
         following = yield from self.scanner.peek()
+        # A list starts at 1, so a line that starts at the number that was asked for is a call.
+        as_asked = opening.number == self._next_number > 1 and not self._in_list
+        if self._answer.has_words and not as_asked:
+            return None
         if opening.name == "finish":  # with bare text in its parentheses, it is the label `Finish(`
             return opening if following in ("$", '"', "'", "[", "{") or opening.number else None
         if opening.name == "join":
-            return opening if opening.number and not self._answer.begun else None
+            return opening if opening.number and not self._answer.has_words else None
         if opening.fault and following in ("", "\n"):
             return None
-        return opening if opening.name in self._tool_names else None
+        misspelt = not opening.fault and (as_asked or following in ('"', "$"))
+        return opening if opening.name in self._tool_names or misspelt else None
 
     def _read_as_json(self) -> None:
         """Prompts written for structured output get `{"action": {"response" or "feedback": ...}}`."""

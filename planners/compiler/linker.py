@@ -7,10 +7,12 @@ from fanjoin.kernel.arguments import Reference
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.plan import Handle, Plan, Promise
 from fanjoin.kernel.tools import Toolbox
-from fanjoin.kernel.values import MAX_CHARS, TooLarge, to_text
+from fanjoin.kernel.values import TooLarge, to_text
 from fanjoin.planners.compiler.plan_parser import Call, Fault, Statement
 from fanjoin.planners.syntax.arguments import EachOf
 from fanjoin.planners.syntax.strings import BadSyntax, Ref, Template, dollar_amounts
+
+_MAX_FILLED_CHARS = 20_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Linker:
         """The numbers of tasks that were rejected as they were written."""
         self._referenced: set[int] = set()
         self._forward: dict[int, list[_Forward]] = {}
+        self._room = _MAX_FILLED_CHARS
         self._finishing = False
         self.finish: Finish | None = None
 
@@ -128,7 +131,7 @@ class Linker:
                 linked = [self._embedded(part) if isinstance(part, Ref) else part for part in parts]
                 if all(isinstance(part, str) for part in linked):
                     return text
-                return self._plan.derive(_interpolate, *linked, label=text)
+                return self._plan.derive(self._interpolate, *linked, label=text)
             case EachOf(items):
                 return self._plan.each(self._value(items), limit=self._max_each)
             case list():
@@ -136,6 +139,19 @@ class Linker:
             case dict():
                 return {self._value(key): self._value(each) for key, each in written.items()}
         return written
+
+    def _interpolate(self, *parts: Any) -> str:
+        texts = []
+        for part in parts:
+            if self._room >= 0:
+                try:
+                    texts.append(to_text(part, whole=True))
+                except TooLarge as error:
+                    raise Rejected(f"a value within this text is {error}") from None
+                self._room -= len(texts[-1])
+            if self._room < 0:
+                raise Rejected(f"too large: one plan may fill in {_MAX_FILLED_CHARS:,} characters of text")
+        return "".join(texts)
 
     def _embedded(self, ref: Ref) -> Reference | str:
         return f"${ref.number}" if ref.unbraced and ref.number not in self._known else self._reference(ref)
@@ -164,18 +180,6 @@ def _finish_values(call: Call) -> list[Any]:
     if len(values) > 1 or any(isinstance(each, EachOf) for each in values):
         raise Rejected("bad arguments: finish takes one value, the answer")
     return values
-
-
-def _interpolate(*parts: Any) -> str:
-    try:
-        texts, length = [], 0
-        for part in parts:
-            texts.append(to_text(part, whole=True))
-            if (length := length + len(texts[-1])) > MAX_CHARS:
-                raise TooLarge
-    except TooLarge as error:
-        raise Rejected(f"the text with its references filled in is {error}") from None
-    return "".join(texts)
 
 
 def _ambiguity(number: int) -> str:

@@ -5,24 +5,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
-from fanjoin.planners.syntax.labels import THINKING_ENDS, opens_thinking, skip_thinking
-from fanjoin.planners.syntax.scanner import WHITESPACE, Parser, Reading, fold
+from fanjoin.planners.syntax.labels import THINKING_ENDS, opens_thinking, read_label, skip_thinking
+from fanjoin.planners.syntax.scanner import LINE, WHITESPACE, Parser, Reading, fold
 from fanjoin.planners.syntax.strings import QUOTES, BadSyntax
 
 _END_OF_PLAN = ("<end_of_plan>",)
 
 # Every part is optional, because the scanner waits for as long as the text so far matches.
 _HEAD = re.compile(
-    r"""[ \t*`•+-]{0,64}
+    r"""[ \t*`•>+-]{0,64}
     (?P<dollar>\$\{?)?
     (?:(?P<number>[0-9]{1,9}) \}? [ *`]{0,8}
-        (?:(?(dollar)[=:]|[.):=]) [ \t*`]{0,64}
+        (?:(?P<mark>(?(dollar)[=:]|[.):=])) [ \t*`]{0,64}
             (?:(?P<name>[^\W\d][\w.-]{0,127}) [*`]{0,8} (?P<gap>[ \t]{0,64}))?
         )?
     )?""",
     re.VERBOSE,
 )
-_ASSIGNED = re.compile(r"[ \t]{0,8}(?:(?P<name>[^\W\d][\w.-]{0,127}))?")
+_LEAD_IN = re.compile(r"(?:\$[0-9]{0,9})?[\s=:`]{0,16}(?P<name>[^\W\d][\w.-]{0,127})?")
 _GAP = re.compile(r"[ \t]{0,64}")
 _SEPARATORS = re.compile(r"[ \t,;`*]*")
 _PROSE = re.compile(r"[^\n<]*")
@@ -115,19 +115,26 @@ class PlanParser(Parser[Statement]):
     def _prose(self) -> Reading[bool]:
         """Pass the rest of a line, and tell whether the plan goes on."""
         start = self.scanner.offset
+        if (yield from self.scanner.take_word(("#", "//"))):
+            yield from self.scanner.skip(LINE)
+        label = yield from self.scanner.attempt(read_label(self.scanner))
         while (yield from self.scanner.skip(_PROSE)) == "<":
             at_start = self.scanner.offset == start
             if (yield from skip_thinking(self.scanner)) or (yield from self.scanner.take_word(THINKING_ENDS)):
                 break
             if not (yield from self.scanner.take_word(_END_OF_PLAN)):
                 self.scanner.advance()
-            elif at_start or self._any_task:  # before that, it is a model repeating its instructions
+            elif at_start:
                 return False
+            elif self._any_task and not label and (yield from self.scanner.skip(_SEPARATORS)) in ("\n", ""):
+                return False  # anywhere else, it is a model repeating its instructions
         return True
 
     def _opening(self) -> Reading[Opening | None]:
         """Read `N. name(`, or what was meant as that. For `Scanner.attempt`."""
         head = yield from self.scanner.take(_HEAD)
+        if head["mark"] and not head["name"]:
+            return (yield from self._late_call(int(head["number"])))
         if not head["name"]:
             word = "" if head["number"] or head["dollar"] else (yield from self._unnumbered_ending())
             return Opening(0, word) if word else None
@@ -141,19 +148,22 @@ class PlanParser(Parser[Statement]):
             return Opening(number, name.lower() if ends_plan else name)
         if name == "join" and char in ("", "\n", "<"):
             return Opening(number, name)
-        if char == "=":
-            self.scanner.advance()
-            called = (yield from self.scanner.take(_ASSIGNED))["name"]
-            if called in self._tool_names and (yield from self.scanner.peek()) == "(":
-                return Opening(number, called, f"bad syntax: write {number}. {called}(...), with no variable")
-        elif name.lower() in self._lowered_names and (
-            yield from self._misplaced_arguments(char, head["gap"])
-        ):
+        if name.lower() in self._lowered_names and (yield from self._misplaced_arguments(char, head["gap"])):
             return Opening(number, name, f"bad syntax: write {name}(...), with its arguments in parentheses")
+        return None if char == "\n" else (yield from self._late_call(number))
+
+    def _late_call(self, number: int) -> Reading[Opening | None]:
+        """A known tool's call after a variable, a word such as `await`, or a line break."""
+        name = (yield from self.scanner.take(_LEAD_IN))["name"]
+        if name in self._tool_names and (yield from self.scanner.peek()) == "(":
+            return Opening(
+                number, name, f"bad syntax: write {number}. {name}(...), with no variable or other word"
+            )
         return None
 
     def _unnumbered_ending(self) -> Reading[str]:
-        if (yield from self.scanner.peek()) not in ("j", "f"):
+        # Before any task, a capital makes it the joiner's label.
+        if (yield from self.scanner.peek()) not in (("j", "f", "J", "F") if self._any_task else ("j", "f")):
             return ""
         return (yield from self.scanner.take_word(("join(", "finish("))).removesuffix("(")
 

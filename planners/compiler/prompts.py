@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from fanjoin.kernel.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.values import to_text
-from fanjoin.planners.prompting import COMPARISON, IMAGINARY, Example, fit, outcome, paragraphs, reminder
+from fanjoin.planners.prompting import COMPARISON, IMAGINARY, Example, outcomes, paragraphs, reminder
 
 PLANNER = """\
 Answer the user's question by planning calls of the tools below. Reply with the plan alone: \
@@ -63,9 +63,9 @@ def report(tasks: list[Task], max_result_chars: int) -> str:
     if not tasks:
         return NO_TASKS
     total = max(_MAX_REPORT_CHARS, max_result_chars)
-    outcomes = fit([outcome(task, quoted=True) for task in tasks], each=max_result_chars, total=total)
+    texts = outcomes(tasks, each=max_result_chars, total=total, quoted=True)
     lines = [
         f"${task.id} = {text}" if task.state == "done" else f"${task.id} ({task.tool}) {text}"
-        for task, text in zip(tasks, outcomes, strict=True)
+        for task, text in zip(tasks, texts, strict=True)
     ]
     return "\n".join(["Results:", *lines])

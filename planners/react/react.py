@@ -13,7 +13,7 @@ from fanjoin.kernel.model import Message, Model, require_model
 from fanjoin.kernel.plan import Handle, Plan
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.planners.prompting import Example, fit, outcome, paragraphs, read_examples, reminder
+from fanjoin.planners.prompting import Example, outcomes, paragraphs, read_examples, reminder
 from fanjoin.planners.react import prompts
 from fanjoin.planners.react.history import History
 from fanjoin.planners.react.native import NativeTurn
@@ -80,8 +80,8 @@ class _Episode:
             turn = self._new_turn(audible=True)
             tasks, note = await self._take(turn)
             if tasks:
-                texts = [outcome(task) or '""' for task in tasks]
-                texts = fit(texts, each=settings.max_result_chars, total=settings.max_history_chars)
+                texts = outcomes(tasks, each=settings.max_result_chars, total=settings.max_history_chars)
+                texts = [text or '""' for text in texts]
                 texts[-1] = paragraphs(texts[-1], note, self._reminder)
                 self._history.add(turn.messages(texts))
             elif turn.answer:

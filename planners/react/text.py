@@ -8,12 +8,13 @@ from fanjoin.planners.react.turn import Action, Turn
 from fanjoin.planners.reading import own_words
 from fanjoin.planners.syntax.answers import Audience
 from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
-from fanjoin.planners.syntax.labels import Kind, Label, read_label
+from fanjoin.planners.syntax.labels import Kind, Label, opens_thinking, read_label
 from fanjoin.planners.syntax.scanner import WHITESPACE, Reading
 from fanjoin.planners.syntax.strings import QUOTES, BadSyntax
 
 _NAME = re.compile(r"[ \t*`]{0,64}(?P<name>[\w.-]{0,128})[*`]{0,8}[ \t]{0,8}")
 _GAP = re.compile(r"\s{0,64}")
+_FENCE_LANGUAGE = re.compile(r"\w{0,16}\s{0,64}")
 _UNTIL_BRACKET = re.compile(r"[^\[\]\r\n]*")
 _NO_ACTION = ("none", "n")  # "Action: None" and "Action: N/A"
 
@@ -44,6 +45,9 @@ class TextTurn(Turn):
         while (yield from self._answer.skip_preamble()):
             start = self.scanner.offset
             label = yield from self.scanner.attempt(self._label("thought", "action", "answer", "observation"))
+            if label and label.kind == "answer" and not self._answer.ends_at(label):
+                self.scanner.rewind(start)
+                label = None
             if label and label.kind == "action":
                 yield from self.scanner.skip(WHITESPACE)
                 label = (yield from self.scanner.attempt(self._label("answer", "observation"))) or label
@@ -54,6 +58,7 @@ class TextTurn(Turn):
                 return
             if label and label.kind == "answer":
                 if self._acted_until is None:
+                    yield from self.scanner.attempt(self._input_label())  # "Action: Final Answer" has one
                     yield from self._answer.read_rest(label)
                 return
             if label and label.kind == "thought":
@@ -109,10 +114,23 @@ class TextTurn(Turn):
         if char != "{" and not (yield from self.scanner.attempt(self._input_label())):
             return Arguments()
         yield from self.scanner.take(_GAP)
+        if (yield from self.scanner.take_word(["```"])):
+            yield from self.scanner.take(_FENCE_LANGUAGE)
         if (yield from self.scanner.peek()) in (*QUOTES, "{", "["):
             value = yield from reader.value()
             return Arguments(keywords=value) if isinstance(value, dict) else Arguments([value])
-        return _text_argument((yield from self.scanner.rest_of_line()))
+        lines = []
+        while (yield from self.scanner.peek()) and not (yield from self.scanner.sees(self._end_of_input())):
+            lines.append((yield from self.scanner.rest_of_line()))
+            if (yield from self.scanner.peek()):
+                lines.append(self.scanner.advance())
+        return _text_argument("".join(lines))
+
+    def _end_of_input(self) -> Reading[object]:
+        if (yield from self.scanner.take_word(["```"])) or (yield from opens_thinking(self.scanner)):
+            return True
+        label = yield from read_label(self.scanner)
+        return label and not label.everyday
 
     def _input_label(self) -> Reading[Label | None]:
         yield from self.scanner.take(_GAP)

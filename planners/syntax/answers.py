@@ -4,10 +4,11 @@ import re
 from typing import Protocol
 
 from fanjoin.planners.syntax.labels import THINKING_ENDS, Label, skip_thinking
-from fanjoin.planners.syntax.scanner import LINE, WHITESPACE, Reading, Scanner
+from fanjoin.planners.syntax.scanner import WHITESPACE, Reading, Scanner
 from fanjoin.planners.syntax.strings import unescape
 
 _ANYTHING = re.compile(r".*", re.DOTALL)
+_UNTIL_TAG = re.compile(r"[^\r\n<＜]*")
 _END_MARK = re.compile(r"<END_OF_\w+>\Z")
 _INLINE_ANSWER = re.compile(r"\bFinal Answer\**:\**|\bAction: *Finish(?P<opener>[(\[])", re.IGNORECASE)
 _ONE_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
@@ -30,10 +31,20 @@ class AnswerReader:
         self._sent = 0
         self._label: Label | None = None
         self._thought = ""
+        self._has_words = self._after_thought = False
 
     @property
     def begun(self) -> bool:
         return bool(self._pieces)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether it has begun with more than a code fence."""
+        return self._has_words
+
+    def ends_at(self, label: Label) -> bool:
+        """Whether the label marks the answer, or is just a line of the one that has begun."""
+        return label.kind == "answer" and not (label.everyday and self._has_words and not self._after_thought)
 
     @property
     def text(self) -> str:
@@ -48,7 +59,7 @@ class AnswerReader:
     def withdraw(self) -> None:
         if self._sent and self._audience is not None:
             self._audience.answer_reset()
-        self._pieces, self._sent, self._thought = [], 0, ""
+        self._pieces, self._sent, self._thought, self._has_words = [], 0, "", False
 
     def mute(self) -> None:
         self._audience = None
@@ -69,11 +80,16 @@ class AnswerReader:
 
     def read_thought(self) -> Reading[None]:
         """Pass a thought's line. It is kept in case the model went on to answer in the same line."""
-        self._thought = yield from self._in.rest_of_line()
+        pieces = []
+        while piece := (yield from self._piece_of_line()):
+            pieces.append(piece)
+        self._thought, self._after_thought = "".join(pieces), True
 
     def read_plain_line(self) -> Reading[None]:
-        while piece := (yield from self._in.piece(LINE)):
+        is_fence = yield from self._in.sees(self._in.take_word(["```"]))
+        while piece := (yield from self._piece_of_line()):
             self._add(piece, hold=_BLANK)
+            self._has_words |= not is_fence
         if (yield from self._in.peek()):
             self._add(self._in.advance(), hold=_BLANK)
 
@@ -89,6 +105,16 @@ class AnswerReader:
             self.mute()  # only its end can tell whether the quotes belong to the answer
         while piece := (yield from self._in.piece(_ANYTHING)):
             self._add(piece, hold=hold)
+
+    def _piece_of_line(self) -> Reading[str]:
+        """Thinking is passed over. A tag that is never closed may be a mere mention, so it stays as text."""
+        while (yield from self._in.peek()) == "<":
+            unclosed: list[str] = []
+            if not (yield from skip_thinking(self._in, unclosed)):
+                return self._in.advance()
+            if unclosed:
+                return "".join(unclosed)
+        return (yield from self._in.piece(_UNTIL_TAG))
 
     def _add(self, piece: str, *, hold: str) -> None:
         if sure := piece.rstrip(hold):

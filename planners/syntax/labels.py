@@ -36,6 +36,8 @@ class Label:
     """One of `:`, `(` and `[`, or nothing if the label is all of its line."""
     unclosed: str
     """Bold marks that were opened before the label and not closed after it."""
+    everyday: bool = False
+    """Whether a line of an ordinary answer could begin so, as with "Answer:" in a quiz."""
 
 
 def read_label(scanner: Scanner) -> Reading[Label | None]:
@@ -53,19 +55,27 @@ def read_label(scanner: Scanner) -> Reading[Label | None]:
     scanner.advance()
     if char == ":" and "**" in before and "*" not in after:
         after = (yield from scanner.take(_BOLD)).group()
-    return Label(_KINDS[word], char, "**" if "**" in before and "*" not in after else "")
+    unclosed = "**" if "**" in before and "*" not in after else ""
+    return Label(_KINDS[word], char, unclosed, everyday=word in ("answer", "finish") and char == ":")
 
 
 def opens_thinking(scanner: Scanner) -> Reading[str]:
     return scanner.take_word(_THINKING)
 
 
-def skip_thinking(scanner: Scanner) -> Reading[bool]:
-    """Pass a `<think>` block if one begins here. One that is never closed takes the rest of the reply."""
-    if not (yield from opens_thinking(scanner)):
+def skip_thinking(scanner: Scanner, unclosed: list[str] | None = None) -> Reading[bool]:
+    """Pass a `<think>` block if one begins here.
+
+    One that is never closed takes the rest of the reply, which is then added to `unclosed`.
+    """
+    if not (pieces := [(yield from opens_thinking(scanner))])[0]:
         return False
-    while (yield from scanner.skip(_NO_TAG)) and not (yield from scanner.take_word(THINKING_ENDS)):
-        scanner.advance()
+    while (yield from scanner.peek()):
+        if (yield from scanner.take_word(THINKING_ENDS)):
+            return True
+        pieces.append((yield from scanner.piece(_NO_TAG)) or scanner.advance())
+    if unclosed is not None:
+        unclosed += pieces
     return True
 
 

@@ -93,6 +93,19 @@ async def test_tool_calls_make_the_round_trip_under_names_that_providers_allow(s
     assert answered == {"role": "tool", "content": "ok", "tool_call_id": "c1"}
 
 
+@pytest.mark.parametrize("marks", [{"index": 0}, {"index": 0, "id": "same"}, {}])
+async def test_calls_that_a_server_does_not_tell_apart_all_run(shop, marks):
+    pieces = [
+        marks | {"function": {"name": "search", "arguments": json.dumps({"query": each})}} for each in "ab"
+    ]
+    body = b"".join(event({"tool_calls": [piece]}) for piece in pieces) + event(finish="stop") + DONE
+    async with provider(HttpResponse(body), "ok") as (url, _):
+        assert [task.value for task in (await answer(url, ReAct(parallel=True), shop.tools)).tasks] == [
+            "<a>",
+            "<b>",
+        ]
+
+
 async def cut_stream():
     yield event({"content": "It is"})
     raise ConnectionError

@@ -29,7 +29,7 @@ async def test_a_run_ends_with_its_waterfall_and_answer():
 
 async def test_json_is_alone_on_standard_output_whatever_tools_print(tmp_path):
     (tmp_path / "my tools.py").write_text(
-        "import os\nprint('loading')\n"
+        "import atexit, os\nprint('loading')\natexit.register(print, 'closing')\n"
         "def shout(text: str):\n    print('hi')\n    os.system('echo hi')\n    return text.upper()\n"
     )
     async with provider(calls("shout", text="a"), "A.") as (url, _):

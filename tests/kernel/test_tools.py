@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PlainSerializer, RootModel, computed_field
 
 from fanjoin import Budget, Compiler, Kernel, Limits, Message, ToolContext, ToolError, as_tool, tool
 from support import real_time
@@ -63,6 +63,51 @@ async def test_a_reference_reads_the_data_of_models_and_dataclasses_and_passes_o
         "1. find()\n2. echo($1.address.city)\n3. greet($1)\n4. echo($1._secret)", [find, greet, shop.echo]
     )
     assert [task.value for task in result.tasks[1:]] == ["Oslo", "Oslo", None]
+
+
+async def test_what_a_partial_binds_is_hidden_and_cannot_be_overridden():
+    async def fetch(url: str, key: str, **more):
+        return key == "sk-secret"
+
+    model = Scripted('1. fetch("a")\n2. fetch("a", key="mine")', "ok")
+    result = await solve(Compiler(), model, [partial(fetch, key="sk-secret")])
+    assert [task.value for task in result.tasks] == [True, True]
+    assert "sk-secret" not in f"{model.requests} {result.trace}"
+
+
+async def test_loose_hints_and_composed_schemas_take_what_they_promise():
+    async def ship(to: list[Address], note: str = None):  # noqa: RUF013
+        return to[0].city
+
+    async def merge(**args):
+        return args
+
+    schema = {"properties": {"a": {}}, "allOf": [{"properties": {"b": {}}}]}
+    result = await run_plan(
+        '1. ship([{"city": 7}], None)\n2. merge(a=1, b=2)', [ship, tool(merge, schema=schema)]
+    )
+    assert [task.value for task in result.tasks] == ["7", {"a": 1, "b": 2}]
+
+
+async def test_a_result_is_shown_as_its_own_serialisers_say_even_if_they_raise(shop):
+    class Login(BaseModel):
+        password: Annotated[str, PlainSerializer(lambda _: "***")]
+
+    class Broken(BaseModel):
+        @computed_field
+        def ratio(self) -> float:
+            return 1 / 0
+
+    async def fetch():
+        return {"login": Login(password="hunter2"), "ids": RootModel[list[int]]([1, 2])}
+
+    async def broken():
+        return Broken()
+
+    model = Scripted("1. fetch()\n2. echo(each($1.ids))\n3. broken()", "ok")
+    result = await solve(Compiler(), model, [fetch, broken, shop.echo])
+    assert '$1 = {"login": {"password": "***"}, "ids": [1, 2]}\n$2 = [1, 2]' in model.said()
+    assert result.trace["tasks"][2]["value"] == "<Broken: it cannot be read>"
 
 
 async def test_a_json_schema_with_a_callable_is_a_tool():

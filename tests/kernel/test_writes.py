@@ -1,6 +1,8 @@
 import asyncio
+from decimal import Decimal
 
 import pytest
+from pydantic import SecretStr
 
 from fanjoin import Budget, Compiler, Kernel, as_tool, tool
 from support.models import Scripted
@@ -56,6 +58,49 @@ async def test_a_nested_write_waits_for_the_plan_around_it(shop, rest, sent):
     )
     result = await run_plan(['1. inner("q")\n', 5, rest], [inner])
     assert (shop.sent, result.tasks[1].started) == (sent, 5 if sent else None)
+
+
+@pytest.mark.parametrize(
+    ("plan", "sent"),
+    [
+        ('1. inner("a")\n2. send("b")', ["a", "b"]),
+        ('1. send("b", 9)\n2. inner("a")', ["b", "a"]),
+        ('1. inner("slow")\n2. inner("a")', ["slow", "a"]),
+        ('1. send("fail")\n2. inner("a")', []),
+        ('1. send($3)\n2. inner("b")\n3. inner("a")', ["a", "sent a", "b"]),
+    ],
+)
+async def test_plan_order_holds_across_nested_planners(shop, plan, sent):
+    async def delegate(run, question):
+        await asyncio.sleep(len(question))
+        return await run.call("send", {"text": question})
+
+    await run_plan(plan, [as_tool(delegate, name="inner", description="", tools=shop.tools), *shop.tools])
+    assert shop.sent == sent
+
+
+@pytest.mark.parametrize("item", ['"evil"', "[]"])
+async def test_a_bad_item_of_a_later_write_is_known_before_the_first(shop, item):
+    send = tool(shop.send, effect="write", guard=lambda args, _: args["text"] != "evil")
+    result = await run_plan(f'1. send("a")\n2. send(each(["b", {item}]))', [send])
+    assert (states(result), shop.sent) == (["skipped", "rejected"], [])
+
+
+class Order:
+    def __init__(self, number):
+        self.number, self._loaded_as = number, object()
+
+
+@pytest.mark.parametrize("make", [Order, SecretStr, Decimal, lambda n: {"rows": [*range(2000), n]}])
+async def test_writes_are_told_apart_by_their_values_not_by_how_those_print(make):
+    async def fetch(number: str):
+        return make(number)
+
+    @tool(effect="write")
+    async def refund(order): ...
+
+    model = Scripted(*(f'1. fetch("{number}")\n2. refund($1)' for number in "121"), "ok")
+    assert states(await solve(Compiler(), model, [fetch, refund]))[1::2] == ["done", "done", "rejected"]
 
 
 async def test_a_started_write_outlives_cancellation_and_the_next_never_starts(shop):

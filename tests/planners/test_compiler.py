@@ -71,6 +71,12 @@ async def test_finish_yields_to_the_joiner_if_anything_went_wrong(shop, plan):
         ("1. Oslo (Norway)\n2. Lima (Peru)", "1. Oslo (Norway)\n2. Lima (Peru)"),
         ('<think>2. search("a")</think>Final Answer: 42', "42"),
         ("Let me see.\nFinal Answer: 42", "42"),
+        ('You could run:\n1. send("hi")\n2. send("ho")', 'You could run:\n1. send("hi")\n2. send("ho")'),
+        ("Plan:\n- Finish: 5pm\nAnswer: 4", "Plan:\n- Finish: 5pm\nAnswer: 4"),
+        ("Thought: one\nand two\nAnswer: 4", "4"),
+        ('Thought: <think>\n2. send("b")\n</think>\nFinal Answer: A', "A"),
+        ('It is <think>\n2. send("b")\n</think>A, as 1 < 2', "It is A, as 1 < 2"),
+        ("Use a <think> tag.", "Use a <think> tag."),
         ("Replanting is due in May.", "Replanting is due in May."),
         ("Final Answer: It costs $1.", "It costs $1."),
     ],
@@ -85,7 +91,9 @@ async def test_the_joiner_s_answer_streams_intact_at_any_chunk_size(shop, reply,
         assert (event.result.answer, streamed, len(event.result.tasks)) == (answer, answer, 1)
 
 
-@pytest.mark.parametrize("preamble", ["Replan(need more)\n", "Thought: hm\nReplan: need more\n", ""])
+@pytest.mark.parametrize(
+    "preamble", ["Replan(need more)\n", "Thought: hm\nReplan: need more\n", "", "```\n", "I need more.\n"]
+)
 async def test_a_replan_in_the_joiner_s_reply_streams_and_costs_one_call(shop, preamble):
     replan = [preamble + "2. pair($1, 0)\n", 5, "3. join()"]
     model = Scripted('1. search("a")', replan, "Final Answer: ok")
@@ -96,6 +104,12 @@ async def test_a_replan_in_the_joiner_s_reply_streams_and_costs_one_call(shop, p
         ["<a>", 0],
         0,
     )
+
+
+@pytest.mark.parametrize("calls", ['2. serch(7)\n3. send("c")', '1. serch("b")\n2. send("c")'])
+async def test_a_misspelt_first_call_of_the_joiner_is_rejected_not_taken_for_prose(shop, calls):
+    result = await solve(Compiler(), Scripted("1. nothing()", calls, "Finish(done)"), shop.tools)
+    assert states(result) == ["done", "rejected", "skipped"]
 
 
 async def test_a_bare_replan_asks_the_planner_again_and_a_reused_number_shadows(shop):
@@ -188,6 +202,25 @@ async def test_a_long_result_is_shortened_for_the_joiner_but_whole_for_a_referen
     result = await solve(Compiler(max_result_chars=500), model, [book, length])
     assert result.tasks[1].value == 50_000
     assert (len(model.said()) < 1000, "shortened from 50,000" in model.said()) == (True, True)
+
+
+async def test_only_the_start_of_a_huge_result_is_read_for_the_joiner():
+    class Tripwire:
+        def __str__(self):
+            pytest.fail("the end of the list was written out")
+
+    async def rows():
+        return [*range(5000), Tripwire()]
+
+    model = Scripted("1. rows()", "Finish(done)")
+    await solve(Compiler(max_result_chars=100), model, [rows])
+    assert ("$1 = [0, 1, 2," in model.said(), "shortened" in model.said()) == (True, True)
+
+
+async def test_a_plan_s_each_calls_share_an_allowance(shop):
+    plan = "\n".join(f"{n}. echo(each([1, 2]))" for n in range(1, 12))
+    result = await solve(Compiler(max_each=2), Scripted(plan, "Finish(done)"), shop.tools)
+    assert (len(shop.calls), "20 items in all" in result.tasks[-1].error) == (20, True)
 
 
 async def test_a_result_cannot_pose_as_another_task_s(shop):

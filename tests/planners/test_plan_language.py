@@ -83,6 +83,9 @@ async def test_literals_keep_their_values(shop, written, value):
         ('search["a"]', "with its arguments in parentheses"),
         ('search "a"', "with its arguments in parentheses"),
         ('x = search("a")', "with no variable"),
+        ('await search("a")', "with no variable or other word"),
+        ('$2 = search("a")', "with no variable"),
+        ('\nsearch("a")', "write 2. search(...)"),
         ("echo($1.weight)", "missing field: $1 has no 'weight'; it has kg, tags, owner"),
         ("echo($1.tags[2])", "$1.tags has no item 2"),
         ("echo($1.__class__)", "missing field"),
@@ -103,6 +106,23 @@ async def test_a_call_that_cannot_run_is_rejected_with_its_cause_and_the_rest_ru
     assert states(result) == ["done", "rejected", "skipped", "done"]
     assert cause in result.tasks[1].error
     assert cause in model.said()
+
+
+@pytest.mark.parametrize(
+    ("between", "goes_on"),
+    [
+        ("# not yet <END_OF_PLAN>", True),
+        ("# no <think> here", True),
+        ("Thought: I must end with <END_OF_PLAN>", True),
+        ("I write <END_OF_PLAN> later.", True),
+        ("That is all. <END_OF_PLAN>", False),
+        ("Join()", False),
+        ('Finish("done")', False),
+    ],
+)
+async def test_only_a_real_ending_ends_the_plan(shop, between, goes_on):
+    result = await run_plan(chunked(f"1. nothing()\n{between}\n> 2. record()", 1), shop.tools)
+    assert states(result) == ["done"] * (1 + goes_on)
 
 
 def parse(chunks):
@@ -197,6 +217,12 @@ def test_any_python_or_json_literal_reads_back(value, write):
 async def test_a_hostile_reply_ends_in_an_ordinary_result(shop, reply):
     result = await run_plan(chunked(reply, 4096), shop.tools)
     assert (result.status, len(result.tasks) <= 1001, len(shop.calls) <= 1) == ("finished", True, True)
+
+
+async def test_a_plan_cannot_fill_memory_with_copies_of_one_text(shop):
+    lines = [f'{n}. search("copy of ${{1}}")' for n in range(2, 60)]
+    result = await run_plan("\n".join([f'1. echo("{"x" * 500_000}")', *lines]), shop.tools)
+    assert (states(result).count("done"), "too large" in result.tasks[-1].error) == (40, True)
 
 
 async def test_a_value_that_doubles_at_every_task_cannot_fill_memory(shop):

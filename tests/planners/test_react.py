@@ -79,6 +79,8 @@ async def test_a_bad_call_goes_back_to_the_model_in_a_history_that_servers_accep
         "Thought 1: hm\nAction 1: Search[Oslo, $1]",
         'Action: search\nAction Input: {"query": "Oslo, $1"}',
         "Action: search\nAction Input: Oslo, $1",
+        'Action: search\nAction Input:\n```json\n{"query": "Oslo, $1"}\n```',
+        'Thought: <think>\nAction: boom()\n</think>\nAction: search("Oslo, $1")',
         '<think>Action: boom()</think>search("Oslo, $1")',
     ],
 )
@@ -90,6 +92,15 @@ async def test_text_actions_run_and_an_invented_observation_is_dropped(shop, act
     assert (result.answer, shop.calls) == ("real", [["search", {"query": "Oslo, $1"}]])
     assert (model.said(), model.requests[0].tools) == ("Observation: <Oslo, $1>\n\nQuestion: A question?", ())
     assert not any("made up" in message.text for message in model.requests[1].messages)
+
+
+@pytest.mark.parametrize(("text", "args"), [("", {}), (" one\ntwo", {"query": "one\ntwo"})])
+async def test_an_action_s_input_runs_up_to_the_next_label(shop, text, args):
+    model = Scripted(
+        f"Action: search\nAction Input:{text}\nObservation: x", "Action: Final Answer\nAction Input: A"
+    )
+    result = await solve(ReAct(protocol="text"), model, shop.tools)
+    assert (result.tasks[0].args, result.answer) == (args, "A")
 
 
 async def test_an_answer_built_on_an_invented_observation_is_not_taken(shop):

@@ -75,7 +75,8 @@ def show(result: Result, waterfall: Waterfall) -> None:
 
 
 def show_json(result: Result) -> None:
-    print(json.dumps(result.trace))
+    print(json.dumps(result.trace), flush=True)
+    os.dup2(2, 1)  # a tools file may still print at exit
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,6 +1,5 @@
 """A run as a table of bars, drawn from its events."""
 
-import json
 import unicodedata
 
 from rich.table import Table
@@ -8,7 +7,7 @@ from rich.text import Text
 
 from fanjoin.kernel.events import Event
 from fanjoin.kernel.records import ModelCall, Task
-from fanjoin.kernel.values import to_json, to_text
+from fanjoin.kernel.values import preview
 
 _COLOURS = {"done": "green", "pending": "cyan", "failed": "red", "rejected": "red", "unknown": "red"}
 _MAX_CELL_CHARS = 300
@@ -74,7 +73,7 @@ def _bar(waited: float, worked: float | None, ended: float, scale: float, width:
 def _label(row: Task | ModelCall) -> str:
     if isinstance(row, ModelCall):
         return f"model: {row.purpose}"
-    args = ", ".join(json.dumps(to_json(value), ensure_ascii=False) for value in row.args.values())
+    args = preview(list(row.args.values()), _MAX_CELL_CHARS)[1:-1]
     return f"{row.id}. {row.tool}({args})"
 
 
@@ -85,7 +84,9 @@ def _outcome(row: Task | ModelCall) -> str:
         tokens = f"{row.usage.input_tokens} tokens in, {row.usage.output_tokens} out"
         return f"about {tokens}" if row.usage.estimated else tokens
     return (
-        to_text(row.value) if isinstance(row, Task) and row.state == "done" else f"{row.state}: {row.error}"
+        preview(row.value, _MAX_CELL_CHARS)
+        if isinstance(row, Task) and row.state == "done"
+        else f"{row.state}: {row.error}"
     )
 
 
