@@ -27,7 +27,7 @@ format: .venv/.dev
 	$(BIN)/ruff format
 
 bench: .venv/.dev
-	$(BIN)/python -m fanjoin.bench.overhead
+	$(BIN)/python -m fanjoin.bench.cases
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fanjoin needs Python 3.11+: set PYTHON=")'

@@ -2,33 +2,27 @@
 
 import inspect
 from collections.abc import AsyncGenerator, Callable
+from typing import Unpack
 
-from fanjoin.dispatch.checks import require_instance
-from fanjoin.dispatch.limits import Limits
-from fanjoin.kernel.model import Part, Request
+from fanjoin.kernel.model import Model, ModelOptions, Part, Request
 
 
-class FunctionModel:
+class FunctionModel(Model):
     """`fn(request)` is an async generator of text, or of `ToolCall`s and `Usage`.
 
-    What it raises counts as the provider's failure.
+    What it raises counts as the provider's failure, and is retried only if `retries` says so.
     """
 
-    name = "function"
-    max_tokens = None
+    caps_replies = False
 
     def __init__(
-        self, fn: Callable[[Request], AsyncGenerator[Part, None]], *, limits: Limits | None = None
+        self, fn: Callable[[Request], AsyncGenerator[Part, None]], **options: Unpack[ModelOptions]
     ) -> None:
         if not callable(fn) or inspect.iscoroutinefunction(fn) or inspect.isgeneratorfunction(fn):
             raise TypeError("FunctionModel needs an `async def` that yields its reply")
-        if limits is not None:
-            require_instance("limits", limits, Limits)
+        super().__init__("function", **ModelOptions(retries=0) | options)
+        self.waits_if_throttled = options.get("retries") != 0
         self._fn = fn
-        self.limits = limits
 
     def stream(self, request: Request) -> AsyncGenerator[Part, None]:
         return self._fn(request)
-
-    async def aclose(self) -> None:
-        """A function has no connections."""

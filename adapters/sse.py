@@ -3,6 +3,7 @@
 import codecs
 import re
 
+from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
 
 MAX_EVENT_CHARS = 8_000_000
@@ -38,7 +39,9 @@ class EventReader:
         self._line.append(text)
         self._size += len(text)
         if self._size > MAX_EVENT_CHARS:
-            raise ModelError(f"the server sent an event of more than {MAX_EVENT_CHARS:,} characters")
+            raise ModelError(
+                f"the server sent an event of more than {MAX_EVENT_CHARS:,} characters", fault=Fault("final")
+            )
 
     def _end_line(self, line: str) -> tuple[str, str] | None:
         if not line:

@@ -1,1 +1,7 @@
-"""Benchmarks. Each module runs with `python -m` and prints ratios measured in that one run."""
+"""Simulation and measurement."""
+
+from fanjoin.bench.enforcement import ProviderQuota
+from fanjoin.bench.provider import Faults, Latency, SimulatedProvider
+from fanjoin.bench.virtual_time import in_virtual_time
+
+__all__ = ["Faults", "Latency", "ProviderQuota", "SimulatedProvider", "in_virtual_time"]

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,8 @@ class HttpResponse:
     headers: Mapping[str, str] = field(default_factory=lambda: {"content-type": "text/event-stream"})
 
 
-Handler = Callable[[HttpRequest], Awaitable[HttpResponse]]
+Handler = Callable[[HttpRequest], AbstractAsyncContextManager[HttpResponse]]
+"""The block lasts until the response has been sent, or the client has left."""
 
 
 @asynccontextmanager
@@ -64,23 +65,27 @@ async def _converse(
 
 async def _respond(handler: Handler, request: HttpRequest, writer: asyncio.StreamWriter) -> None:
     try:
-        response = await handler(request)
-        lines = [f"HTTP/1.1 {response.status} ", *map(": ".join, response.headers.items())]
-        if isinstance(response.body, bytes):
-            writer.write(_head(*lines, f"content-length: {len(response.body)}") + response.body)
-            return
-        writer.write(_head(*lines, "transfer-encoding: chunked"))
-        async with aclosing(response.body) as chunks:
-            async for chunk in chunks:
-                writer.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-                await writer.drain()
-        writer.write(b"0\r\n\r\n")
+        async with handler(request) as response:
+            await _send(response, writer)
     except Exception as error:
         writer.close()
         if not isinstance(error, ConnectionError):
             asyncio.get_running_loop().call_exception_handler(
                 {"message": "handler failed", "exception": error}
             )
+
+
+async def _send(response: HttpResponse, writer: asyncio.StreamWriter) -> None:
+    lines = [f"HTTP/1.1 {response.status} ", *map(": ".join, response.headers.items())]
+    if isinstance(response.body, bytes):
+        writer.write(_head(*lines, f"content-length: {len(response.body)}") + response.body)
+        return
+    writer.write(_head(*lines, "transfer-encoding: chunked"))
+    async with aclosing(response.body) as chunks:
+        async for chunk in chunks:
+            writer.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            await writer.drain()
+    writer.write(b"0\r\n\r\n")
 
 
 def _head(*lines: str) -> bytes:

@@ -43,6 +43,10 @@ class Crew:
         task.add_done_callback(self._forget)
         return task
 
+    def cancel(self) -> None:
+        """Begin to stop, without waiting."""
+        self._cancel_outermost()
+
     async def stop(self) -> None:
         try:
             await outlast(self._cancel_outermost)
@@ -59,8 +63,12 @@ class Crew:
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
-        if not task.cancelled():
-            task.exception()  # its owner may have left already, and asyncio would print it
+        _mark_error_seen(task)
+
+
+def _mark_error_seen(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled():
+        task.exception()  # its owner may have left already, and asyncio would print it
 
 
 async def outlast(unfinished: Callable[[], Collection[asyncio.Task[Any]]]) -> None:
@@ -79,5 +87,6 @@ async def outlast(unfinished: Callable[[], Collection[asyncio.Task[Any]]]) -> No
 async def shielded(work: Coroutine[Any, Any, T]) -> T:
     """Run `work` to its end, even if the caller is cancelled."""
     task = asyncio.create_task(work)
+    task.add_done_callback(_mark_error_seen)
     await outlast(lambda: () if task.done() else (task,))
     return task.result()

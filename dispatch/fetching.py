@@ -47,6 +47,9 @@ class FetchingUnit(Generic[J]):
     def waits_for(self, job: J, others: set[J]) -> bool:
         return self._graph.waits_for(job, others)
 
+    def unblocks(self, job: J) -> int:
+        return self._graph.unblocks(job)
+
     async def drain(self) -> None:
         """Wait until nothing runs. After `close`, every job has then settled."""
         while self._running and self._crash is None:

@@ -12,6 +12,8 @@ from typing import Generic, TypeVar
 
 Node = TypeVar("Node")
 
+_MAX_WEIGHT = 256
+
 
 @dataclass(slots=True)
 class Start(Generic[Node]):
@@ -40,6 +42,7 @@ class Graph(Generic[Node]):
         self._dependents: defaultdict[Node, list[Node]] = defaultdict(list)
         self._succeeded: dict[Node, bool] = {}
         self._lenient: set[Node] = set()
+        self._weights: dict[Node, int] = {}
 
     def add(self, node: Node, inputs: Iterable[Node], *, lenient: bool = False) -> list[Command[Node]]:
         """A `lenient` node needs its inputs only to end, whether or not they succeed."""
@@ -53,6 +56,7 @@ class Graph(Generic[Node]):
             if each in self._succeeded:
                 return [Skip(node, each), *self.fail(node)]
         self._unmet[node] = unmet
+        self._weights.clear()
         for each in unmet:
             self._dependents[each].append(node)
         return []
@@ -96,6 +100,19 @@ class Graph(Generic[Node]):
             seen |= fresh
             frontier += fresh
         return False
+
+    def unblocks(self, node: Node) -> int:
+        """How many nodes wait for `node`, directly or not. Counting stops at a few hundred."""
+        if node not in self._weights:
+            seen, frontier = {node}, [node]
+            for each in frontier:
+                if len(seen) > _MAX_WEIGHT:
+                    break
+                fresh = {other for other in self._dependents.get(each, ()) if other in self._unmet} - seen
+                seen |= fresh
+                frontier += fresh
+            self._weights[node] = len(seen) - 1
+        return self._weights[node]
 
     def _frees(self, node: Node, dependent: Node) -> bool:
         """Strike `node` from what `dependent` waits for, and tell whether it was the last."""

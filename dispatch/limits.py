@@ -1,98 +1,102 @@
-"""Quotas, and the permits that calls hold against them."""
+"""`Limits`: a quota as its owner sets and watches it."""
 
-import asyncio
-from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-
-import anyio
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypedDict, Unpack
 
 from fanjoin.dispatch.checks import require_count
+from fanjoin.dispatch.quota import RATES, Quota
+
+
+class Settings(TypedDict, total=False):
+    concurrency: int | Literal["auto"] | None
+    rpm: int | None
+    tpm: int | None
+    input_tpm: int | None
+    output_tpm: int | None
+    burst: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    in_flight: int
+    queued: int
+    admitted: int
+    waits: int
+    """How many of the admitted calls had to wait."""
+    wait_seconds: float
+    throttles: int
+    paused_seconds: float
+    """What is left of a pause that the provider asked for."""
+    concurrency: int | None
+    """This, `rpm` and `tpm` are the limits in force, including what "auto" has found."""
+    rpm: int | None
+    tpm: int | None
 
 
 class Limits:
     """One quota, shared by every model, tool, run and kernel that is given this object.
 
-    Calls are admitted in the order that they arrive. Use it from one event loop at a time.
+    Use it from one event loop at a time. What is left out, or `None`, is not limited.
 
     Args:
-        concurrency: The most calls that may work at once. `None` sets no cap.
+        concurrency: The most calls that may work at once. "auto" finds the provider's capacity.
+        rpm: The most requests in any minute, retries and hedges included.
+        tpm: The most tokens in any minute, as the provider counts them.
+        input_tpm: The same, for a provider that limits prompts apart.
+        output_tpm: The same, for a provider that limits replies apart.
+        burst: How many requests may start together under `rpm`. By default ten, or one second's worth.
     """
 
-    def __init__(self, *, concurrency: int | None = None) -> None:
-        if concurrency is not None:
-            require_count("concurrency", concurrency, least=1)
-        self._concurrency = concurrency
-        self._in_flight = 0
-        self._queue: OrderedDict[asyncio.Future[None], None] = OrderedDict()
+    def __init__(
+        self,
+        *,
+        concurrency: int | Literal["auto"] | None = None,
+        rpm: int | None = None,
+        tpm: int | None = None,
+        input_tpm: int | None = None,
+        output_tpm: int | None = None,
+        burst: int | None = None,
+    ) -> None:
+        self._quota = Quota()
+        self._settings: dict[str, Any] = {}
+        self.update(
+            concurrency=concurrency, rpm=rpm, tpm=tpm, input_tpm=input_tpm, output_tpm=output_tpm, burst=burst
+        )
 
     def __repr__(self) -> str:
-        return f"Limits(concurrency={self._concurrency})"
+        return f"Limits({', '.join(f'{name}={value!r}' for name, value in self._settings.items())})"
 
-    async def _acquire(self) -> None:
-        if self._concurrency is None or self._in_flight < self._concurrency:
-            self._in_flight += 1
-            return
-        turn = asyncio.get_running_loop().create_future()
-        self._queue[turn] = None
-        try:
-            await turn
-        except asyncio.CancelledError:
-            self._queue.pop(turn, None)
-            if turn.done() and not turn.cancelled():
-                self._release()  # the turn came in the same instant as the cancellation
-            raise
+    def update(self, **changes: Unpack[Settings]) -> None:
+        """Change the named settings at once. Calls in flight go on, and the last minute still counts."""
+        if unknown := changes.keys() - Settings.__annotations__.keys():
+            raise TypeError(
+                f"Limits has no setting {min(unknown)!r}; it takes {', '.join(Settings.__annotations__)}"
+            )
+        merged: dict[str, Any] = {**self._settings, **changes}
+        settings = {name: value for name, value in merged.items() if value is not None}
+        for name, value in settings.items():
+            if (name, value) != ("concurrency", "auto"):
+                require_count(name, value, least=1)
+        self._settings = settings
+        rates = {name: settings[name] for name in RATES if name in settings}
+        self._quota.configure(settings.get("concurrency"), rates, settings.get("burst"))
 
-    def _release(self) -> None:
-        # The place goes straight to the next in line, so a newcomer cannot jump the queue.
-        while self._queue:
-            turn, _ = self._queue.popitem(last=False)
-            if not turn.done():
-                turn.set_result(None)
-                return
-        self._in_flight -= 1
+    def stats(self) -> Stats:
+        """How things stand now. The counts are since the object was made."""
+        quota, now = self._quota, self._quota.now()
+        rates = {name: meter.limit for name, meter in quota.meters.items()}
+        found = 60 * quota.capacity.rate if quota.capacity else math.inf
+        return Stats(
+            in_flight=quota.in_flight,
+            queued=quota.queued,
+            paused_seconds=max(quota.pause.until - now, 0),
+            concurrency=_if_finite(quota.places()),
+            rpm=_if_finite(min(rates.get("rpm", math.inf), found)),
+            tpm=rates.get("tpm"),
+            **asdict(quota.tally),
+        )
 
 
-class Permit:
-    """One call's place under a quota. Taking it when held, or returning it when not, does nothing."""
-
-    __slots__ = ("_held", "_limits", "_loans")
-
-    def __init__(self, limits: Limits | None) -> None:
-        self._limits = limits
-        self._held = False
-        self._loans = 0
-
-    async def __aenter__(self) -> None:
-        await self.take()
-
-    async def __aexit__(self, *_: object) -> None:
-        self.give_back()
-
-    async def take(self) -> None:
-        if self._limits is not None and not self._held:
-            await self._limits._acquire()
-            if self._held or self._loans:  # another branch of the same call moved meanwhile
-                self._limits._release()
-            else:
-                self._held = True
-
-    def give_back(self) -> None:
-        if self._limits is not None and self._held:
-            self._held = False
-            self._limits._release()
-
-    @asynccontextmanager
-    async def lent(self, still_needed: Callable[[], bool]) -> AsyncIterator[None]:
-        """Free the place while its holder waits for children, who may need that very place."""
-        self._loans += 1
-        self.give_back()
-        try:
-            yield
-        finally:
-            self._loans -= 1
-            if not self._loans and still_needed():
-                with anyio.CancelScope(shield=True):
-                    await self.take()
-                if not still_needed():
-                    self.give_back()
+def _if_finite(limit: float) -> int | None:
+    return round(limit) if limit < math.inf else None

@@ -1,5 +1,7 @@
 """What a run may spend, and the account of what it has."""
 
+import asyncio
+import math
 from dataclasses import dataclass, fields
 from enum import Enum
 from typing import Literal
@@ -55,6 +57,9 @@ class Ledger:
 
     def __init__(self, caps: dict[str, float], parent: "Ledger | None" = None) -> None:
         self.seconds = caps.get("seconds")
+        own_deadline = asyncio.get_running_loop().time() + caps.get("seconds", math.inf)
+        self.deadline: float = min(own_deadline, parent.deadline) if parent else own_deadline
+        self.caps_tokens: bool = "tokens" in caps or bool(parent and parent.caps_tokens)
         self._caps = caps
         self._chain: tuple[Ledger, ...] = (self, *parent._chain) if parent else (self,)
         self._spent = {"model_calls": 0, "tool_calls": 0, "tokens": 0}
@@ -74,14 +79,18 @@ class Ledger:
         for ledger in self._chain:
             ledger._spent[kind] += 1
 
-    async def reserve(self, input_tokens: int, reply_tokens: int | None) -> "Reservation":
-        """Set aside one model call and the most tokens that it can use.
+    def refund(self, kind: Literal["model_calls", "tool_calls"]) -> None:
+        """The call was never made."""
+        for ledger in self._chain:
+            ledger._spent[kind] -= 1
 
-        If calls in flight have reserved what is left, this waits to see how much they really need.
+    async def reserve(self, input_tokens: int, reply_tokens: int | None) -> "Reservation":
+        """Set aside the most tokens that one request can use.
+
+        If requests in flight have reserved what is left, this waits to see how much they really need.
         """
         capped = [ledger for ledger in self._chain if "tokens" in ledger._caps]
         if not capped:
-            self.charge("model_calls")
             return Reservation(0, None)
         input_tokens += input_tokens // 3  # the count is an estimate, and code or numbers run above it
         while True:
@@ -93,19 +102,14 @@ class Ledger:
             if all(needed <= ledger._unspent_tokens() - ledger._reserved_tokens for ledger in capped):
                 break
             await self._settled.wait()
-        self.charge("model_calls")
         for ledger in self._chain:
             ledger._reserved_tokens += needed
         return Reservation(needed, reply_cap)
 
-    def settle(self, reserved_tokens: int, usage: Usage | None) -> None:
-        """Replace a reservation with what was used. `None` means that the call was never made."""
+    def settle(self, reservation: "Reservation", usage: Usage) -> None:
         for ledger in self._chain:
-            ledger._reserved_tokens -= reserved_tokens
-            if usage is None:
-                ledger._spent["model_calls"] -= 1
-            else:
-                ledger._spent["tokens"] += usage.input_tokens + usage.output_tokens
+            ledger._reserved_tokens -= reservation.tokens
+            ledger._spent["tokens"] += usage.input_tokens + usage.output_tokens
         self._settled.ring()
 
     def _unspent_tokens(self) -> int:

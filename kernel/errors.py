@@ -7,12 +7,15 @@
         InvalidOutput       a reply never fitted the type asked for    -> "failed"
         TaskFailed          an awaited task did not succeed            -> "failed"
     ToolError           a tool's message to the model
+    Throttled           a tool's or model's message to its quota
+    Overloaded          the kernel's refusal of a run
 
 A caller's mistake is a `TypeError` or `ValueError` at construction. A planner's bug propagates.
 """
 
 from typing import Any
 
+from fanjoin.dispatch.faults import Fault, Refused
 from fanjoin.kernel.records import Task
 
 
@@ -35,6 +38,10 @@ class CutOff(Exhausted):
 
 class ModelError(RunError):
     """The provider could not be reached, refused the request, or broke off its reply."""
+
+    def __init__(self, reason: str, *, partial: Any = None, fault: Fault | None = None) -> None:
+        super().__init__(reason, partial=partial)
+        self.fault = fault or Fault("transient")
 
 
 class InvalidOutput(RunError):
@@ -68,7 +75,7 @@ def leaf(error: BaseException) -> BaseException:
 
 def describe(error: BaseException) -> str:
     """All that an error says, for the caller."""
-    if isinstance(error, ToolError | Rejected | RunError) and str(error):
+    if isinstance(error, ToolError | Rejected | Refused | RunError) and str(error):
         return str(error)
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe, error.exceptions))
@@ -79,6 +86,6 @@ def feedback(error: BaseException) -> str:
     """What a model may be told of an error. A foreign message may hold secrets, so only its class is."""
     if isinstance(error, TaskFailed):
         return f"{error.task.tool} {error.task.state}: {error.task.feedback}"
-    if isinstance(error, ToolError | Rejected | Exhausted | InvalidOutput):
+    if isinstance(error, ToolError | Rejected | Refused | Exhausted | InvalidOutput):
         return describe(error)
     return type(error).__name__

@@ -5,11 +5,14 @@ import contextvars
 import inspect
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Self
 
 from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.limits import Permit
-from fanjoin.kernel.errors import describe, feedback, leaf
+from fanjoin.dispatch.faults import Fault, Throttled
+from fanjoin.dispatch.permit import Permit
+from fanjoin.kernel.errors import RunError, ToolError, describe, feedback, leaf
+from fanjoin.kernel.http_faults import status_fault
 from fanjoin.kernel.parameters import ToolContext
 from fanjoin.kernel.records import TaskState
 from fanjoin.kernel.scope import Scope
@@ -17,6 +20,8 @@ from fanjoin.kernel.tools import AnyTool
 from fanjoin.kernel.values import digest
 
 MAX_THREADS = 256
+
+_FINAL = Fault("final")
 
 # Not the loop's own pool: that is small, and stuck tools would starve the host's name lookups.
 _threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="fanjoin-tool")
@@ -29,16 +34,16 @@ def threads_at_work() -> bool:
 
 
 class NotDone(Exception):
-    """Ends a task in a state other than "done"."""
+    """Ends a task in a state other than "done", unless its `fault` allows another try."""
 
-    def __init__(self, state: TaskState, error: str, told: str | None = None) -> None:
+    def __init__(self, state: TaskState, error: str, told: str | None = None, fault: Fault = _FINAL) -> None:
         super().__init__(error)
-        self.state, self.error, self.feedback = state, error, told or error
+        self.state, self.error, self.feedback, self.fault = state, error, told or error, fault
 
     @classmethod
-    def of(cls, error: BaseException, state: TaskState, prefix: str = "") -> Self:
+    def of(cls, error: BaseException, state: TaskState, prefix: str = "", fault: Fault = _FINAL) -> Self:
         error = leaf(error)
-        return cls(state, prefix + describe(error), prefix + feedback(error))
+        return cls(state, prefix + describe(error), prefix + feedback(error), fault)
 
 
 def _must_travel_on(error: BaseException, *, stopping: bool) -> bool:
@@ -46,6 +51,17 @@ def _must_travel_on(error: BaseException, *, stopping: bool) -> bool:
     if isinstance(error, asyncio.CancelledError):
         return stopping
     return isinstance(error, KeyboardInterrupt | GeneratorExit)
+
+
+def _fault_of(error: BaseException) -> Fault:
+    if isinstance(error, Throttled):
+        return Fault("throttled", error.retry_after)
+    if isinstance(error, ToolError | RunError):  # the tool's verdict, or a call that had its own retries
+        return _FINAL
+    response = getattr(error, "response", None)  # as httpx, requests and most SDKs raise them
+    if isinstance(status := getattr(response, "status_code", None), int) and status >= 400:
+        return status_fault(status, getattr(response, "headers", None) or {})
+    return Fault("transient")
 
 
 async def ask_guard(tool: AnyTool, args: dict[str, Any], context: Any, crew: Crew) -> None:
@@ -64,30 +80,30 @@ async def ask_guard(tool: AnyTool, args: dict[str, Any], context: Any, crew: Cre
 
 
 class Execution:
-    """One execution of a tool. Entering takes its permit, and leaving returns it once the work has ended."""
+    """One execution of a tool. Leaving returns its permit, once the work has ended."""
 
     __slots__ = ("_crew", "_deadline", "_over", "_permit", "_thread", "_tool")
 
-    def __init__(self, tool: AnyTool, crew: Crew) -> None:
-        self._tool, self._crew = tool, crew
-        self._permit = Permit(tool.limits)
+    def __init__(self, tool: AnyTool, crew: Crew, permit: Permit | None) -> None:
+        self._tool, self._crew, self._permit = tool, crew, permit
         self._deadline: asyncio.Timeout | None = None
         self._thread: asyncio.Future[Any] | None = None
         self._over = False
 
-    async def __aenter__(self) -> Self:
-        await self._permit.take()
+    def __enter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._over = True
+        if (permit := self._permit) is None:
+            return
         if self._thread is None or self._thread.done():
-            self._permit.give_back()
+            permit.give_back()
         else:
             # A thread cannot be stopped, so it counts against the quota for as long as it works.
-            self._thread.add_done_callback(lambda _: self._permit.give_back())
+            self._thread.add_done_callback(lambda _: permit.give_back())
 
-    async def run(self, args: dict[str, Any], scope: Scope | None) -> Any:
+    async def run(self, args: dict[str, Any], scope: Scope | None, path: str) -> Any:
         """Give the tool's value, or raise `NotDone`. A tool that takes a `ToolContext` needs a `scope`."""
         if self._tool.timeout is not None:
             self._deadline = asyncio.timeout(self._tool.timeout)
@@ -96,7 +112,7 @@ class Execution:
                 if scope is None:
                     return await self._apply(dict(args))
                 async with scope.crew:
-                    return await self._apply(args | self._context_arguments(scope))
+                    return await self._apply(args | self._context_arguments(scope, path))
         except BaseException as error:
             if _must_travel_on(error, stopping=self._being_stopped()):
                 raise
@@ -104,13 +120,14 @@ class Execution:
                 message = f"timed out after {self._tool.timeout:g} s"
                 if self._tool.effect == "write":
                     raise NotDone("unknown", f"{message}, and may have taken effect") from None
-                raise NotDone("failed", message) from None
-            raise NotDone.of(error, "failed") from None
+                raise NotDone("failed", message, fault=Fault("transient")) from None
+            raise NotDone.of(error, "failed", fault=_fault_of(leaf(error))) from None
 
-    def _context_arguments(self, scope: Scope) -> dict[str, ToolContext[Any]]:
-        scope.waiting = lambda: self._permit.lent(self._goes_on)
-        key = digest([scope.shared.recorder.run_id, scope.path])
-        context = ToolContext(scope.shared.context, scope.shared.open_run(scope), scope.path, key)
+    def _context_arguments(self, scope: Scope, path: str) -> dict[str, ToolContext[Any]]:
+        if self._permit is not None:
+            scope.waiting = partial(self._permit.lent, self._goes_on)
+        key = digest([scope.shared.recorder.run_id, path])
+        context = ToolContext(scope.shared.context, scope.shared.open_run(scope), path, key)
         return dict.fromkeys(self._tool.context_parameters, context)
 
     async def _apply(self, args: dict[str, Any]) -> Any:

@@ -2,13 +2,15 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Self, TypedDict, Unpack
 from weakref import WeakValueDictionary
 
+from fanjoin.dispatch.admission import Admission
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.dispatch.crew import Crew, shielded
+from fanjoin.dispatch.permit import Permit
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, Ledger, caps
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.events import Event, Mailbox
@@ -42,6 +44,8 @@ class Kernel:
 
     Args:
         instructions: Added to the system prompt of every planner.
+        max_runs: The most runs that work at once. Others queue, and their time budgets run meanwhile.
+        max_queued: The most runs that queue. One more raises `Overloaded` at once.
         max_reply_chars: A model's reply is cut off at this length.
     """
 
@@ -53,6 +57,8 @@ class Kernel:
         tools: Iterable[ToolLike] = (),
         instructions: str | None = None,
         budget: Budget | None = None,
+        max_runs: int | None = None,
+        max_queued: int | None = None,
         max_reply_chars: int = 1_000_000,
     ) -> None:
         require_planner(planner)
@@ -63,6 +69,7 @@ class Kernel:
         self._instructions = instructions or ""
         self._caps = caps(budget, DEFAULT_CAPS)
         self._max_reply_chars = max_reply_chars
+        self._admission = Admission(max_runs, max_queued)
         self._crew = Crew()
         self._models: WeakValueDictionary[int, Model] = WeakValueDictionary({id(model): model})
 
@@ -78,7 +85,12 @@ class Kernel:
 
     async def run(self, question: str, **options: Unpack[RunOptions]) -> Result:
         """Answer one question. When this returns or raises, nothing that it started is still running."""
-        return await self._prepare(question, options, [])
+        scope, planner = self._prepare(question, options, [])
+        permit = self._admission.enter(scope.caller())
+        try:
+            return await self._execute(scope, planner, question, permit)
+        finally:
+            self._admission.leave(permit)
 
     @asynccontextmanager
     async def stream(
@@ -86,8 +98,11 @@ class Kernel:
     ) -> AsyncIterator[AsyncIterator[Event]]:
         """Like `run`, as events that end with the result. Entering starts the run, and leaving cancels it."""
         mailbox = Mailbox()
+        scope, planner = self._prepare(question, options, [mailbox.put])
         async with Crew() as crew:
-            running = crew.spawn(self._prepare(question, options, [mailbox.put]))
+            permit = self._admission.enter(scope.caller())
+            running = crew.spawn(self._execute(scope, planner, question, permit))
+            running.add_done_callback(lambda _: self._admission.leave(permit))
             running.add_done_callback(
                 lambda task: mailbox.close(None if task.cancelled() else task.exception())
             )
@@ -96,7 +111,7 @@ class Kernel:
 
     def _prepare(
         self, question: str, options: RunOptions, listeners: list[Listener]
-    ) -> Coroutine[Any, Any, Result]:
+    ) -> tuple[Scope, Planner]:
         if unknown := options.keys() - RunOptions.__annotations__.keys():
             raise TypeError(
                 f"a run has no option {min(unknown)!r}; it takes {', '.join(RunOptions.__annotations__)}"
@@ -132,12 +147,12 @@ class Kernel:
             history=read_messages(given.get("history", ())),
             output=given.get("output"),
         )
-        return self._execute(scope, planner, question)
+        return scope, planner
 
-    async def _execute(self, scope: Scope, planner: Planner, question: str) -> Result:
+    async def _execute(self, scope: Scope, planner: Planner, question: str, permit: Permit | None) -> Result:
         kernel_crew, answer, error = scope.crew, None, None
         try:
-            answer = await solve_in(scope, planner, question)
+            answer = await solve_in(scope, planner, question, permit)
         except RunError as ended:
             error = ended
         except asyncio.CancelledError as cancelled:

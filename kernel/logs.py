@@ -42,7 +42,13 @@ def _log(log: Any, event: Event) -> None:
             )
             seconds = _seconds(task.started, task.ended)
             write(
-                "task ended", path=task.path, task=task.id, tool=task.tool, state=task.state, seconds=seconds
+                "task ended",
+                path=task.path,
+                task=task.id,
+                tool=task.tool,
+                state=task.state,
+                seconds=seconds,
+                attempts=task.attempts,
             )
         case ModelCallEvent(call=call) if call.state != "pending":
             (log.warning if call.state == "failed" else log.debug)(
@@ -52,8 +58,13 @@ def _log(log: Any, event: Event) -> None:
                 purpose=call.purpose,
                 state=call.state,
                 seconds=_seconds(call.started, call.ended),
+                attempts=call.attempts,
                 input_tokens=call.usage.input_tokens,
                 output_tokens=call.usage.output_tokens,
+            )
+        case ModelCallEvent(call=call) if call.error is not None:
+            log.info(
+                "model call goes on after a fault", path=call.path, model=call.model, attempts=call.attempts
             )
         case ResultEvent(result=result):
             (log.info if result.status == "finished" else log.warning)(

@@ -1,12 +1,16 @@
 """The seam between the kernel and a model."""
 
 import json
+import math
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Protocol, get_args, runtime_checkable
+from typing import Any, Literal, Protocol, TypedDict, get_args
 
-from fanjoin.dispatch.checks import require_choice, require_instance
+from fanjoin.dispatch.checks import require_choice, require_count, require_instance
+from fanjoin.dispatch.hedging import Hedging
 from fanjoin.dispatch.limits import Limits
+from fanjoin.kernel.accounting import Accountant, Accounting
 from fanjoin.kernel.records import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -39,7 +43,14 @@ class TokenCap:
     """The provider ended the reply because it reached a cap on its length."""
 
 
-Part = str | ToolCall | Reasoning | Usage | TokenCap
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The provider has taken the request, and may have said what its limits are."""
+
+    advertised: Mapping[str, int]
+
+
+Part = str | ToolCall | Reasoning | Usage | TokenCap | Accepted
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,21 +89,60 @@ class Request:
     """Set when a token budget caps the reply."""
 
 
-@runtime_checkable
-class Model(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def limits(self) -> Limits | None: ...
-    @property
-    def max_tokens(self) -> int | None:
-        """The cap that this model puts on every reply, if it has one."""
+class ModelOptions(TypedDict, total=False):
+    """What every model takes."""
 
+    limits: Limits | None
+    retries: int
+    """Further tries after a fault that may pass. Being throttled has its own allowance, unless this is 0."""
+    hedge: bool | float
+    """Race a second request against a late first token, for at most this share of calls (`True`: 0.1)."""
+    fallbacks: "Iterable[Model]"
+    """Models that take over, in this order, when this one is down."""
+    accounting: Accounting
+    """How the provider counts tokens against its quota."""
+
+
+class Model(ABC):
+    """An adapter gives `stream`. The rest is how the kernel calls it, and what it has learnt from that."""
+
+    caps_replies = True
+    """Whether it can be trusted to stop at a request's `max_tokens`."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_tokens: int | None = None,
+        limits: Limits | None = None,
+        retries: int = 2,
+        hedge: bool | float = False,
+        fallbacks: "Iterable[Model]" = (),
+        accounting: Accounting = "strict",
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError(f"a model needs a name, and {name!r} is none")
+        if max_tokens is not None:
+            require_count("max_tokens", max_tokens, least=1)
+        self.name, self.max_tokens, self.retries = name, max_tokens, retries
+        self.limits = Limits() if limits is None else limits  # even without caps, a pause is for everyone
+        require_instance("limits", self.limits, Limits)
+        require_count("retries", retries)
+        require_instance("fallbacks", fallbacks, Iterable)
+        self.fallbacks = tuple(fallbacks)
+        for each in self.fallbacks:
+            require_model("each fallback", each)
+        self.waits_if_throttled = retries > 0
+        self.hedging = Hedging(hedge)
+        self.accountant = Accountant(accounting)
+        self.down_until = -math.inf
+
+    @abstractmethod
     def stream(self, request: Request) -> AsyncGenerator[Part, None]:
-        """Give one reply as it comes. Closing the generator abandons it; raising is a failure."""
+        """Make one request, and give its reply as it comes. Closing the generator abandons it."""
 
-    async def aclose(self) -> None:
-        """Close the connections that the model owns. It can be used again afterwards."""
+    async def aclose(self) -> None:  # noqa: B027
+        """Close the connections that the model owns, if any. It can be used again afterwards."""
 
 
 def read_messages(messages: Iterable[Message]) -> tuple[Message, ...]:

@@ -4,15 +4,14 @@ A task is one node. A write is two: its check runs as soon as its arguments exis
 it is known early, and its call also waits for the write before it.
 """
 
-import asyncio
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from fanjoin.dispatch.bell import Bell
-from fanjoin.dispatch.crew import Crew, shielded
 from fanjoin.kernel.arguments import Each, resolve
-from fanjoin.kernel.errors import Exhausted, Rejected
-from fanjoin.kernel.execution import Execution, NotDone, ask_guard
+from fanjoin.kernel.calling import ToolCalling
+from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.execution import NotDone, ask_guard
 from fanjoin.kernel.recorder import Position
 from fanjoin.kernel.records import Task, TaskState
 from fanjoin.kernel.scope import Scope
@@ -63,10 +62,12 @@ class TaskNode(Node):
                 self.end("done", value=await self.round.fan_out(self))
             elif self.tool.effect == "write":
                 await self._write()
+            elif self.tool.effect == "read":
+                await self.round.scope.shared.reading.share(self, ToolCalling(self).run)
             else:
-                await self._call()
+                await ToolCalling(self).run()
         except NotDone as error:
-            self._end_by(error)
+            self.end_by(error)
         return self.succeeded()
 
     async def check(self) -> bool:
@@ -105,7 +106,7 @@ class TaskNode(Node):
         return "skipped", f"it waited for task {self.task.id}, which ended as {self.task.state}"
 
     def reject(self, error: Exception) -> None:
-        self._end_by(error if isinstance(error, NotDone) else NotDone.of(error, "rejected"))
+        self.end_by(error if isinstance(error, NotDone) else NotDone.of(error, "rejected"))
 
     def end(
         self, state: TaskState, error: str | None = None, *, told: str | None = None, value: Any = None
@@ -125,10 +126,11 @@ class TaskNode(Node):
         self.task.started = recorder.now()
         recorder.task_changed(self.task)
 
-    def inner_scope(self, **changes: Any) -> Scope:
+    def inner_scope(self, attempt: int = 1, **changes: Any) -> Scope:
         scope = self.round.scope
         gates = (*scope.gates, (self.round.gate, self))
-        return scope.child(self.task.path, self.position, gates=gates, **changes)
+        path = self.task.path if attempt == 1 else f"{self.task.path}/try{attempt}"
+        return scope.child(path, (*self.position, attempt), gates=gates, **changes)
 
     def _calls_to_check(self) -> list[dict[str, Any]]:
         if not self.each:
@@ -144,38 +146,11 @@ class TaskNode(Node):
         for gate, node in scope.gates:
             await gate.wait(node)
             await node.round.turn_to_write(node)
-        self._confirm_write()
+        self.confirm_write()
         async with scope.write_lock:
-            await self._call()
+            await ToolCalling(self).run()
 
-    async def _call(self) -> None:
-        tool, scope = self.tool, self.round.scope
-        is_write = tool.effect == "write"
-        async with Execution(tool, self.round.crew) as execution:
-            if is_write or tool.limits is not None:  # it may have waited, and rights can change meanwhile
-                await ask_guard(tool, self.task.args, scope.shared.context, self.round.crew)
-            if is_write:
-                self._confirm_write()
-            self._charge()
-            self.start()
-            if is_write:
-                scope.shared.written.record(self.task, self.round.origin.gate)
-                await shielded(self._execute(execution))
-            else:
-                await self._execute(execution)
-
-    async def _execute(self, execution: Execution) -> None:
-        scope = None
-        if self.tool.context_parameters:
-            # A write holds the lock until it ends, so writes within it take turns on a lock of their own.
-            lock = asyncio.Lock() if self.tool.effect == "write" else self.round.scope.write_lock
-            scope = self.inner_scope(crew=Crew(), write_lock=lock, output=None)
-        try:
-            self.end("done", value=await execution.run(self.task.args, scope))
-        except NotDone as error:
-            self._end_by(error)
-
-    def _confirm_write(self) -> None:
+    def confirm_write(self) -> None:
         scope = self.round.scope
         if objection := first_objection([self.round.gate, *(gate for gate, _ in scope.gates)]):
             raise NotDone("skipped", f"writes need a sound plan, and {objection}")
@@ -184,14 +159,7 @@ class TaskNode(Node):
         except Rejected as error:
             raise NotDone.of(error, "rejected") from None
 
-    def _charge(self) -> None:
-        try:
-            self.round.scope.ledger.charge("tool_calls")
-        except Exhausted as error:
-            self.over_budget = True
-            raise NotDone.of(error, "rejected") from None
-
-    def _end_by(self, error: NotDone) -> None:
+    def end_by(self, error: NotDone) -> None:
         self.end(error.state, error.error, told=error.feedback)
 
 

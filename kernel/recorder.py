@@ -82,7 +82,7 @@ class Recorder:
             answer=answer,
             partial=partial,
             reason=error.reason if error else None,
-            usage=total_usage(self.model_calls),
+            usage=total_usage([call.usage for call in self.model_calls if call.started is not None]),
             seconds=self.now(),
             tasks=self.tasks_under(()),
             details=self.details,

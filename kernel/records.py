@@ -22,6 +22,8 @@ class Task:
     """The part of `error` that a model may see."""
     items: "tuple[Task, ...]" = ()
     """The single calls of a task with an `each` argument."""
+    attempts: int = 0
+    """With retries and hedges. None were needed if it shared the result of an identical read."""
     planned: float
     ready: float | None = None
     started: float | None = None
@@ -33,6 +35,8 @@ class Usage:
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `input_tokens` that the provider read from its cache."""
     cost: float | None = None
     """Known only if the provider reported it for every call."""
     estimated: bool = False
@@ -41,7 +45,10 @@ class Usage:
 
 @dataclass(slots=True, kw_only=True)
 class ModelCall:
-    """One request to a model. It is "cancelled" if the planner stopped reading before its end."""
+    """One call of a model, with its retries, hedges and fallbacks.
+
+    It is "cancelled" if the planner stopped reading before its end.
+    """
 
     path: str
     model: str
@@ -50,6 +57,7 @@ class ModelCall:
     reply: str = ""
     error: str | None = None
     usage: Usage = Usage()
+    attempts: int = 0
     ready: float
     started: float | None = None
     first_token: float | None = None
@@ -66,13 +74,13 @@ class Step:
     ended: float
 
 
-def total_usage(calls: list[ModelCall]) -> Usage:
-    made = [call.usage for call in calls if call.started is not None]
+def total_usage(made: list[Usage]) -> Usage:
     costs = [usage.cost for usage in made if usage.cost is not None]
     return Usage(
         model_calls=len(made),
         input_tokens=sum(usage.input_tokens for usage in made),
         output_tokens=sum(usage.output_tokens for usage in made),
+        cached_tokens=sum(usage.cached_tokens for usage in made),
         cost=sum(costs) if made and len(costs) == len(made) else None,
         estimated=any(usage.estimated for usage in made),
     )

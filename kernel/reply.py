@@ -1,37 +1,26 @@
-"""One call of a model: budget, permit, and a reply that is read whatever its consumer does."""
+"""One call of a model, through its retries and fallbacks. The reply is read whatever its consumer does."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Self
 
 from fanjoin.dispatch.bell import Bell
 from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.limits import Permit
-from fanjoin.kernel.budget import Reservation
-from fanjoin.kernel.errors import CutOff, ModelError, describe, leaf
-from fanjoin.kernel.model import (
-    BYTES_PER_TOKEN,
-    Model,
-    Part,
-    Reasoning,
-    Request,
-    TokenCap,
-    ToolCall,
-    byte_length,
-    estimate_input_tokens,
-)
+from fanjoin.dispatch.hedging import Leg
+from fanjoin.kernel.errors import CutOff, ModelError, RunError, describe
+from fanjoin.kernel.exchange import Exchange
+from fanjoin.kernel.model import Model, Reasoning, Request, ToolCall
 from fanjoin.kernel.native_calls import CallJoiner
-from fanjoin.kernel.records import ModelCall, Usage
+from fanjoin.kernel.records import ModelCall, Usage, total_usage
+from fanjoin.kernel.route import Route
 from fanjoin.kernel.scope import Scope
 
 # After `enough()`, the end of the stream is worth a short wait: it brings the usage and saves the connection.
 _LINGER_SECONDS = 0.2
 _LINGER_CHARS = 64
-
-_PARTS_PER_TURN = 64  # a model that never awaits must not keep the loop to itself
 
 
 @asynccontextmanager
@@ -43,13 +32,9 @@ async def open_reply(scope: Scope, model: Model, request: Request) -> AsyncItera
     recorder = scope.shared.recorder
     call = ModelCall(path=path, model=model.name, purpose=request.purpose, ready=recorder.now())
     async with Crew(scope.crew) as crew:
-        input_tokens = estimate_input_tokens(request)
-        reservation = await scope.ledger.reserve(input_tokens, model.max_tokens)
-        scope.shared.adopt_model(model)
+        scope.ledger.charge("model_calls")
         recorder.model_calls.append(call)
-        reply = Reply(scope, call, reservation, input_tokens)
-        reply._start(crew, model, replace(request, max_tokens=reservation.reply_cap))
-        yield reply
+        yield Reply(_Delivery(scope, crew, call, model, request))
 
 
 class Reply:
@@ -58,160 +43,148 @@ class Reply:
     If the reply ends early, iteration gives all that came and then raises `CutOff` or `ModelError`.
     """
 
-    def __init__(self, scope: Scope, call: ModelCall, reservation: Reservation, input_tokens: int) -> None:
-        self._scope, self._call = scope, call
-        self._reservation, self._input_tokens = reservation, input_tokens
-        self._unread: deque[str | ToolCall] = deque()
-        self._texts: list[str] = []
-        self._joiner = CallJoiner()
-        self._usage: Usage | None = None
-        self._chars = self._bytes = 0
-        self._token_cap_reached = False
-        self._unwanted_after: int | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._error: BaseException | None = None
-        self._arrival = Bell()
+    def __init__(self, delivery: "_Delivery") -> None:
+        self._delivery = delivery
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> str | ToolCall:
-        while self._unwanted_after is None:
-            if self._unread:
-                return self._unread.popleft()
-            if self._error is not None:
-                raise self._error
-            if self._call.state != "pending":
+        delivery = self._delivery
+        while delivery.unwanted_after is None:
+            if delivery.unread:
+                return delivery.unread.popleft()
+            if delivery.error is not None:
+                raise delivery.error
+            if delivery.call.state != "pending":
                 break
-            await self._arrival.wait()
+            await delivery.arrival.wait()
         raise StopAsyncIteration
+
+    async def text(self) -> str:
+        """The whole reply. If it breaks off, it is asked for again."""
+        while True:
+            try:
+                return "".join([part async for part in self if isinstance(part, str)])
+            except ModelError:
+                if not self.retry():
+                    raise
+
+    def retry(self) -> bool:
+        """After a `ModelError`, start the reply afresh if its retries or fallbacks allow.
+
+        That happens by itself until the first part has come. After that, only the consumer knows
+        whether it has acted on any.
+        """
+        return self._delivery.start_again()
 
     def enough(self) -> None:
         """Stop iterating, and let the request end in the background: by itself if soon, or else cancelled."""
-        if self._unwanted_after is None:
-            self._unwanted_after = self._chars
-            if self._call.state == "pending":
+        self._delivery.linger()
+
+
+class _Delivery:
+    def __init__(self, scope: Scope, crew: Crew, call: ModelCall, model: Model, request: Request) -> None:
+        self._scope, self._crew, self.call, self._request = scope, crew, call, request
+        self._route = Route(model, scope.ledger.deadline)
+        self._bills: list[Usage] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self.unread: deque[str | ToolCall] = deque()
+        self.unwanted_after: int | None = None
+        self.arrival = Bell()
+        self._start(0)
+
+    def start_again(self) -> bool:
+        if not isinstance(self.error, ModelError) or not self._delivered or self._crew.stopping:
+            return False
+        if (delay := self._route.delay_after(self.error.fault)) is None:
+            return False
+        self.call.state, self.call.ended, self.call.first_token = "pending", None, None
+        self._start(delay)
+        return True
+
+    def linger(self) -> None:
+        if self.unwanted_after is None:
+            self.unwanted_after = self._chars
+            if self.call.state == "pending":
                 self._timer = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._cancel)
 
-    def _start(self, crew: Crew, model: Model, request: Request) -> None:
-        self._crew = crew
-        self._reader = crew.spawn(self._read(model, request))
+    def sent(self, model: Model) -> None:
+        call, shared = self.call, self._scope.shared
+        shared.adopt_model(model)
+        call.model, call.attempts = model.name, call.attempts + 1
+        if call.started is None:
+            call.started = shared.recorder.now()
+            shared.recorder.model_call_changed(call)
+
+    def arrived(self, part: str | ToolCall | Reasoning) -> None:
+        if self.call.first_token is None:
+            self.call.first_token, self.call.error = self._scope.shared.recorder.now(), None
+        if isinstance(part, str):
+            self._texts.append(part)
+        self._chars += len(part) if isinstance(part, str) else 1
+        if not isinstance(part, Reasoning):
+            self._delivered = True
+            if whole := (part if isinstance(part, str) else self._joiner.add(part)):
+                self.unread.append(whole)
+                self.arrival.ring()
+
+    def billed(self, usage: Usage) -> None:
+        self._bills.append(usage)
+
+    def _start(self, delay: float) -> None:
+        self.error: BaseException | None = None
+        self._texts: list[str] = []
+        self._joiner, self._chars, self._delivered = CallJoiner(), 0, False
+        self._reader = self._crew.spawn(self._read(delay))
         self._reader.add_done_callback(
             self._end
         )  # unlike a `finally`, this runs even if the task never began
+
+    async def _read(self, delay: float | None) -> bool:
+        """Tell whether the reply was read to its end."""
+        while True:
+            if delay:
+                await asyncio.sleep(delay)
+            try:
+                if self._scope.ledger.caps_tokens:  # a hedge would need tokens that the run may yet miss
+                    return await self._attempt(Leg(self._crew))
+                return await self._route.model.hedging.run(self._attempt, self._crew)
+            except ModelError as error:
+                if self._delivered or (delay := self._route.delay_after(error.fault)) is None:
+                    raise
+                self.call.error, self.call.first_token = error.reason, None
+                self._scope.shared.recorder.model_call_changed(self.call)
+
+    async def _attempt(self, leg: Leg) -> bool:
+        return await Exchange(self._scope, self._route.model, self._request, self, self._wanted).run(leg)
+
+    def _wanted(self) -> bool:
+        return self.unwanted_after is None or self._chars <= self.unwanted_after + _LINGER_CHARS
 
     def _cancel(self) -> None:
         if not self._crew.stopping:
             self._reader.cancel()
 
-    async def _read(self, model: Model, request: Request) -> bool:
-        """Tell whether the reply was read to its end."""
-        recorder = self._scope.shared.recorder
-        async with Permit(model.limits):
-            self._call.started = recorder.now()
-            recorder.model_call_changed(self._call)
-            async with aclosing(model.stream(request)) as parts:
-                count = 0
-                async for part in parts:
-                    self._take(part)
-                    if (
-                        self._unwanted_after is not None
-                        and self._chars > self._unwanted_after + _LINGER_CHARS
-                    ):
-                        return False
-                    if (count := count + 1) % _PARTS_PER_TURN == 0:
-                        await asyncio.sleep(0)
-        if self._token_cap_reached:
-            raise CutOff(self._cap_reason())
-        self._unread += self._joiner.rest()
-        return True
-
-    def _take(self, part: Part) -> None:
-        match part:
-            case str():
-                kept = self._count(part)
-                self._texts.append(kept)
-                self._give(kept)
-            case ToolCall():
-                self._count(part.name + part.arguments)
-                if not self._overflow():
-                    self._give(self._joiner.add(part))
-            case Reasoning():
-                self._count(part.text)
-            case Usage():
-                self._usage = part
-                self._count("")
-            case TokenCap():
-                self._token_cap_reached = True
-                self._count("")
-            case _:
-                raise TypeError(f"a model must yield text, not {type(part).__name__}")
-        if reason := self._overflow():
-            raise CutOff(reason)
-
-    def _count(self, text: str) -> str:
-        """Count `text` towards the reply's size, and give as much of it as fits."""
-        if text and self._call.first_token is None:
-            self._call.first_token = self._scope.shared.recorder.now()
-        room = self._scope.shared.max_reply_chars - self._chars
-        if (cap := self._reservation.reply_cap) is not None:
-            room = min(room, cap * BYTES_PER_TOKEN - self._bytes)
-        self._chars += len(text) or 1  # or a stream of empty parts would have no end
-        self._bytes += byte_length(text)
-        return text[:room]
-
-    def _overflow(self) -> str | None:
-        if self._chars > (limit := self._scope.shared.max_reply_chars):
-            return f"the reply was cut off at the limit of {limit:,} characters"
-        # A provider should stop at `max_tokens` by itself, but the budget must hold if it does not.
-        if (cap := self._reservation.reply_cap) is not None and self._bytes > cap * BYTES_PER_TOKEN:
-            return self._cap_reason()
-        return None
-
-    def _cap_reason(self) -> str:
-        if (cap := self._reservation.reply_cap) is None:
-            return "the reply was cut off at the model's token cap"
-        return f"the reply was cut off at {cap:,} tokens, its cap under the token budget"
-
-    def _give(self, part: str | ToolCall | None) -> None:
-        if part:
-            self._unread.append(part)
-            self._arrival.ring()
-
     def _end(self, reader: asyncio.Task[bool]) -> None:
-        call = self._call
+        call = self.call
         call.reply = "".join(self._texts)
         if self._timer is not None:
             self._timer.cancel()
         if reader.cancelled() and (self._crew.stopping or self._timer is not None):
-            call.state, self._error = "cancelled", asyncio.CancelledError()
+            call.state, self.error = "cancelled", asyncio.CancelledError()
         elif (error := asyncio.CancelledError() if reader.cancelled() else reader.exception()) is None:
-            call.state = "done" if reader.result() else "cancelled"
+            call.state, call.error = "done" if reader.result() else "cancelled", None
+            self.unread += self._joiner.rest()
         else:
-            self._fail(leaf(error))
-        if call.started is not None:
-            call.usage = replace(self._usage or self._estimate_usage(), model_calls=1)
+            call.state, call.error = "cut" if isinstance(error, CutOff) else "failed", describe(error)
+            self.error = error if isinstance(error, RunError) else ModelError(call.error)
+            if isinstance(error, CutOff):
+                error.partial = call.reply or None
+        if call.started is None:
+            self._scope.ledger.refund("model_calls")
+        else:
+            call.usage = replace(total_usage(self._bills), model_calls=1)
         call.ended = self._scope.shared.recorder.now()
-        self._scope.ledger.settle(self._reservation.tokens, None if call.started is None else call.usage)
         self._scope.shared.recorder.model_call_changed(call)
-        self._arrival.ring()
-
-    def _fail(self, error: BaseException) -> None:
-        call = self._call
-        call.error = describe(error)
-        if isinstance(error, CutOff):
-            call.state, self._error = "cut", CutOff(call.error, partial=call.reply or None)
-        else:
-            call.state, self._error = (
-                "failed",
-                error if isinstance(error, ModelError) else ModelError(call.error),
-            )
-            if self._error is not error:
-                self._error.__cause__ = error
-
-    def _estimate_usage(self) -> Usage:
-        if self._call.state == "failed" and not self._bytes:
-            return Usage()  # a refused request is not billed
-        output_tokens = -(-self._bytes // BYTES_PER_TOKEN)
-        output_tokens = min(output_tokens, self._reservation.reply_cap or output_tokens)
-        return Usage(input_tokens=self._input_tokens, output_tokens=output_tokens, estimated=True)
+        self.arrival.ring()

@@ -74,6 +74,8 @@ class Round:
             return
         self.scope.shared.recorder.task_changed(node.task)
         self._import_outcomes(inputs)
+        if inputs or node.tool.effect == "write":
+            self.scope.shared.party.revision += 1
         node.writers_before = len(self._writers)
         if node.tool.effect == "write":
             check = CheckNode(node)
@@ -99,6 +101,9 @@ class Round:
         node.reject(error)
         self._unit.outcome(node, succeeded=False)
 
+    def unblocks(self, node: TaskNode) -> int:
+        return self._unit.unblocks(node)
+
     def object(self, objection: str) -> None:
         self.gate.object(objection)
         self.origin.gate.object(objection)
@@ -112,6 +117,7 @@ class Round:
     def keep_promise(self, promise: PromiseNode, target: Any, inputs: Sequence[Node]) -> None:
         self._close_promise(promise)
         promise.target = target
+        self.scope.shared.party.revision += 1
         self._import_outcomes(inputs)
         self._unit.add(promise, inputs)
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 
 from fanjoin.dispatch.crew import Crew
+from fanjoin.dispatch.permit import Permit
 from fanjoin.kernel.branches import Branches, name_of
 from fanjoin.kernel.budget import Budget, Ledger, caps
 from fanjoin.kernel.errors import Exhausted, RunError, leaf
@@ -101,7 +102,7 @@ class Run:
         if output is not None and (request := output_type(output).request):
             messages = _with_request(messages, request)
         async with self.stream(messages, model=model, purpose=purpose) as reply:
-            text = without_thinking("".join([part async for part in reply if isinstance(part, str)]))
+            text = without_thinking(await reply.text())
         return text if output is None else await self._read(output, text, messages, model)
 
     @asynccontextmanager
@@ -235,20 +236,22 @@ def require_planner(planner: object) -> None:
         )
 
 
-async def solve_in(scope: Scope, planner: Planner, question: str) -> Any:
-    """Run a planner to its end or its deadline. Nothing that it started outlives this call."""
+async def solve_in(scope: Scope, planner: Planner, question: str, permit: Permit | None = None) -> Any:
+    """Run a planner, once it has the `permit`, to its end or deadline. All that it started ends with it."""
     if scope.output is not None:
         output_type(scope.output)  # a type that cannot work should cost no model call
     scope.crew = Crew(scope.crew)
     async with scope.crew:
-        solving = scope.crew.spawn(_solve(Run(scope), planner, question))
+        solving = scope.crew.spawn(_solve(Run(scope), planner, question, permit))
         in_time, _ = await asyncio.wait([solving], timeout=scope.ledger.seconds)
     if not in_time:
         raise Exhausted(f"the budget of {scope.ledger.seconds:g} seconds is spent")
     return solving.result()
 
 
-async def _solve(run: Run, planner: Planner, question: str) -> Any:
+async def _solve(run: Run, planner: Planner, question: str, permit: Permit | None) -> Any:
+    if permit is not None:
+        await permit.take()
     solve: Any = getattr(planner, "solve", planner)
     try:
         answer = await solve(run, question)

@@ -9,14 +9,17 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from fanjoin.dispatch.crew import Crew
+from fanjoin.dispatch.fair_queue import Caller, Party
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.model import Message, Model
+from fanjoin.kernel.reads import ReadsInFlight
 from fanjoin.kernel.recorder import ROOT, Position, Recorder
 from fanjoin.kernel.tools import Toolbox
 from fanjoin.kernel.values import digest
 from fanjoin.kernel.writes import Gate, WriteLog
 
 if TYPE_CHECKING:
+    from fanjoin.kernel.nodes import TaskNode
     from fanjoin.kernel.run import Run
 
 
@@ -31,6 +34,8 @@ class Shared:
     """Tells the kernel of a model that it must close."""
     open_run: "Callable[[Scope], Run]"
     written: WriteLog = field(default_factory=WriteLog)
+    reading: ReadsInFlight = field(default_factory=ReadsInFlight)
+    party: Party = field(default_factory=Party)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -47,7 +52,7 @@ class Scope:
     position: Position = ()
     depth: int = 0
     """How many planners are around this one."""
-    gates: tuple[tuple[Gate, Any], ...] = ()
+    gates: "tuple[tuple[Gate, TaskNode], ...]" = ()
     """The gate of each plan around this scope, with the task of that plan that leads here."""
     write_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
@@ -59,6 +64,13 @@ class Scope:
 
     def child(self, path: str, position: Position, **changes: Any) -> "Scope":
         return replace(self, path=path, position=position, **{"waiting": nullcontext, **changes})
+
+    def caller(self, *task: "TaskNode") -> Caller:
+        """Who asks a quota from here. What waits for an enclosing task waits for the calls within it."""
+        nodes = [*task, *(node for _, node in self.gates)]
+        return Caller(
+            self.shared.party, self.ledger.deadline, lambda: sum(node.round.unblocks(node) for node in nodes)
+        )
 
     def next_position(self) -> Position:
         return (*self.position, next(self._places))

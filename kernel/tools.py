@@ -9,7 +9,8 @@ from typing import Any, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVa
 
 import docstring_parser
 
-from fanjoin.dispatch.checks import require_choice, require_instance, require_seconds
+from fanjoin.dispatch.checks import require_choice, require_count, require_instance, require_seconds
+from fanjoin.dispatch.hedging import Hedging
 from fanjoin.dispatch.limits import Limits
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.parameters import is_context, parameters_of, result_hint
@@ -41,6 +42,8 @@ class Tool(Generic[P, R]):
         timeout: float | None = None,
         limits: Limits | None = None,
         guard: Guard | None = None,
+        retries: int = 0,
+        hedge: bool | float = False,
     ) -> None:
         if not callable(fn) or isinstance(fn, type):
             raise TypeError(f"a tool must be a function, not {fn!r}")
@@ -51,6 +54,7 @@ class Tool(Generic[P, R]):
         self.timeout = WRITE_TIMEOUT if timeout is None and effect == "write" else timeout
         self.limits = limits
         self.guard = guard
+        self.retries, self.hedge = retries, hedge
         self.delegates_writes = False
         """Whether it runs a planner that has writes. Later writes of its plan then wait for it."""
         self._bound = fn.keywords if isinstance(fn, partial) else {}
@@ -61,6 +65,7 @@ class Tool(Generic[P, R]):
         try:
             parameters = [each for each in parameters_of(fn) if each.name not in self._bound]
             self._check(parameters)
+            self.hedging = Hedging(hedge)
             self.context_parameters = [each.name for each in parameters if is_context(each.annotation)]
             self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
             self.signature: Signature
@@ -110,6 +115,9 @@ class Tool(Generic[P, R]):
             require_seconds("timeout", self.timeout)
         if self.limits is not None:
             require_instance("limits", self.limits, Limits)
+        require_count("retries", self.retries)
+        if self.hedge and self.effect != "read":
+            raise ValueError('a hedge repeats the call, so it needs effect="read"')
         if self.guard is not None and not callable(self.guard):
             raise TypeError("guard must be a function of (args, context)")
         if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
@@ -133,6 +141,8 @@ class ToolOptions(TypedDict, total=False):
     timeout: float | None
     limits: Limits | None
     guard: Guard | None
+    retries: int
+    hedge: bool | float
 
 
 class _Decorator(Protocol):
@@ -154,6 +164,8 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         timeout: Seconds that one call may work. A write has 60 by default; others have no limit.
         limits: A quota for its calls.
         guard: `guard(args, context)` returns true to allow a call, and false or a reason to refuse it.
+        retries: Further tries after an exception or a timeout. A `ToolError` is final.
+        hedge: Race a second try against a slow read, for at most this share of calls (`True`: 0.1).
     """
     if fn is None:
         return partial(tool, **options)

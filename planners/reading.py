@@ -1,38 +1,46 @@
 """Passing a reply through a parser as it streams."""
 
 from collections import deque
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
 
 from fanjoin.kernel.errors import CutOff, ModelError
 from fanjoin.kernel.model import ToolCall
 from fanjoin.kernel.plan import Plan
 from fanjoin.kernel.reply import Reply
+from fanjoin.kernel.run import Run
 from fanjoin.kernel.values import shorten
 from fanjoin.planners.syntax.labels import strip_thinking
 from fanjoin.planners.syntax.scanner import Parser
 
-T = TypeVar("T")
+P = TypeVar("P", bound=Parser[Any])
 
 _MAX_ECHO_CHARS = 100_000
 
 
-class ReplyReading(Generic[T]):
-    """Iterates what the parser finds. If the reply ends early, iteration just ends, and `broken` says why."""
+class ReplyReading(Generic[P]):
+    """Iterates what the parser finds. If the reply ends early, iteration just ends, and `broken` says why.
 
-    def __init__(self, reply: Reply, parser: Parser[T]) -> None:
-        self._reply, self._parser = reply, parser
-        self._found: deque[T] = deque()
+    A reply that breaks before anything was found is asked for again, and read by a new parser.
+    """
+
+    def __init__(self, run: Run, reply: Reply, new_parser: Callable[[], P]) -> None:
+        self._run, self._reply, self._new_parser = run, reply, new_parser
+        self.parser = new_parser()
+        self._found_any = False
+        self._found: deque[Any] = deque()
         self._over = False
         self.broken: CutOff | ModelError | None = None
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> T:
+    async def __anext__(self) -> Any:
         while not self._found:
             if self._over:
                 raise StopAsyncIteration
             await self._read_part()
+        self._found_any = True
         return self._found.popleft()
 
     def stop(self) -> None:
@@ -59,14 +67,18 @@ class ReplyReading(Generic[T]):
         try:
             part = await anext(self._reply, None)
         except (CutOff, ModelError) as error:
+            if not self._found_any and self._reply.retry():
+                self._run.answer_reset()
+                self.parser = self._new_parser()
+                return
             self.broken, part = error, None
         if part is None:
-            self._found += self._parser.close()
+            self._found += self.parser.close()
         elif isinstance(part, ToolCall):
-            self._found += self._parser.feed_call(part)
+            self._found += self.parser.feed_call(part)
         else:
-            self._found += self._parser.feed(part)
-        if self._parser.done:
+            self._found += self.parser.feed(part)
+        if self.parser.done:
             self._end()
 
     def _end(self) -> None:

@@ -5,23 +5,24 @@ import os
 import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Unpack
 
 import httpx
 
 from fanjoin.adapters.connections import Connections
 from fanjoin.adapters.openai_chat.response import read_response
 from fanjoin.adapters.openai_chat.wire import ChunkReader, request_body
-from fanjoin.adapters.provider_errors import one_safe_line, transport_message
-from fanjoin.dispatch.checks import require_count, require_instance, require_seconds
-from fanjoin.dispatch.limits import Limits
+from fanjoin.adapters.provider_errors import one_safe_line, transport_error
+from fanjoin.dispatch.checks import require_seconds
+from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
-from fanjoin.kernel.model import Part, Request
+from fanjoin.kernel.model import Model, ModelOptions, Part, Request
 
 _OPENAI = "https://api.openai.com/v1"
+_CAP_FIELDS = ("max_tokens", "max_completion_tokens")
 
 
-class OpenAIChat:
+class OpenAIChat(Model):
     """A model behind `POST {base_url}/chat/completions`.
 
     Args:
@@ -31,6 +32,7 @@ class OpenAIChat:
         timeout: Seconds that the server may stay silent.
         options: More fields for every request, such as `{"temperature": 0}`. `None` removes a field.
         client: The caller's own client, which is used as it is and never closed.
+        calling: `limits`, `retries`, `hedge`, `fallbacks` and `accounting`.
     """
 
     _use_proxies = True
@@ -41,25 +43,29 @@ class OpenAIChat:
         *,
         base_url: str | None = None,
         api_key: str | None = None,
-        limits: Limits | None = None,
         max_tokens: int | None = None,
         timeout: float = 300,
         options: Mapping[str, Any] | None = None,
         client: httpx.AsyncClient | None = None,
+        **calling: Unpack[ModelOptions],
     ) -> None:
-        if not isinstance(name, str) or not name.strip():
-            raise ValueError(f"a model needs a name, and {name!r} is none")
-        if limits is not None:
-            require_instance("limits", limits, Limits)
-        if max_tokens is not None:
-            require_count("max_tokens", max_tokens, least=1)
         require_seconds("timeout", timeout)
-        self.name, self.limits, self.max_tokens = name, limits, max_tokens
         self._url = _endpoint(base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI)
         self._key = (os.environ.get("OPENAI_API_KEY", "") if api_key is None else api_key).strip()
         if not re.fullmatch(r"[ -~]*", self._key):
             raise ValueError("the API key holds a line break or a character that is not ASCII")
         self._options = json.loads(json.dumps(dict(options or {})))
+        at_openai = self._url.host.endswith(("openai.com", "azure.com"))
+        # OpenAI's newer models refuse the old field, and other servers refuse or ignore the new one.
+        self._cap_field = _CAP_FIELDS[at_openai or bool(re.match(r"o\d|gpt-[5-9]", str(name)))]
+        for field in _CAP_FIELDS:
+            if (cap := self._options.pop(field, None)) is not None:
+                self._cap_field, max_tokens = field, cap
+        super().__init__(
+            name,
+            max_tokens=max_tokens,
+            **ModelOptions(accounting="openai" if at_openai else "strict") | calling,
+        )
         self._connections = Connections(client=client, timeout=timeout, use_proxies=self._use_proxies)
 
     def __repr__(self) -> str:
@@ -74,9 +80,12 @@ class OpenAIChat:
                 async for part in parts:
                     yield part
         except (httpx.HTTPError, ModelError) as error:
-            message = error.reason if isinstance(error, ModelError) else transport_message(error)
+            failure = error if isinstance(error, ModelError) else transport_error(error)
             secrets = [self._key, self._url.password, *self._url.params.values()]
-            raise ModelError(f"{self.name} at {self._address}: {one_safe_line(message, secrets)}") from None
+            raise ModelError(
+                f"{self.name} at {self._address}: {one_safe_line(failure.reason, secrets)}",
+                fault=failure.fault,
+            ) from None
 
     async def aclose(self) -> None:
         await self._connections.aclose()
@@ -91,17 +100,13 @@ class OpenAIChat:
         if self._key:
             headers["authorization"] = f"Bearer {self._key}"
         elif self._address == _OPENAI:
-            raise ModelError("there is no API key: set OPENAI_API_KEY")
+            raise ModelError("there is no API key: set OPENAI_API_KEY", fault=Fault("unavailable"))
         return headers
 
     def _body(self, request: Request) -> bytes:
         body = {"model": self.name, **request_body(request), **self._options}
         if cap := request.max_tokens or self.max_tokens:
-            # OpenAI's newer models refuse the old field, and other servers refuse or ignore the new one.
-            is_openai = self._url.host.endswith(("openai.com", "azure.com")) or re.match(
-                r"o\d|gpt-[5-9]", self.name
-            )
-            body["max_completion_tokens" if is_openai else "max_tokens"] = cap
+            body[self._cap_field] = cap
         text = json.dumps(
             {name: value for name, value in body.items() if value is not None}, ensure_ascii=False
         )

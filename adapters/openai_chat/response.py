@@ -7,10 +7,12 @@ from collections.abc import AsyncGenerator
 import httpx
 
 from fanjoin.adapters.openai_chat.wire import ChunkReader
-from fanjoin.adapters.provider_errors import error_message, status_message
+from fanjoin.adapters.provider_errors import status_error, stream_error
 from fanjoin.adapters.sse import MAX_EVENT_CHARS, EventReader
+from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
-from fanjoin.kernel.model import Part
+from fanjoin.kernel.http_faults import advertised_limits
+from fanjoin.kernel.model import Accepted, Part
 
 # Once the reply is whole, all that is worth waiting for is its usage, and then the connection's reuse.
 _USAGE_SECONDS = 1.0
@@ -20,9 +22,12 @@ _DRAIN_SECONDS = 0.02
 async def read_response(response: httpx.Response, reader: ChunkReader) -> AsyncGenerator[Part, None]:
     kind = response.headers.get("content-type", "")
     if not response.is_success:
-        raise ModelError(status_message(response.status_code, await _whole_body(response)))
+        raise status_error(response.status_code, response.headers, await _whole_body(response))
     if "html" in kind:
-        raise ModelError("the reply is a web page, not a completion (check the base URL)")
+        raise ModelError(
+            "the reply is a web page, not a completion (check the base URL)", fault=Fault("unavailable")
+        )
+    yield Accepted(advertised_limits(response.headers))
     if "json" in kind:  # the server ignored `stream`
         for part in (*_read(reader, "", await _whole_body(response), whole=True), *reader.end(saw_done=True)):
             yield part
@@ -52,7 +57,7 @@ def _read(reader: ChunkReader, event: str, data: str | bytes, *, whole: bool = F
     try:
         chunk = json.loads(data)
         if event == "error":
-            raise ModelError(error_message(chunk))
+            raise stream_error(chunk)
         return list(reader.read(chunk, whole=whole))
     except (ValueError, TypeError, AttributeError, LookupError, RecursionError):
         text = data if isinstance(data, str) else data.decode(errors="replace")

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fanjoin.adapters.provider_errors import error_message
+from fanjoin.adapters.provider_errors import stream_error
+from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
 from fanjoin.kernel.model import Message, Part, Reasoning, Request, TokenCap, ToolCall
 from fanjoin.kernel.records import Usage
@@ -79,7 +80,7 @@ class ChunkReader:
     def read(self, chunk: Mapping[str, Any], *, whole: bool) -> Iterator[Part]:
         groq = chunk.get("x_groq") or {}
         if error := chunk.get("error") or groq.get("error"):
-            raise ModelError(error_message(error))
+            raise stream_error(error)
         choices = [choice for choice in chunk.get("choices") or () if not choice.get("index")]
         for choice in choices:
             # Perplexity streams the whole message so far beside each delta.
@@ -93,11 +94,12 @@ class ChunkReader:
     def end(self, *, saw_done: bool) -> Iterator[Part]:
         """Raise unless the reply ended as the model meant it to, or at its token cap."""
         if self._refusal:
-            raise ModelError(f"the model refused: {self._refusal}")
+            raise ModelError(f"the model refused: {self._refusal}", fault=Fault("final"))
         if self.finish_reason in ("length", "model_length"):
             yield TokenCap()
         elif self.finish_reason in ("content_filter", "error", "insufficient_system_resource", "abort"):
-            raise ModelError(f"the provider stopped the reply: {self.finish_reason}")
+            fault = Fault("final" if self.finish_reason == "content_filter" else "transient")
+            raise ModelError(f"the provider stopped the reply: {self.finish_reason}", fault=fault)
         elif self.finish_reason is None and not (saw_done and self._only_usage):
             raise ModelError("the stream ended before the reply did")
 
@@ -147,5 +149,6 @@ def _usage(usage: Mapping[str, Any]) -> Usage:
     return Usage(
         input_tokens=int(usage.get("prompt_tokens") or 0),
         output_tokens=int(usage.get("completion_tokens") or 0),
+        cached_tokens=int((usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
         cost=cost if isinstance(cost, int | float) else None,
     )

@@ -1,10 +1,11 @@
 """Plan, run, join, and replan if need be."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.errors import Exhausted
@@ -20,6 +21,8 @@ from fanjoin.planners.prompting import Example, paragraphs, read_examples, remin
 from fanjoin.planners.reading import ReplyReading, own_words
 from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
 from fanjoin.planners.tool_list import describe_tools
+
+P = TypeVar("P", bound=PlanParser)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,12 +106,13 @@ class _Compilation:
 
     async def _plan(self, request: str) -> _Round:
         self._say(request)
-        return await self._follow(PlanParser(self._tool_names), "plan", self._settings.max_tasks)
+        round, _ = await self._follow(lambda: PlanParser(self._tool_names), "plan", self._settings.max_tasks)
+        return round
 
     async def _join(self, results: str, *, may_replan: bool) -> _Round:
         self._say(results, self._numbered(self._settings.joiner_prompt))
-        parser = JoinerParser(self._tool_names, self._run, self._next_number)
-        round = await self._follow(parser, "join", self._settings.max_tasks if may_replan else 0)
+        new_parser = partial(JoinerParser, self._tool_names, self._run, self._next_number)
+        round, parser = await self._follow(new_parser, "join", self._settings.max_tasks if may_replan else 0)
         if parser.answer:
             round.answered, round.answer = True, parser.answer
         round.wants_planner = parser.replans and not (round.answered or round.tasks)
@@ -121,14 +125,14 @@ class _Compilation:
         parser.close()
         return parser.answer or ""
 
-    async def _follow(self, parser: PlanParser, purpose: str, max_tasks: int) -> _Round:
+    async def _follow(self, new_parser: Callable[[], P], purpose: str, max_tasks: int) -> tuple[_Round, P]:
         """Ask the model, and run the tasks in its reply as they stream."""
         run, settings, round = self._run, self._settings, _Round()
         model = settings.planner_model if purpose == "plan" else settings.joiner_model
         reply = await self._open_replies.enter_async_context(
             run.stream(self._messages, model=model, purpose=purpose)
         )
-        reading = ReplyReading(reply, parser)
+        reading = ReplyReading(run, reply, new_parser)
         async with run.plan() as plan:
             linker = Linker(plan, run.tools, self._known, self._question, settings.max_each)
             async for statement in reading:
@@ -139,14 +143,14 @@ class _Compilation:
                     reading.stop()
                 else:
                     linker.link(statement)
-            if cut := reading.salvage(plan, answer=parser.answer):
+            if cut := reading.salvage(plan, answer=reading.parser.answer):
                 round.note = f"The plan is incomplete: {cut}."
             linker.close()
-        self._messages.append(Message("assistant", own_words(parser.text)))
+        self._messages.append(Message("assistant", own_words(reading.parser.text)))
         round.tasks = plan.tasks
         if linker.finish is not None and all(task.state == "done" for task in round.tasks):
             await self._finish(linker.finish, plan, round)
-        return round
+        return round, reading.parser
 
     async def _finish(self, finish: Finish, plan: Plan, round: _Round) -> None:
         try:

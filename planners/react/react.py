@@ -77,8 +77,9 @@ class _Episode:
     async def solve(self) -> str:
         settings, repeats = self._settings, RepeatWatch("turns")
         while True:
-            turn = self._new_turn(audible=True)
-            tasks, note = await self._take(turn)
+            reading = await self._ask(self._history.messages, audible=True)
+            tasks, note = await self._take(reading)
+            turn = reading.parser
             if tasks:
                 texts = outcomes(tasks, each=settings.max_result_chars, total=settings.max_history_chars)
                 texts = [text or '""' for text in texts]
@@ -93,9 +94,8 @@ class _Episode:
             if reason := self._run.exhausted or repeats.check(tasks):
                 raise await give_up(reason, self._last_call(reason))
 
-    async def _take(self, turn: Turn) -> tuple[list[Task], str]:
-        """Ask the model and carry out its actions. Gives their tasks, and a note if the reply ended early."""
-        reading = await self._ask(self._history.messages, turn)
+    async def _take(self, reading: ReplyReading[Turn]) -> tuple[list[Task], str]:
+        """Carry out a turn's actions. Gives their tasks, and a note if the reply ended early."""
         async with self._run.plan() as plan:
             earlier: list[Reference] = []
             async for action in reading:
@@ -109,19 +109,18 @@ class _Episode:
                 handle = self._add(action, plan, after)
                 if not self._settings.parallel:  # it was asked for one call, but no further one is lost
                     earlier = [*after, handle]
-            cut = reading.salvage(plan, answer=None if len(plan) else turn.answer)
+            cut = reading.salvage(plan, answer=None if len(plan) else reading.parser.answer)
         return plan.tasks, f"Your turn is incomplete: {cut}." if cut else ""
 
     async def _last_call(self, reason: str) -> str:
-        turn = self._new_turn(audible=False)
         reading = await self._ask(
-            [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], turn
+            [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], audible=False
         )
         async for _ in reading:
             return ""
-        return turn.answer
+        return reading.parser.answer
 
-    async def _ask(self, messages: list[Message], turn: Turn) -> ReplyReading[Action]:
+    async def _ask(self, messages: list[Message], *, audible: bool) -> ReplyReading[Turn]:
         stream = self._run.stream(
             messages,
             model=self._settings.model,
@@ -129,7 +128,8 @@ class _Episode:
             tools=self._run.tools if self._native else (),
             parallel_tool_calls=self._settings.parallel,
         )
-        return ReplyReading(await self._open_replies.enter_async_context(stream), turn)
+        reply = await self._open_replies.enter_async_context(stream)
+        return ReplyReading(self._run, reply, lambda: self._new_turn(audible=audible))
 
     def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle:
         try:

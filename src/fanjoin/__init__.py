@@ -1,5 +1,7 @@
 """An asyncio execution kernel for LLM agents: each task starts the moment its inputs exist."""
 
+from fanjoin.dispatch.admission import Overloaded
+from fanjoin.dispatch.faults import Throttled
 from fanjoin.dispatch.limits import Limits
 from fanjoin.kernel.as_tool import as_tool
 from fanjoin.kernel.budget import Budget
@@ -23,11 +25,13 @@ __all__ = [
     "Limits",
     "Message",
     "ModelError",
+    "Overloaded",
     "ReAct",
     "Result",
     "Run",
     "RunError",
     "TaskFailed",
+    "Throttled",
     "ToolContext",
     "ToolError",
     "as_tool",

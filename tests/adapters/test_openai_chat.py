@@ -22,7 +22,7 @@ async def ask(run, question):
 
 
 async def answer(url, planner=ask, tools=(), budget=None, **options):
-    model = OpenAIChat("m", base_url=url, **{"api_key": KEY, **options})
+    model = OpenAIChat("m", base_url=url, **{"api_key": KEY, "retries": 0, **options})
     async with Kernel(planner, model=model, tools=tools, budget=budget) as kernel:
         return await kernel.run("Hi")
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fanjoin import Compiler
-from fanjoin.bench import overhead
+from fanjoin.bench.cases import overhead
 from support.models import Scripted
 from support.runs import solve
 

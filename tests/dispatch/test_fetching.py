@@ -12,9 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Budget, Compiler, Kernel, Limits, tool
+from fanjoin.bench import in_virtual_time
 from support import data
 from support.models import Scripted
-from support.runs import in_virtual_time, nothing_left_running, now, run_plan, states
+from support.runs import nothing_left_running, now, run_plan, states
 from support.tools import Workshop
 
 

@@ -6,10 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Compiler
+from fanjoin.bench import in_virtual_time
 from fanjoin.planners.compiler.plan_parser import Call, PlanParser
 from support import data
 from support.models import Scripted, chunked
-from support.runs import in_virtual_time, run_plan, solve, states
+from support.runs import run_plan, solve, states
 from support.tools import Workshop
 
 CASES = data.own("plan_cases.jsonl")

@@ -36,11 +36,12 @@ async def provider(*script):
     """
     requests = []
 
+    @asynccontextmanager
     async def respond(request):
         step = script[min(len(requests), len(script) - 1)]
         requests.append(request)
         step = step(request) if callable(step) else step
-        return says(step) if isinstance(step, str) else step
+        yield says(step) if isinstance(step, str) else step
 
     async with serve(respond) as url:
         yield f"{url}/v1", requests

@@ -3,20 +3,12 @@
 import asyncio
 from contextlib import contextmanager
 
-import looptime
-
 from fanjoin import Compiler, Kernel
 from support.models import Scripted
 
 
 def now():
     return asyncio.get_running_loop().time()
-
-
-def in_virtual_time(work):
-    """For hypothesis, which needs a new loop for each example."""
-    with asyncio.Runner(loop_factory=lambda: looptime.new_event_loop(noop_cycles=0)) as runner:
-        return runner.run(work)
 
 
 @contextmanager

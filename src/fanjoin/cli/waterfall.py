@@ -79,6 +79,8 @@ def _label(row: Task | ModelCall) -> str:
 
 def _outcome(row: Task | ModelCall) -> str:
     if row.state == "pending":
+        if row.error is not None:
+            return f"trying again after: {row.error}"
         return "waiting" if row.started is None else "running"
     if isinstance(row, ModelCall) and row.state in ("done", "cancelled"):
         tokens = f"{row.usage.input_tokens} tokens in, {row.usage.output_tokens} out"

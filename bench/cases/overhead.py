@@ -1,26 +1,18 @@
-"""How far a run over loopback HTTP is from the bound that token arrival and tool times set.
-
-    python -m fanjoin.bench.overhead
-
-The model is simulated: it streams a fixed plan and a fixed answer on a fixed schedule.
-"""
+"""Runs over loopback HTTP on a simulated model, as a multiple of the bound set by tokens and tools."""
 
 import asyncio
-import json
 import math
 import statistics
 import time
-from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
 from fanjoin.adapters import OpenAIChat
-from fanjoin.bench.http_server import HttpRequest, HttpResponse, serve
+from fanjoin.bench.cases.load import Table
+from fanjoin.bench.provider import CHARS_PER_TOKEN, Latency, SimulatedProvider
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.planners.compiler.compiler import Compiler
 
-FIRST_TOKEN_SECONDS = 0.46
-TOKENS_PER_SECOND = 50
-CHARS_PER_TOKEN = 4
+LATENCY = Latency(sigma=0)
 ANSWER = "Final Answer: " + "word " * 13 + "."  # 20 tokens
 REPEATS = 5
 
@@ -52,7 +44,7 @@ def plan_lines(steps: list[Step]) -> list[str]:
 
 def arrival(chars: int) -> float:
     """When the token that holds the last of the first `chars` characters is sent."""
-    return FIRST_TOKEN_SECONDS + (math.ceil(chars / CHARS_PER_TOKEN) - 1) / TOKENS_PER_SECOND
+    return LATENCY.first_token + (math.ceil(chars / CHARS_PER_TOKEN) - 1) / LATENCY.tokens_per_second
 
 
 def bound(steps: list[Step]) -> float:
@@ -69,13 +61,13 @@ def bound(steps: list[Step]) -> float:
 async def measure(steps: list[Step]) -> list[float]:
     """The seconds of each run. The first includes opening a connection."""
 
-    async def reply(request: HttpRequest) -> HttpResponse:
-        planning = request.json["messages"][-1]["content"] == "Go."
-        return HttpResponse(_tokens("\n".join(plan_lines(steps)) if planning else ANSWER))
-
+    provider = SimulatedProvider(
+        lambda request: "\n".join(plan_lines(steps)) if request.messages[-1].text == "Go." else ANSWER,
+        latency=LATENCY,
+    )
     times = []
     async with (
-        serve(reply) as url,
+        provider.serve() as url,
         Kernel(Compiler(), model=OpenAIChat("m", base_url=url, api_key=""), tools=[work]) as kernel,
     ):
         for _ in range(REPEATS):
@@ -87,26 +79,16 @@ async def measure(steps: list[Step]) -> list[float]:
     return times
 
 
-async def _tokens(text: str) -> AsyncGenerator[bytes, None]:
-    clock = asyncio.get_running_loop().time
-    began = clock()
-    for start in range(0, len(text), CHARS_PER_TOKEN):
-        await asyncio.sleep(began + arrival(start + 1) - clock())
-        yield _event({"delta": {"content": text[start : start + CHARS_PER_TOKEN]}})
-    yield _event({"delta": {}, "finish_reason": "stop"}) + b"data: [DONE]\n\n"
-
-
-def _event(choice: dict[str, Any]) -> bytes:
-    return f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
-
-
-async def main() -> None:
-    print(f"Simulated model over loopback HTTP, {REPEATS} runs each. Time as a multiple of the bound:")
-    print(f"{'':20} {'bound':>7} {'median':>7} {'worst':>7}")
+def report() -> Table:
+    table = [["Workload", "Bound", "Median", "Worst"]]
     for name, steps in WORKLOADS.items():
-        ratios = [seconds / bound(steps) for seconds in await measure(steps)]
-        print(f"{name:20} {bound(steps):5.2f} s {statistics.median(ratios):7.3f} {max(ratios):7.3f}")
-
-
-if __name__ == "__main__":
-    asyncio.run(main())
+        ratios = [seconds / bound(steps) for seconds in asyncio.run(measure(steps))]
+        table.append(
+            [
+                name.capitalize(),
+                f"{bound(steps):.2f} s",
+                f"{statistics.median(ratios):.3f}",
+                f"{max(ratios):.3f}",
+            ]
+        )
+    return table

@@ -1,0 +1,69 @@
+"""`concurrency="auto"` against a capacity that it is not told, which is halved and then restored."""
+
+import asyncio
+from dataclasses import replace
+from typing import NamedTuple
+
+from fanjoin.bench.cases.load import Table, ask, saturate
+from fanjoin.bench.enforcement import ProviderQuota
+from fanjoin.bench.provider import Latency, SimulatedProvider
+from fanjoin.bench.virtual_time import in_virtual_time
+from fanjoin.dispatch.limits import Limits
+from fanjoin.kernel.kernel import Kernel
+
+PHASE = 300
+REPLY = "word" * 75
+LATENCY = Latency(tokens_per_chunk=40)
+
+CAPACITIES = {
+    "4 at once": ProviderQuota(concurrency=4),
+    "20 at once": ProviderQuota(concurrency=20),
+    "100 at once": ProviderQuota(concurrency=100),
+    "600 rpm, by the second": ProviderQuota(rpm=600, enforcement="second"),
+    "600 rpm, by a bucket": ProviderQuota(rpm=600, enforcement="bucket"),
+    "600 rpm, by a window": ProviderQuota(rpm=600),
+    "600 rpm, by a window, with headers": ProviderQuota(rpm=600, sends_limits=True),
+    "60 rpm, by the second": ProviderQuota(rpm=60, enforcement="second"),
+    "60 rpm, by a window": ProviderQuota(rpm=60),
+}
+
+
+class Outcome(NamedTuple):
+    used: float
+    throttled: float
+    lost: int
+
+
+async def measure(
+    quota: ProviderQuota, *, seed: int = 0, phase: float = PHASE, latency: Latency = LATENCY
+) -> Outcome:
+    quota = replace(quota)
+    name, full = ("concurrency", quota.concurrency) if quota.concurrency else ("rpm", quota.rpm or 0)
+    provider = SimulatedProvider(lambda _: REPLY, latency=latency, quota=quota, seed=seed)
+    kernel = Kernel(ask, model=provider.model(limits=Limits(concurrency="auto")))
+    loop = asyncio.get_running_loop()
+    end = loop.time() + 3 * phase
+    loop.call_later(phase, setattr, quota, name, full // 2)
+    loop.call_later(2 * phase, setattr, quota, name, full)
+    statuses = await saturate(
+        kernel, lambda: "?", clients=3 * full if quota.concurrency else full // 4, seconds=3 * phase
+    )
+
+    requests = [each for each in provider.log if each.arrived < end]
+    served = [each for each in requests if each.status == 200]
+    # In seconds of a place, or in requests times 60.
+    used = sum(min(each.ended or end, end) - each.arrived if quota.concurrency else 60 for each in served)
+    lost = statuses.total() - statuses["finished"]
+    saved_up = (
+        60 * (2 * full - full // 2) if quota.enforcement == "bucket" else 0
+    )  # at the start, and when restored
+    return Outcome(used / (phase * (2 * full + full // 2) + saved_up), 1 - len(served) / len(requests), lost)
+
+
+def report() -> Table:
+    table = [["Capacity", "Retry-After", "Used", "Throttled", "Runs lost"]]
+    for name, quota in CAPACITIES.items():
+        for hint in (False, True):
+            used, throttled, lost = in_virtual_time(measure(replace(quota, sends_retry_after=hint)))
+            table.append([name, "yes" if hint else "no", f"{used:.1%}", f"{throttled:.1%}", str(lost)])
+    return table

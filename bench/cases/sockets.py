@@ -1,0 +1,110 @@
+"""`OpenAIChat` over loopback HTTP in real time. The simulated provider has a process of its own."""
+
+import asyncio
+import gc
+import os
+import random
+import statistics
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from fanjoin.adapters import OpenAIChat
+from fanjoin.bench.cases.load import Table, ask
+from fanjoin.bench.provider import Latency, SimulatedProvider
+from fanjoin.kernel.kernel import Kernel
+
+REPLY = "word" * 20
+
+
+def open_files() -> int:
+    return len(os.listdir("/dev/fd"))
+
+
+async def cancel_at_random(kernel: Kernel, requests: int, within: float) -> int:
+    """Twenty callers each give up at a random moment. Gives the count of runs that were cut short."""
+    moments, cancelled = random.Random(0), 0
+
+    async def caller() -> None:
+        nonlocal cancelled
+        while cancelled < requests:
+            try:
+                async with asyncio.timeout(within * moments.random() ** 3):  # often while connecting
+                    await kernel.run("?")
+            except TimeoutError:
+                cancelled += 1
+
+    await asyncio.gather(*(caller() for _ in range(20)))
+    return cancelled
+
+
+async def cpu_per_request(url: str, streams: int, requests: int) -> float:
+    async with Kernel(ask, model=OpenAIChat("m", base_url=url, api_key="", retries=0)) as kernel:
+
+        async def caller(count: int) -> None:
+            for _ in range(count):
+                (await kernel.run("?")).raise_for_status()
+
+        await asyncio.gather(*(caller(1) for _ in range(streams)))
+        began = time.process_time()
+        await asyncio.gather(*(caller(requests // streams) for _ in range(streams)))
+        return (time.process_time() - began) / requests
+
+
+@asynccontextmanager
+async def _provider(first_token: float, tokens_per_second: float) -> AsyncIterator[str]:
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", __name__, str(first_token), str(tokens_per_second)),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+    )
+    assert process.stdout is not None
+    try:
+        yield (await process.stdout.readline()).decode().strip()
+    finally:
+        await process.communicate(b"stop")
+
+
+async def _measure() -> Table:
+    async with _provider(0.05, 200) as url:
+        gc.disable()  # a socket that only the collector closes is a leak
+        before = open_files()
+        async with Kernel(ask, model=OpenAIChat("m", base_url=url, api_key="", retries=0)) as kernel:
+            cancelled = await cancel_at_random(kernel, 2000, within=0.25)
+            status = (await kernel.run("?")).status
+        await asyncio.sleep(0.1)
+        leaked = open_files() - before
+        gc.enable()
+    async with _provider(0.46, 10) as url:
+        pairs = [
+            (await cpu_per_request(url, 50, 250), await cpu_per_request(url, 500, 2500)) for _ in range(3)
+        ]
+    few, many = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
+    return [
+        ["Case", "Result"],
+        [
+            f"{cancelled:,} requests cancelled at random moments",
+            f"The next one {status}; {leaked} sockets left open",
+        ],
+        [
+            "CPU per request, warm, at 50 and 500 streams",
+            f"{few:.1f} and {many:.1f} ms: {many / few:.2f} times",
+        ],
+    ]
+
+
+def report() -> Table:
+    return asyncio.run(_measure())
+
+
+async def _serve(first_token: float, tokens_per_second: float) -> None:
+    latency = Latency(first_token=first_token, tokens_per_second=tokens_per_second)
+    async with SimulatedProvider(lambda _: REPLY, latency=latency, keep_log=False).serve() as url:
+        print(url, flush=True)
+        await asyncio.to_thread(sys.stdin.read, 1)
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_serve(*map(float, sys.argv[1:])))

@@ -1,0 +1,108 @@
+"""Who goes next. No I/O.
+
+Runs take turns, one call each per round, and within a round the nearest deadline goes first. A run that
+joins waits for the next round, so no stream of newcomers can starve an old one. Within a run, the call
+that unblocks the most work goes first.
+"""
+
+import heapq
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False, slots=True)
+class Party:
+    """A run, as queues know it."""
+
+    revision: int = 0
+    """Raised whenever the weights of its calls may have changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    party: Party = field(default_factory=Party)
+    deadline: float = math.inf
+    weight: Callable[[], int] = int
+    """How much work waits for this call. It grows as the plan streams, so it is asked for late."""
+
+
+class _Lane(Generic[T]):
+    """The waiting calls of one run."""
+
+    def __init__(self, party: Party, deadline: float) -> None:
+        self.party, self.deadline = party, deadline
+        self.waiting: dict[T, tuple[int, Caller]] = {}
+        self._ranked: list[tuple[int, int, T]] = []
+        self._revision: int | None = None
+
+    def add(self, item: T, arrival: int, caller: Caller) -> None:
+        self.waiting[item] = (arrival, caller)
+        if self._revision == self.party.revision:
+            heapq.heappush(self._ranked, (-caller.weight(), arrival, item))
+
+    def first(self) -> T:
+        if len(self.waiting) == 1:
+            self._revision = None
+            return next(iter(self.waiting))
+        if self._revision != self.party.revision:
+            self._revision = self.party.revision
+            self._ranked = [
+                (-caller.weight(), arrival, item) for item, (arrival, caller) in self.waiting.items()
+            ]
+            heapq.heapify(self._ranked)
+        while (item := heapq.heappop(self._ranked)[-1]) not in self.waiting:
+            pass
+        return item
+
+
+class FairQueue(Generic[T]):
+    def __init__(self) -> None:
+        self._lanes: dict[Party, _Lane[T]] = {}
+        self._lane_of: dict[T, _Lane[T]] = {}
+        self._turns: list[tuple[int, float, int, _Lane[T]]] = []
+        self._round = 0
+        self._arrivals = count()
+
+    def __len__(self) -> int:
+        return len(self._lane_of)
+
+    def items(self) -> list[T]:
+        return list(self._lane_of)
+
+    def add(self, item: T, caller: Caller) -> None:
+        if (lane := self._lanes.get(caller.party)) is None:
+            lane = self._lanes[caller.party] = _Lane(caller.party, caller.deadline)
+            self._book_turn(lane)
+        lane.add(item, next(self._arrivals), caller)
+        self._lane_of[item] = lane
+
+    def discard(self, item: T) -> None:
+        if (lane := self._lane_of.pop(item, None)) is None:
+            return
+        del lane.waiting[item]
+        if not lane.waiting:
+            del self._lanes[lane.party]
+            if len(self._turns) > 2 * len(
+                self._lanes
+            ):  # or a blocked queue would grow with every run that left
+                self._turns = [turn for turn in self._turns if turn[-1].waiting]
+                heapq.heapify(self._turns)
+
+    def pop(self) -> T:
+        while True:
+            round, _, _, lane = heapq.heappop(self._turns)
+            if lane.waiting:
+                break
+        self._round, item = round, lane.first()
+        if len(lane.waiting) > 1:
+            self._book_turn(lane)
+        self.discard(item)
+        return item
+
+    def _book_turn(self, lane: _Lane[T]) -> None:
+        heapq.heappush(self._turns, (self._round + 1, lane.deadline, next(self._arrivals), lane))

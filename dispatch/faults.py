@@ -1,0 +1,39 @@
+"""How a call failed, as far as that decides what happens next."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+FaultKind = Literal["stale", "throttled", "transient", "unavailable", "refused", "final"]
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """
+    stale        a kept connection was found dead     try again at once
+    throttled    the quota is full for now            wait, under an allowance of its own
+    transient    it may work next time                retry
+    unavailable  a wrong key, a spent quota           only another model can help
+    refused      our own quota cannot admit it        only another model can help
+    final        the request itself is at fault       give up
+    """
+
+    kind: FaultKind
+    retry_after: float | None = None
+    advertised: Mapping[str, int] = field(default_factory=dict)
+    """The limits that the provider says it has, by their names in `Limits`."""
+
+
+class Throttled(Exception):
+    """Raise this in a tool or a `FunctionModel` whose service says to wait, for `retry_after` seconds."""
+
+    def __init__(self, message: str = "too many requests", *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        if retry_after is not None and not 0 <= retry_after < math.inf:
+            raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r}")
+        self.retry_after = retry_after
+
+
+class Refused(Exception):
+    """A quota could never admit a call, or not before its deadline."""

@@ -1,0 +1,86 @@
+"""A limit per minute, on requests or on tokens.
+
+aiolimiter spreads the calls out. It cannot hold the limit by itself: it admits a burst on top of its
+rate, and takes no refunds. So a log of the last minute has the final word.
+"""
+
+import heapq
+from bisect import bisect_left
+from dataclasses import dataclass, field
+
+from aiolimiter import AsyncLimiter
+
+# A little over a minute, because a request reaches the provider some time after it is admitted.
+WINDOW = 60.5
+
+_STEPS = 2**20
+
+
+@dataclass(order=True, slots=True)
+class Entry:
+    expiry: float
+    amount: int = field(compare=False)
+    meter: "Meter" = field(compare=False)
+
+
+class Meter:
+    def __init__(self, limit: int, burst: float) -> None:
+        self._log: list[Entry] = []
+        self._logged = 0
+        self._credit = 0.0
+        """Refunds less overruns, which later calls take into account when they draw from the pacer."""
+        self.limit, self._burst = limit, burst
+        self.restart_pacer()
+
+    def set(self, limit: int, burst: float) -> None:
+        if (limit, burst) != (self.limit, self._burst):
+            self.limit, self._burst, self._credit = limit, burst, 0
+            self.restart_pacer()
+
+    def restart_pacer(self) -> None:
+        """aiolimiter can change neither its rate nor its event loop."""
+        self._pacer = AsyncLimiter(self._burst, 60 * self._burst / self.limit)
+
+    def opens_at(self, amount: int, now: float) -> float:
+        """`now` if there is room for `amount`, or else when to look again."""
+        self._expire(now)
+        if self._logged + amount > self.limit:
+            return self._log[0].expiry
+        if self._pacer.has_capacity(due := self._due(amount)):
+            return now
+        # Waiting inside aiolimiter could not be cut short by a new limit, and in virtual time a rounding
+        # error makes it spin. It does not tell its level, so the part of `due` that fits is searched for.
+        fits = bisect_left(
+            range(_STEPS), True, key=lambda step: not self._pacer.has_capacity(due * step / _STEPS)
+        )
+        return now + due * (1 - (fits - 1) / _STEPS) * 60 / self.limit
+
+    async def admit(self, amount: int, now: float) -> Entry:
+        """Only once it is open, so this never waits."""
+        await self._pacer.acquire(due := self._due(amount))
+        self._credit += due
+        return self._charge(amount, now)
+
+    def _charge(self, amount: int, now: float) -> Entry:
+        self._credit = max(self._credit - amount, -self._burst)
+        # An overrun of several minutes' worth takes as many minutes to pay back.
+        entry = Entry(now + WINDOW * max(amount / self.limit, 1), amount, self)
+        heapq.heappush(self._log, entry)
+        self._logged += amount
+        return entry
+
+    def settle(self, entry: Entry, used: int, now: float) -> None:
+        self._expire(now)
+        if used > entry.amount:
+            self._charge(used - entry.amount, now)  # from now on, so that even a long call's overrun is paid
+        elif entry.expiry > now:
+            self._logged -= entry.amount - used
+            self._credit = min(self._credit + entry.amount - used, self._burst)
+            entry.amount = used
+
+    def _due(self, amount: int) -> float:
+        return min(max(amount - self._credit, 0), self._burst)
+
+    def _expire(self, now: float) -> None:
+        while self._log and self._log[0].expiry <= now:
+            self._logged -= heapq.heappop(self._log).amount

@@ -1,0 +1,30 @@
+"""A stop for everyone on a quota, and a gentle start after it. No I/O."""
+
+import math
+
+_LONGEST = 3600.0  # one wrong header must not stop a service for days
+
+# For a pause of a second or more; a shorter one scales these down.
+_FIRST_GAP = 0.05
+_HALF_LIFE = 0.2
+_HALVINGS = 8
+
+
+class Pause:
+    def __init__(self) -> None:
+        self.until = self.next_start = -math.inf
+        self._scale = 0.0
+
+    def begin(self, now: float, seconds: float) -> bool:
+        """Tell whether that made the pause longer."""
+        until = now + min(seconds, _LONGEST)
+        if seconds <= 0 or until <= self.until:
+            return False
+        self.until = self.next_start = until
+        self._scale = min(seconds, 1)
+        return True
+
+    def started(self, now: float) -> None:
+        """Those who waited go one by one, at gaps that keep halving, so that they do not stampede."""
+        if self._scale and (halvings := (now - self.until) / (_HALF_LIFE * self._scale)) < _HALVINGS:
+            self.next_start = now + _FIRST_GAP * self._scale / 2**halvings

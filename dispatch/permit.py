@@ -1,0 +1,74 @@
+"""What one request holds against a quota, and tells it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+
+from fanjoin.dispatch.fair_queue import Caller
+from fanjoin.dispatch.faults import Fault
+from fanjoin.dispatch.limits import Limits
+from fanjoin.dispatch.quota import Amounts, Ticket
+
+_NOTHING: Amounts = {}
+
+
+class Permit:
+    """Giving it back when it is not held does nothing.
+
+    Args:
+        expected: The tokens to reserve.
+        least: The tokens that the request takes even if its reply is empty.
+    """
+
+    __slots__ = ("_held", "_loans", "_quota", "_ticket")
+
+    def __init__(
+        self, limits: Limits, caller: Caller, expected: Amounts = _NOTHING, least: Amounts = _NOTHING
+    ) -> None:
+        self._quota = limits._quota
+        self._ticket = Ticket(caller, {"rpm": 1, **expected}, least)
+        self._held = False
+        self._loans = 0
+
+    async def take(self, *, only_if_spare: bool = False) -> bool:
+        """Raises `Refused` if waiting could not help."""
+        if only_if_spare:
+            self._held = await self._quota.enter_if_spare(self._ticket)
+        else:
+            await self._quota.enter(self._ticket)
+            self._held = True
+        return self._held
+
+    def accepted(self, advertised: Amounts = _NOTHING) -> None:
+        self._quota.accepted(self._ticket, advertised)
+
+    def failed(self, fault: Fault) -> None:
+        self._quota.failed(self._ticket, fault)
+
+    def settle(self, used: Amounts) -> None:
+        self._quota.settle(self._ticket, used)
+
+    def give_back(self) -> None:
+        if self._held:
+            self._held = False
+            self._quota.leave()
+
+    @asynccontextmanager
+    async def lent(self, still_needed: Callable[[], bool]) -> AsyncIterator[None]:
+        """Free the place while its holder waits for children, who may need that very place."""
+        self._loans += 1
+        self.give_back()
+        try:
+            yield
+        finally:
+            self._loans -= 1
+            if not self._loans and still_needed():
+                with anyio.CancelScope(shield=True):
+                    await self._quota.enter(Ticket(self._ticket.caller, _NOTHING, _NOTHING))
+                if (
+                    self._held or self._loans or not still_needed()
+                ):  # another branch of the call moved meanwhile
+                    self._quota.leave()
+                else:
+                    self._held = True

@@ -1,0 +1,97 @@
+"""A ready task's call of its tool: permit, guard, budget, and then retries and hedges."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from fanjoin.dispatch.crew import Crew, shielded
+from fanjoin.dispatch.faults import Refused
+from fanjoin.dispatch.hedging import Leg
+from fanjoin.dispatch.permit import Permit
+from fanjoin.dispatch.retry import Retries
+from fanjoin.kernel.errors import Exhausted
+from fanjoin.kernel.execution import Execution, NotDone, ask_guard
+
+if TYPE_CHECKING:
+    from fanjoin.kernel.nodes import TaskNode
+
+
+class ToolCalling:
+    __slots__ = ("_node", "_scope", "_tool")
+
+    def __init__(self, node: "TaskNode") -> None:
+        self._node, self._tool, self._scope = node, node.tool, node.round.scope
+
+    async def run(self) -> None:
+        """End the task as done, or raise `NotDone`."""
+        node, tool, retries = self._node, self._tool, None
+        while True:
+            try:
+                node.end("done", value=await tool.hedging.run(self._attempt, node.round.crew))
+                return
+            except NotDone as error:
+                retries = retries or Retries(
+                    tool.retries,
+                    self._scope.ledger.deadline,
+                    waits_if_throttled=tool.effect == "read" or tool.retries > 0,
+                )
+                if (delay := retries.delay_after(error.fault)) is None:
+                    raise
+            await asyncio.sleep(delay)
+
+    async def _attempt(self, leg: Leg) -> Any:
+        node, tool = self._node, self._tool
+        permit = Permit(tool.limits, self._scope.caller(node)) if tool.limits else None
+        with Execution(tool, leg.crew, permit) as execution:
+            try:
+                await leg.begin(permit)
+            except Refused as error:
+                raise NotDone.of(error, "failed") from None
+            if (
+                tool.effect == "write" or permit or node.task.attempts
+            ):  # it may have waited, and rights can change
+                await ask_guard(tool, node.task.args, self._scope.shared.context, leg.crew)
+            if tool.effect == "write":
+                node.confirm_write()
+            if not node.task.attempts:
+                self._begin()
+            node.task.attempts += 1
+            if tool.effect == "write":
+                return await shielded(self._write(execution, permit))
+            return await self._execute(execution, permit)
+
+    def _begin(self) -> None:
+        node = self._node
+        try:
+            self._scope.ledger.charge("tool_calls")
+        except Exhausted as error:
+            node.over_budget = True
+            raise NotDone.of(error, "rejected") from None
+        if self._tool.effect == "write":
+            self._scope.shared.written.record(node.task, node.round.origin.gate)
+        node.start()
+
+    async def _write(self, execution: Execution, permit: Permit | None) -> None:
+        """The outcome is recorded here, because whoever waits for it may have been cancelled."""
+        try:
+            with self._scope.shared.reading:
+                self._node.end("done", value=await self._execute(execution, permit))
+        except NotDone as error:
+            if self._node.round.crew.stopping:
+                self._node.end_by(error)
+            raise
+
+    async def _execute(self, execution: Execution, permit: Permit | None) -> Any:
+        task, scope = self._node.task, None
+        if self._tool.context_parameters:
+            # A write holds the lock until it ends, so writes within it take turns on a lock of their own.
+            lock = asyncio.Lock() if self._tool.effect == "write" else self._scope.write_lock
+            scope = self._node.inner_scope(task.attempts, crew=Crew(), write_lock=lock, output=None)
+        try:
+            value = await execution.run(task.args, scope, task.path)
+        except NotDone as error:
+            if permit is not None:
+                permit.failed(error.fault)
+            raise
+        if permit is not None:
+            permit.accepted()
+        return value

@@ -1,0 +1,153 @@
+"""One request to one model: its share of the budget and the quota, and the size of its reply."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Protocol
+
+from fanjoin.dispatch.faults import Fault, Refused, Throttled
+from fanjoin.dispatch.hedging import Leg
+from fanjoin.dispatch.permit import Permit
+from fanjoin.kernel.errors import CutOff, ModelError, describe, leaf
+from fanjoin.kernel.model import (
+    BYTES_PER_TOKEN,
+    Accepted,
+    Model,
+    Part,
+    Reasoning,
+    Request,
+    TokenCap,
+    ToolCall,
+    byte_length,
+    estimate_input_tokens,
+)
+from fanjoin.kernel.records import Usage
+from fanjoin.kernel.scope import Scope
+
+_PARTS_PER_TURN = 64  # a model that never awaits must not keep the loop to itself
+
+
+class Receiver(Protocol):
+    def sent(self, model: Model) -> None: ...
+    def arrived(self, part: str | ToolCall | Reasoning) -> None: ...
+    def billed(self, usage: Usage) -> None: ...
+
+
+class Exchange:
+    def __init__(
+        self, scope: Scope, model: Model, request: Request, receiver: Receiver, wanted: Callable[[], bool]
+    ) -> None:
+        self._scope, self._model, self._request = scope, model, request
+        self._receiver, self._wanted = receiver, wanted
+        self._estimate = estimate_input_tokens(request)
+        self._budget_cap: int | None = None
+        self._reported: Usage | None = None
+        self._chars = self._bytes = 0
+        self._capped = self._turned_away = False
+
+    async def run(self, leg: Leg) -> bool:
+        """Tell whether the reply was read to its end. Raises `ModelError`, `CutOff` or `Exhausted`."""
+        model, ledger, accountant = self._model, self._scope.ledger, self._model.accountant
+        reservation = await ledger.reserve(self._estimate, model.max_tokens)
+        self._budget_cap, usage = reservation.reply_cap, None
+        cap = reservation.reply_cap or model.max_tokens
+        expected, least = accountant.expected(self._estimate, cap), accountant.least(self._estimate, cap)
+        permit = Permit(model.limits, self._scope.caller(), expected, least)
+        try:
+            await leg.begin(permit)
+            self._receiver.sent(model)
+            try:
+                return await self._read(leg, permit)
+            finally:
+                usage = self._usage()
+                permit.settle(accountant.used(self._estimate, cap, usage))
+        except Refused as error:
+            raise ModelError(f"{model.name}: {error}", fault=Fault("refused")) from None
+        finally:
+            permit.give_back()
+            ledger.settle(reservation, usage or Usage())
+            if usage is not None:
+                self._receiver.billed(usage)
+
+    async def _read(self, leg: Leg, permit: Permit) -> bool:
+        try:
+            async with aclosing(
+                self._model.stream(replace(self._request, max_tokens=self._budget_cap))
+            ) as parts:
+                count = 0
+                async for part in parts:
+                    if not count:
+                        permit.accepted(part.advertised if isinstance(part, Accepted) else {})
+                    self._take(part, leg)
+                    if not self._wanted():
+                        return False
+                    if (count := count + 1) % _PARTS_PER_TURN == 0:
+                        await asyncio.sleep(0)
+        except CutOff:
+            raise
+        except Exception as error:
+            failure = _as_model_error(leaf(error))
+            self._turned_away = not self._bytes
+            permit.failed(failure.fault)
+            raise failure from failure.__cause__
+        self._model.accountant.learn(self._estimate, self._usage() or Usage())
+        if self._capped:
+            raise CutOff(self._cap_reason())
+        return True
+
+    def _take(self, part: Part, leg: Leg) -> None:
+        match part:
+            case str():
+                text = part
+            case ToolCall():
+                text = part.name + part.arguments
+            case Reasoning():
+                text = part.text
+            case Usage() | TokenCap() | Accepted():
+                text = ""
+                self._reported = part if isinstance(part, Usage) else self._reported
+                self._capped |= isinstance(part, TokenCap)
+            case _:
+                raise TypeError(f"a model must yield text, not {type(part).__name__}")
+        limit = self._scope.shared.max_reply_chars
+        # Text cannot be counted exactly, so the cap is enforced here only for a model that may ignore it.
+        cap = (
+            math.inf
+            if self._budget_cap is None or self._model.caps_replies
+            else self._budget_cap * BYTES_PER_TOKEN
+        )
+        room = int(min(limit - self._chars, cap - self._bytes))
+        self._chars += len(text) or 1  # or a stream of empty parts would have no end
+        self._bytes += byte_length(text)
+        if text and isinstance(part, str | ToolCall | Reasoning):
+            leg.win()
+            self._model.down_until = -math.inf
+            if isinstance(part, str) or len(text) <= room:
+                self._receiver.arrived(part[:room] if isinstance(part, str) else part)
+        if self._chars > limit:
+            raise CutOff(f"the reply was cut off at the limit of {limit:,} characters")
+        if self._bytes > cap:
+            raise CutOff(self._cap_reason())
+
+    def _cap_reason(self) -> str:
+        if self._budget_cap in (None, self._model.max_tokens):
+            return "the reply was cut off at the model's token cap"
+        return f"the reply was cut off at {self._budget_cap:,} tokens, its cap under the token budget"
+
+    def _usage(self) -> Usage | None:
+        if self._reported is not None or self._turned_away:
+            return self._reported
+        output_tokens = min(math.ceil(self._bytes / BYTES_PER_TOKEN), self._budget_cap or self._bytes)
+        return Usage(input_tokens=self._estimate, output_tokens=output_tokens, estimated=True)
+
+
+def _as_model_error(error: BaseException) -> ModelError:
+    if isinstance(error, ModelError):
+        return error
+    failure = ModelError(
+        describe(error), fault=Fault("throttled", error.retry_after) if isinstance(error, Throttled) else None
+    )
+    failure.__cause__ = error
+    return failure
