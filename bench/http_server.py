@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -32,7 +33,7 @@ Handler = Callable[[HttpRequest], AbstractAsyncContextManager[HttpResponse]]
 
 
 @asynccontextmanager
-async def serve(handler: Handler) -> AsyncIterator[str]:
+async def serve(handler: Handler, *, tls: ssl.SSLContext | None = None) -> AsyncIterator[str]:
     """Give the server's URL. If the handler or a body raises `ConnectionError`, the connection is cut."""
     connections = 0
 
@@ -46,8 +47,11 @@ async def serve(handler: Handler) -> AsyncIterator[str]:
                 lambda _: writer.close()
             )
 
-    async with await asyncio.start_server(accept, "127.0.0.1", 0, backlog=4096) as server, Crew() as crew:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    async with (
+        await asyncio.start_server(accept, "127.0.0.1", 0, backlog=4096, ssl=tls) as server,
+        Crew() as crew,
+    ):
+        yield f"http{'s' if tls else ''}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
 async def _converse(

@@ -23,6 +23,7 @@ _REST_CALLS = 35
 _REST_PAUSES = 20
 
 _RATE_MARGIN = 0.03
+_CLIMB_KEPT = 0.85
 _RATE_SAMPLE = 12  # calls
 _MEMORY = 60.0  # seconds
 
@@ -149,11 +150,10 @@ class Capacity:
         self._refused_level = refused.level
 
     def _proven_rate(self, now: float) -> float:
-        """A rate that lasted through a rest still holds. So may that of the climb, if it got far."""
+        """A rate that lasted through a rest still holds. The climb's was partly paid for by savings."""
         if self._rate is None or (since := self._climbing_since) is None:
             return 0
-        climb = self._rate_between(since, now)
-        return climb * 0.85 if climb > 1.5 * self._rate else self._rate
+        return max(self._rate, self._rate_between((since + now) / 2, now) * _CLIMB_KEPT)
 
     def _accepted_rate(self, until: float) -> float | None:
         """Between two refusals a provider admits just what it refills, whatever it had saved up before."""

@@ -28,7 +28,7 @@ class Meter:
         self._log: list[Entry] = []
         self._logged = 0
         self._credit = 0.0
-        """Refunds less overruns, which later calls take into account when they draw from the pacer."""
+        """Refunds, which later calls need not draw from the pacer."""
         self.limit, self._burst = limit, burst
         self.restart_pacer()
 
@@ -58,11 +58,10 @@ class Meter:
     async def admit(self, amount: int, now: float) -> Entry:
         """Only once it is open, so this never waits."""
         await self._pacer.acquire(due := self._due(amount))
-        self._credit += due
+        self._credit -= min(amount, self._burst) - due
         return self._charge(amount, now)
 
     def _charge(self, amount: int, now: float) -> Entry:
-        self._credit = max(self._credit - amount, -self._burst)
         # An overrun of several minutes' worth takes as many minutes to pay back.
         entry = Entry(now + WINDOW * max(amount / self.limit, 1), amount, self)
         heapq.heappush(self._log, entry)
@@ -75,11 +74,12 @@ class Meter:
             self._charge(used - entry.amount, now)  # from now on, so that even a long call's overrun is paid
         elif entry.expiry > now:
             self._logged -= entry.amount - used
-            self._credit = min(self._credit + entry.amount - used, self._burst)
+            self._credit = min(self._credit + max(min(entry.amount, self._burst) - used, 0), self._burst)
             entry.amount = used
 
     def _due(self, amount: int) -> float:
-        return min(max(amount - self._credit, 0), self._burst)
+        """The pacer takes no more than a burst at once. The log sees to the rest."""
+        return max(min(amount, self._burst) - self._credit, 0)
 
     def _expire(self, now: float) -> None:
         while self._log and self._log[0].expiry <= now:

@@ -10,8 +10,8 @@ from email.utils import mktime_tz, parsedate_tz
 from fanjoin.dispatch.faults import Fault, FaultKind
 
 _LIMIT_HEADERS = {
-    "rpm": ("x-ratelimit-{}-requests", "anthropic-ratelimit-requests-{}"),
-    "tpm": ("x-ratelimit-{}-tokens",),
+    "rpm": ("x-ratelimit-{}-requests", "x-ratelimit-{}-req-minute", "anthropic-ratelimit-requests-{}"),
+    "tpm": ("x-ratelimit-{}-tokens", "x-ratelimit-{}-tokens-minute"),
     "input_tpm": ("anthropic-ratelimit-input-tokens-{}",),
     "output_tpm": ("anthropic-ratelimit-output-tokens-{}",),
 }
@@ -42,17 +42,20 @@ def advertised_limits(headers: Mapping[str, str]) -> dict[str, int]:
             if (
                 limit
                 and limit >= 1
-                and not _is_for_longer(limit, left, headers.get(spelling.format("reset"), ""))
+                and _is_per_minute(limit, left, headers.get(spelling.format("reset"), ""))
             ):
                 found[name] = int(limit)
     return found
 
 
-def _is_for_longer(limit: float, left: float | None, reset: str) -> bool:
-    """Groq's count of requests is for a day. A minute's limit would be full again within one."""
+def _is_per_minute(limit: float, left: float | None, reset: str) -> bool:
+    """The headers do not say. Groq counts requests by the day, and some gateways by the second."""
     units = re.findall(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", reset)
-    seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in units)
-    return seconds > 61 and (left is None or left > 0 or seconds > 120)
+    seconds = _number(reset) or sum(float(number) * _UNIT_SECONDS[unit] for number, unit in units)
+    if not units and _number(reset) is None:
+        return True
+    time_to_refill = seconds * limit / (limit - left) if left is not None and left < limit else 0
+    return 30 <= seconds <= 61 or 50 <= time_to_refill <= 70
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -49,6 +49,12 @@ async def test_streaming():
 
 
 @real_time
+async def test_quota():
+    code, out, _ = await execute(sys.executable, EXAMPLES / "quota.py")
+    assert (code, out.count("1000 finished"), out.endswith(" 0 throttled\n")) == (0, 3, True)
+
+
+@real_time
 async def test_the_tools_file():
     async with provider('1. days_between("2027-03-01", "2027-12-24")\n2. finish($1)') as (url, _):
         options = ("--model", "openai:m", "--base-url", url, "--tools", EXAMPLES / "tools.py")

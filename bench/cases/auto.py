@@ -19,6 +19,7 @@ CAPACITIES = {
     "4 at once": ProviderQuota(concurrency=4),
     "20 at once": ProviderQuota(concurrency=20),
     "100 at once": ProviderQuota(concurrency=100),
+    "300 rpm, by the second": ProviderQuota(rpm=300, enforcement="second"),
     "600 rpm, by the second": ProviderQuota(rpm=600, enforcement="second"),
     "600 rpm, by a bucket": ProviderQuota(rpm=600, enforcement="bucket"),
     "600 rpm, by a window": ProviderQuota(rpm=600),

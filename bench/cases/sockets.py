@@ -4,7 +4,6 @@ import asyncio
 import gc
 import os
 import random
-import statistics
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -76,11 +75,9 @@ async def _measure() -> Table:
         await asyncio.sleep(0.1)
         leaked = open_files() - before
         gc.enable()
-    async with _provider(0.46, 10) as url:
-        pairs = [
-            (await cpu_per_request(url, 50, 250), await cpu_per_request(url, 500, 2500)) for _ in range(3)
-        ]
-    few, many = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
+    # Slow replies, because a saturated loop reads in batches, which would flatter the larger number.
+    async with _provider(2, 5) as url:
+        few, many = [1000 * await cpu_per_request(url, streams, 5 * streams) for streams in (50, 500)]
     return [
         ["Case", "Result"],
         [
@@ -99,7 +96,7 @@ def report() -> Table:
 
 
 async def _serve(first_token: float, tokens_per_second: float) -> None:
-    latency = Latency(first_token=first_token, tokens_per_second=tokens_per_second)
+    latency = Latency(first_token=first_token, tokens_per_second=tokens_per_second, tokens_per_chunk=5)
     async with SimulatedProvider(lambda _: REPLY, latency=latency, keep_log=False).serve() as url:
         print(url, flush=True)
         await asyncio.to_thread(sys.stdin.read, 1)
