@@ -49,8 +49,10 @@ def stream_error(error: Any) -> ModelError:
 
 
 def _fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
-    if _SPENT.search(body) or (status == 429 and _NEVER_FITS.search(body)):
-        return Fault("unavailable")  # these come as 429 too, but no wait will help
+    if _SPENT.search(body):  # this and the next come as 429 too, but no wait will help
+        return Fault("unavailable")
+    if status == 429 and _NEVER_FITS.search(body):
+        return Fault("refused")
     return Fault("final") if status >= 500 and _BAD_REQUEST.search(body) else status_fault(status, headers)
 
 

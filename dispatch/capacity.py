@@ -44,6 +44,9 @@ class Start:
 
 class Capacity:
     def __init__(self) -> None:
+        self._start_over()
+
+    def _start_over(self) -> None:
         self.next_start = -math.inf
         self._window = _FIRST_WINDOW
         self._rate: float | None = None
@@ -55,6 +58,8 @@ class Capacity:
         self._refused_at = self._closed_at = self._rest_until = -math.inf
         self._refused_level = self._refusals = self._refusals_in_a_row = 0
         self._rate_bounds = (0.0, math.inf)
+        self._unsure = False
+        """The last refusal came at a new level, so the estimate climbs on without a rest."""
         self._rested = 0
         self._climbed = 0.0
         """In calls that were accepted above the window, or in seconds at the higher rate."""
@@ -72,7 +77,9 @@ class Capacity:
     def rate(self) -> float:
         if self._rate is None:
             return math.inf
-        return self._rate * (1 + 1.5 * _RATE_MARGIN * self._climb(step=max(4, 3 / self._rate)))
+        return self._rate * (
+            1 + 1.5 * _RATE_MARGIN * self._climb(step=1 if self._unsure else max(4, 3 / self._rate))
+        )
 
     def started(self, now: float, level: int, *, in_demand: bool) -> Start:
         while self._starts and self._starts[0].time < now - _MEMORY:
@@ -88,16 +95,15 @@ class Capacity:
             return
         if self._hold():
             self.next_start = min(self.next_start, self._starts[-1].time + 1 / self.rate)
+        if self._refusals_in_a_row and now - self._closed_at > _MEMORY + _LONGEST_HOLD:
+            self._start_over()  # no quota stays shut for so long: that was an outage, and taught nothing
         self._refusals_in_a_row = 0
         if not start.in_demand:  # or the estimate would climb untested
             return
         self._rested += 1
         if self._climbing_since is not None:
             self._climbed += start.level >= self._window if self._rate is None else 1 / self.rate
-        elif (
-            now >= self._rest_until
-            and self._rested * max((now - self._refused_at) / _MEMORY, 1) >= _REST_CALLS
-        ):
+        elif self._has_rested(now):
             self._climbing_since = now
 
     def throttled(self, start: Start, now: float, in_flight: int, pause: float) -> None:
@@ -127,7 +133,14 @@ class Capacity:
         self._rest_until = reopening + min(
             _REST_PAUSES * (max(now + pause, self._closed_at) - self._closed_at), _MEMORY
         )
-        self._rested, self._climbed, self._climbing_since = 0, 0, None
+        self._rested, self._climbed, self._climbing_since = 0, 0, reopening if self._unsure else None
+
+    def _has_rested(self, now: float) -> bool:
+        # Few calls count for more as the last refusal grows old.
+        return (
+            now >= self._rest_until
+            and self._rested * max((now - self._refused_at) / _MEMORY, 1) >= _REST_CALLS
+        )
 
     def _climb(self, step: float) -> float:
         return 0 if self._climbing_since is None else min(1 + self._climbed / step, 1000) ** 2
@@ -143,7 +156,14 @@ class Capacity:
     def _weigh(self, refused: Start) -> None:
         recent = takewhile(lambda each: each.refusals_known == self._refusals, reversed(self._starts))
         highest = max((each.level for each in recent if each.verdict == "accepted"), default=-1)
-        if not refused.level or refused.level <= highest or refused.level < self._refused_level:
+        rose = refused.level > 1 + 1.1 * self._refused_level
+        self._unsure = rose and self._rate is None
+        if (
+            not refused.level
+            or refused.level <= highest
+            or refused.level < self._refused_level
+            or (rose and self._refusals)
+        ):
             self._contradictions = min(self._contradictions + 1, _CONTRADICTIONS)
         elif self._rate is None or refused.level == self._refused_level > 1:
             self._contradictions = max(self._contradictions - 1, 0)

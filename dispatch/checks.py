@@ -13,7 +13,7 @@ def require_seconds(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a number of seconds above zero, not {value!r}")
 
 
-def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+def require_choice(name: str, value: object, choices: Collection[str | None]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 

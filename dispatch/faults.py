@@ -11,11 +11,11 @@ FaultKind = Literal["stale", "throttled", "transient", "unavailable", "refused",
 @dataclass(frozen=True, slots=True)
 class Fault:
     """
-    stale        a kept connection was found dead     try again at once
+    stale        a dead connection, a refused option  try again at once, without it
     throttled    the quota is full for now            wait, under an allowance of its own
     transient    it may work next time                retry
     unavailable  a wrong key, a spent quota           only another model can help
-    refused      our own quota cannot admit it        only another model can help
+    refused      too large or too late for its quota  only another model can help
     final        the request itself is at fault       give up
     """
 

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypedDict, Unpack
 
 from fanjoin.dispatch.checks import require_count
-from fanjoin.dispatch.quota import RATES, Quota
+from fanjoin.dispatch.quota import Quota
+from fanjoin.dispatch.rates import RATES
 
 
 class Settings(TypedDict, total=False):
@@ -68,7 +69,7 @@ class Limits:
         return f"Limits({', '.join(f'{name}={value!r}' for name, value in self._settings.items())})"
 
     def update(self, **changes: Unpack[Settings]) -> None:
-        """Change the named settings at once. Calls in flight go on, and the last minute still counts."""
+        """Change the named settings at once. Calls in flight go on. A changed rate counts the last minute."""
         if unknown := changes.keys() - Settings.__annotations__.keys():
             raise TypeError(
                 f"Limits has no setting {min(unknown)!r}; it takes {', '.join(Settings.__annotations__)}"
@@ -85,7 +86,7 @@ class Limits:
     def stats(self) -> Stats:
         """How things stand now. The counts are since the object was made."""
         quota, now = self._quota, self._quota.now()
-        rates = {name: meter.limit for name, meter in quota.meters.items()}
+        rates = {name: meter.limit for name, meter in quota.rates.meters.items()}
         found = 60 * quota.capacity.rate if quota.capacity else math.inf
         return Stats(
             in_flight=quota.in_flight,

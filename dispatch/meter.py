@@ -27,6 +27,8 @@ class Meter:
     def __init__(self, limit: int, burst: float) -> None:
         self._log: list[Entry] = []
         self._logged = 0
+        self._debt = 0
+        """Overruns. They take the log's room as it comes free, ahead of any call."""
         self._credit = 0.0
         """Refunds, which later calls need not draw from the pacer."""
         self.limit, self._burst = limit, burst
@@ -61,21 +63,40 @@ class Meter:
         self._credit -= min(amount, self._burst) - due
         return self._charge(amount, now)
 
-    def _charge(self, amount: int, now: float) -> Entry:
-        # An overrun of several minutes' worth takes as many minutes to pay back.
-        entry = Entry(now + WINDOW * max(amount / self.limit, 1), amount, self)
-        heapq.heappush(self._log, entry)
-        self._logged += amount
-        return entry
+    def fits_by(self, amount: int, deadline: float) -> bool:
+        """Whether the log will have room by then, if nothing more is admitted or refunded."""
+        return sum(entry.amount for entry in self._log if entry.expiry >= deadline) + amount <= self.limit
+
+    def postpone(self, entry: Entry, now: float) -> Entry:
+        """The request goes out only now."""
+        self._expire(now)
+        amount = entry.amount
+        self._lower(entry, 0, now)
+        return self._charge(amount, now)
 
     def settle(self, entry: Entry, used: int, now: float) -> None:
         self._expire(now)
         if used > entry.amount:
-            self._charge(used - entry.amount, now)  # from now on, so that even a long call's overrun is paid
+            self._debt += used - entry.amount
+            self._pay_debt(now)
         elif entry.expiry > now:
-            self._logged -= entry.amount - used
             self._credit = min(self._credit + max(min(entry.amount, self._burst) - used, 0), self._burst)
-            entry.amount = used
+            self._lower(entry, used, now)
+
+    def _charge(self, amount: int, now: float) -> Entry:
+        heapq.heappush(self._log, entry := Entry(now + WINDOW, amount, self))
+        self._logged += amount
+        return entry
+
+    def _lower(self, entry: Entry, amount: int, now: float) -> None:
+        if entry.expiry > now:
+            self._logged -= entry.amount - amount
+            entry.amount = amount
+
+    def _pay_debt(self, now: float) -> None:
+        if (paid := min(self._debt, self.limit - self._logged)) > 0:
+            self._debt -= paid
+            self._charge(paid, now)
 
     def _due(self, amount: int) -> float:
         """The pacer takes no more than a burst at once. The log sees to the rest."""
@@ -83,4 +104,7 @@ class Meter:
 
     def _expire(self, now: float) -> None:
         while self._log and self._log[0].expiry <= now:
-            self._logged -= heapq.heappop(self._log).amount
+            entry = heapq.heappop(self._log)
+            self._logged -= entry.amount
+            self._pay_debt(entry.expiry)
+        self._pay_debt(now)

@@ -1,14 +1,15 @@
 """What one request holds against a quota, and tells it."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 
 import anyio
 
 from fanjoin.dispatch.fair_queue import Caller
 from fanjoin.dispatch.faults import Fault
 from fanjoin.dispatch.limits import Limits
-from fanjoin.dispatch.quota import Amounts, Ticket
+from fanjoin.dispatch.quota import Ticket
+from fanjoin.dispatch.rates import Amounts
 
 _NOTHING: Amounts = {}
 
@@ -17,17 +18,21 @@ class Permit:
     """Giving it back when it is not held does nothing.
 
     Args:
-        expected: The tokens to reserve.
+        expected: Gives the tokens to reserve.
         least: The tokens that the request takes even if its reply is empty.
     """
 
     __slots__ = ("_held", "_loans", "_quota", "_ticket")
 
     def __init__(
-        self, limits: Limits, caller: Caller, expected: Amounts = _NOTHING, least: Amounts = _NOTHING
+        self,
+        limits: Limits,
+        caller: Caller,
+        expected: Callable[[], Amounts] = dict,
+        least: Amounts = _NOTHING,
     ) -> None:
         self._quota = limits._quota
-        self._ticket = Ticket(caller, {"rpm": 1, **expected}, least)
+        self._ticket = Ticket(caller, expected, least)
         self._held = False
         self._loans = 0
 
@@ -40,11 +45,16 @@ class Permit:
             self._held = True
         return self._held
 
+    def postpone(self) -> None:
+        """The request was held up after its admission, and counts from now."""
+        entries = self._ticket.entries
+        entries |= {name: entry.meter.postpone(entry, self._quota.now()) for name, entry in entries.items()}
+
     def accepted(self, advertised: Amounts = _NOTHING) -> None:
         self._quota.accepted(self._ticket, advertised)
 
     def failed(self, fault: Fault) -> None:
-        self._quota.failed(self._ticket, fault)
+        self._quota.failed(self._ticket, fault, self._quota.in_flight - self._held)
 
     def settle(self, used: Amounts) -> None:
         self._quota.settle(self._ticket, used)
@@ -55,7 +65,9 @@ class Permit:
             self._quota.leave()
 
     @asynccontextmanager
-    async def lent(self, still_needed: Callable[[], bool]) -> AsyncIterator[None]:
+    async def lent(
+        self, still_needed: Callable[[], bool], queueing: Callable[[], AbstractContextManager[None]]
+    ) -> AsyncIterator[None]:
         """Free the place while its holder waits for children, who may need that very place."""
         self._loans += 1
         self.give_back()
@@ -64,8 +76,8 @@ class Permit:
         finally:
             self._loans -= 1
             if not self._loans and still_needed():
-                with anyio.CancelScope(shield=True):
-                    await self._quota.enter(Ticket(self._ticket.caller, _NOTHING, _NOTHING))
+                with anyio.CancelScope(shield=True), queueing():
+                    await self._quota.reenter()
                 if (
                     self._held or self._loans or not still_needed()
                 ):  # another branch of the call moved meanwhile

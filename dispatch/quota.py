@@ -7,7 +7,8 @@ cannot starve a large one.
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,13 +16,9 @@ from fanjoin.dispatch.bell import Bell
 from fanjoin.dispatch.capacity import Capacity, Start
 from fanjoin.dispatch.fair_queue import Caller, FairQueue
 from fanjoin.dispatch.faults import Fault, Refused
-from fanjoin.dispatch.meter import Entry, Meter
+from fanjoin.dispatch.meter import WINDOW, Entry, Meter
 from fanjoin.dispatch.pause import Pause
-
-RATES = ("rpm", "tpm", "input_tpm", "output_tpm")
-
-Amounts = Mapping[str, int]
-"""What a call counts for, by the names in `RATES`."""
+from fanjoin.dispatch.rates import Amounts, Rates
 
 _TICK = 1e-6
 _NOTICEABLE_WAIT = 0.002
@@ -30,8 +27,8 @@ _NOTICEABLE_WAIT = 0.002
 @dataclass(eq=False, slots=True)
 class Ticket:
     caller: Caller
-    expected: Amounts
-    """Empty for a call that only takes back its place."""
+    expected: Callable[[], Amounts]
+    """Asked at admission, because estimates improve while a call waits."""
     least: Amounts
     entries: dict[str, Entry] = field(default_factory=dict)
     start: Start | None = None
@@ -49,20 +46,19 @@ class Tally:
 
 class Quota:
     def __init__(self) -> None:
-        self.in_flight = 0
-        self.tally = Tally()
-        self.pause = Pause()
-        self.meters: dict[str, Meter] = {}
+        self.tally, self.pause, self.rates = Tally(), Pause(), Rates()
         self.capacity: Capacity | None = None
         self._cap = math.inf
-        self._declared: dict[str, int] = {}
-        self._advertised: dict[str, int] = {}
-        self._burst: int | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._empty()
+
+    def _empty(self) -> None:
+        self.in_flight = 0
         self._queue = FairQueue[Ticket]()
         self._head: Ticket | None = None
+        self._returning: deque[asyncio.Future[None]] = deque()
         self._choosing = False
-        self._changed = Bell()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._changed, self._configured = Bell(), Bell()
 
     @property
     def queued(self) -> int:
@@ -77,8 +73,9 @@ class Quota:
     def configure(self, concurrency: int | Literal["auto"] | None, rates: Amounts, burst: int | None) -> None:
         self._cap = concurrency if isinstance(concurrency, int) else math.inf
         self.capacity = (self.capacity or Capacity()) if concurrency == "auto" else None
-        self._declared, self._burst = dict(rates), burst
-        self._set_meters()
+        self.rates.declare(rates, burst, keep_advertised=self.capacity is not None)
+        self._configured.ring()
+        self._wake()
 
     async def enter(self, ticket: Ticket) -> None:
         """Take a place, and charge the ticket. Raises `Refused`."""
@@ -87,9 +84,10 @@ class Quota:
             raise refusal
         arrived = self.now()
         # Under a cap a call queues even if there is room, so that the best of several newcomers gets it.
-        if not self.meters and self.places() == math.inf and await self.enter_if_spare(ticket):
+        if not self.rates.meters and self.places() == math.inf and await self.enter_if_spare(ticket):
             return
-        await self._wait_turn(ticket)
+        while not await self._wait_turn(ticket):
+            await self._configured.wait()  # only a new limit can help it now
         if (waited := self.now() - arrived) > _NOTICEABLE_WAIT:
             self.tally.waits += 1
             self.tally.wait_seconds += waited
@@ -98,6 +96,17 @@ class Quota:
         """Like `enter`, unless the call would have to wait, or anyone else does."""
         return not self.queued and await self._admit_without_waiting(ticket)
 
+    async def reenter(self) -> None:
+        """Take back a place that was lent. That is no new request, so it goes before them all."""
+        self._returning.append(turn := asyncio.get_running_loop().create_future())
+        self._wake()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.leave()
+            raise
+
     def leave(self) -> None:
         self.in_flight -= 1
         self._wake()
@@ -105,18 +114,20 @@ class Quota:
     def accepted(self, ticket: Ticket, advertised: Amounts) -> None:
         if self.capacity is not None and ticket.start is not None:
             self.capacity.accepted(ticket.start, self.now())
-            self._learn(advertised)
+            self.rates.learn(advertised)
             self._wake()
 
-    def failed(self, ticket: Ticket, fault: Fault) -> None:
+    def failed(self, ticket: Ticket, fault: Fault, others_in_flight: int) -> None:
         if fault.kind in ("throttled", "transient") and self.pause.begin(self.now(), fault.retry_after or 0):
-            self._turn_away_the_hopeless()
-        if fault.kind != "throttled":
-            return
-        self.tally.throttles += 1
-        if self.capacity is not None and ticket.start is not None:
-            self.capacity.throttled(ticket.start, self.now(), self.in_flight - 1, fault.retry_after or 0)
-            self._learn(fault.advertised)
+            for each in self._queue.items():
+                if each.turn is not None and not each.turn.done() and (refusal := self._refusal(each)):
+                    each.turn.set_exception(refusal)
+        if fault.kind == "throttled":
+            self.tally.throttles += 1
+            if self.capacity is not None and ticket.start is not None:
+                self.capacity.throttled(ticket.start, self.now(), others_in_flight, fault.retry_after or 0)
+                self.rates.learn(fault.advertised)
+        self._wake()
 
     def settle(self, ticket: Ticket, used: Amounts) -> None:
         for name, entry in ticket.entries.items():
@@ -124,7 +135,8 @@ class Quota:
                 entry.meter.settle(entry, used[name], self.now())
         self._wake()
 
-    async def _wait_turn(self, ticket: Ticket) -> None:
+    async def _wait_turn(self, ticket: Ticket) -> bool:
+        """Gives false if the call stood aside, as it cannot start before its deadline."""
         ticket.turn = asyncio.get_running_loop().create_future()
         self._queue.add(ticket, ticket.caller)
         self._wake()
@@ -132,8 +144,11 @@ class Quota:
             await ticket.turn
             if self._head is ticket:
                 while not await self._admit_without_waiting(ticket):
+                    if self._misses_deadline(ticket):
+                        return False
                     await self._wait_for_change(ticket)
                 await self._admit_followers()
+            return True
         except asyncio.CancelledError:
             if ticket.admitted:  # in the same instant
                 self.settle(ticket, dict.fromkeys(ticket.entries, 0))
@@ -156,13 +171,12 @@ class Quota:
         now = self.now()
         if self._opens_at(ticket, now) > now or self._refusal(ticket):
             return False
-        if ticket.expected:
-            self.tally.admitted += 1
-            self.pause.started(now)
-            for name, (meter, amount) in self._amounts(ticket).items():
-                ticket.entries[name] = await meter.admit(amount, now)
-            if self.capacity is not None:
-                ticket.start = self.capacity.started(now, self.in_flight, in_demand=bool(self._queue))
+        self.tally.admitted += 1
+        self.pause.started(now)
+        for name, meter, amount in self._charges(ticket):
+            ticket.entries[name] = await meter.admit(amount, now)
+        if self.capacity is not None:
+            ticket.start = self.capacity.started(now, self.in_flight, in_demand=bool(self._queue))
         self.in_flight += 1
         ticket.admitted = True
         return True
@@ -170,35 +184,43 @@ class Quota:
     async def _wait_for_change(self, ticket: Ticket) -> None:
         if refusal := self._refusal(ticket):
             raise refusal
-        opening = self._opens_at(ticket, self.now())
-        alarm = (
-            asyncio.get_running_loop().call_at(opening + _TICK, self._changed.ring)
-            if opening < math.inf
-            else None
-        )
+        opening, loop = self._opens_at(ticket, self.now()), asyncio.get_running_loop()
+        alarm = loop.call_at(opening + _TICK, self._changed.ring) if opening < math.inf else None
         try:
             await self._changed.wait()
         finally:
             if alarm is not None:
                 alarm.cancel()
 
+    def _charges(self, ticket: Ticket) -> list[tuple[str, Meter, int]]:
+        return self.rates.charges({"rpm": 1, **ticket.expected()}) if self.rates.meters else []
+
     def _opens_at(self, ticket: Ticket, now: float) -> float:
         if self.in_flight >= self.places():
             return math.inf
-        if not ticket.expected:
-            return now
-        moments = [meter.opens_at(amount, now) for meter, amount in self._amounts(ticket).values()]
+        moments = [meter.opens_at(amount, now) for _, meter, amount in self._charges(ticket)]
         return max(self.pause.next_start, self.capacity.next_start if self.capacity else now, *moments)
 
-    def _amounts(self, ticket: Ticket) -> dict[str, tuple[Meter, int]]:
-        # A guess at the reply's length must not keep out a request that could fit.
-        return {
-            name: (meter, min(ticket.expected[name], meter.limit))
-            for name, meter in self.meters.items()
-            if name in ticket.expected
-        }
+    def _misses_deadline(self, ticket: Ticket) -> bool:
+        deadline = ticket.caller.deadline
+        if self.in_flight or deadline > self.now() + WINDOW:  # a call in flight may yet give tokens back
+            return False
+        return not all(meter.fits_by(amount, deadline) for _, meter, amount in self._charges(ticket))
+
+    def _refusal(self, ticket: Ticket) -> Refused | None:
+        if misfit := self.rates.misfit(ticket.least):
+            return Refused(misfit)
+        if self.pause.until > max(ticket.caller.deadline, self.now()):
+            return Refused(
+                f"throttled for {self.pause.until - self.now():.0f} s more, which is past the deadline"
+            )
+        return None
 
     def _wake(self) -> None:
+        while self._returning and self.in_flight < self.places():
+            if not (turn := self._returning.popleft()).done():
+                self.in_flight += 1
+                turn.set_result(None)
         if self._head is not None:
             self._changed.ring()
         elif self._queue and not self._choosing and self._loop is not None:
@@ -219,45 +241,6 @@ class Quota:
                 return ticket
         return None
 
-    def _refusal(self, ticket: Ticket) -> Refused | None:
-        for name, meter in self.meters.items():
-            if (needed := ticket.least.get(name, 0)) > meter.limit:
-                return Refused(
-                    f"the request counts as {needed:,} tokens, and can never fit {name}={meter.limit:,}"
-                )
-        if ticket.expected and self.pause.until > max(ticket.caller.deadline, self.now()):
-            return Refused(
-                f"throttled for {self.pause.until - self.now():.0f} s more, which is past the deadline"
-            )
-        return None
-
-    def _turn_away_the_hopeless(self) -> None:
-        for ticket in self._queue.items():
-            if ticket.turn is not None and not ticket.turn.done() and (refusal := self._refusal(ticket)):
-                ticket.turn.set_exception(refusal)
-        self._wake()
-
-    def _learn(self, advertised: Amounts) -> None:
-        if advertised.items() - self._advertised.items():
-            self._advertised |= advertised
-            self._set_meters()
-
-    def _set_meters(self) -> None:
-        advertised = self._advertised if self.capacity else {}
-        for name in RATES:
-            limits = [each[name] for each in (self._declared, advertised) if name in each]
-            if not limits:
-                self.meters.pop(name, None)
-            elif name in self.meters:
-                self.meters[name].set(min(limits), self._burst_of(name, min(limits)))
-            else:
-                self.meters[name] = Meter(min(limits), self._burst_of(name, min(limits)))
-        self._wake()
-
-    def _burst_of(self, name: str, limit: int) -> float:
-        ten_seconds = math.ceil(limit / 6)
-        return ten_seconds if name != "rpm" else self._burst or min(max(limit // 60, 10), ten_seconds)
-
     def _attach(self) -> None:
         """A quota may outlive its event loop, as one at a module's top level does."""
         old, new = self._loop, asyncio.get_running_loop()
@@ -265,10 +248,9 @@ class Quota:
             return
         if old is not None and old.is_running() and (self.in_flight or self.queued):
             raise RuntimeError("these Limits are in use on another event loop; give each loop its own")
-        if old is not None and abs(old.time() - new.time()) > 1:  # one of the two runs in virtual time
-            self.pause, self.meters, self.capacity = Pause(), {}, self.capacity and Capacity()
-        self._loop, self._queue, self._head = new, FairQueue(), None
-        self.in_flight, self._choosing, self._changed = 0, False, Bell()
-        for meter in self.meters.values():
-            meter.restart_pacer()
-        self._set_meters()
+        other_clock = old is not None and abs(old.time() - new.time()) > 1  # one of them is in virtual time
+        if other_clock:
+            self.pause, self.capacity = Pause(), self.capacity and Capacity()
+        self.rates.restart(forget=other_clock)
+        self._loop = new
+        self._empty()

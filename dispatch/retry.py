@@ -20,6 +20,7 @@ class Retries:
         self._allowed = {"transient": retries, "throttled": throttles, "stale": _STALE_RETRIES}
         self._used = Counter[str]()
         self._deadline = deadline
+        self.out_of_time = False
 
     def delay_after(self, fault: Fault) -> float | None:
         """Seconds to wait before the next try, or `None` to give up."""
@@ -33,4 +34,5 @@ class Retries:
             delay = fault.retry_after + random.uniform(0, min(fault.retry_after / 4, left / 100, 1))
         else:
             delay = min(_FIRST_BACKOFF * 2 ** min(used, 16), _LONGEST_BACKOFF) * random.uniform(0.5, 1)
-        return delay if delay < left else None
+        self.out_of_time = delay >= left
+        return None if self.out_of_time else delay

@@ -16,9 +16,7 @@ async def load(limits: Limits) -> None:
         results = await asyncio.gather(*(kernel.run("Hi") for _ in range(1000)))
     finished = sum(result.status == "finished" for result in results)
     seconds = max(result.seconds for result in results)
-    print(
-        f"{limits!r:28} {finished} finished in {seconds:.0f} simulated s, {limits.stats().throttles} throttled"
-    )
+    print(f"{limits!r:28} {finished} done in {seconds:.0f} simulated s, {limits.stats().throttles} throttled")
 
 
 for limits in (Limits(), Limits(concurrency="auto"), Limits(rpm=600)):

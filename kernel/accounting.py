@@ -9,7 +9,7 @@ import math
 from typing import Literal, get_args
 
 from fanjoin.dispatch.checks import require_choice
-from fanjoin.dispatch.quota import Amounts
+from fanjoin.dispatch.rates import Amounts
 from fanjoin.kernel.records import Usage
 
 Accounting = Literal["strict", "openai", "anthropic"]

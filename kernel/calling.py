@@ -23,52 +23,61 @@ class ToolCalling:
 
     async def run(self) -> None:
         """End the task as done, or raise `NotDone`."""
+        node, ledger = self._node, self._scope.ledger
+        try:
+            ledger.charge("tool_calls")  # first, so that a call that it refuses costs no quota
+        except Exhausted as error:
+            node.over_budget = True
+            raise NotDone.of(error, "rejected") from None
+        try:
+            await self._try_until_done()
+        finally:
+            if not node.task.attempts:
+                ledger.refund("tool_calls")
+
+    async def _try_until_done(self) -> None:
         node, tool, retries = self._node, self._tool, None
         while True:
             try:
                 node.end("done", value=await tool.hedging.run(self._attempt, node.round.crew))
                 return
             except NotDone as error:
+                repeatable = tool.effect == "read" or tool.retries > 0
                 retries = retries or Retries(
-                    tool.retries,
-                    self._scope.ledger.deadline,
-                    waits_if_throttled=tool.effect == "read" or tool.retries > 0,
+                    tool.retries, self._scope.ledger.deadline, waits_if_throttled=repeatable
                 )
                 if (delay := retries.delay_after(error.fault)) is None:
                     raise
             await asyncio.sleep(delay)
 
     async def _attempt(self, leg: Leg) -> Any:
-        node, tool = self._node, self._tool
+        node, tool, shared = self._node, self._tool, self._scope.shared
         permit = Permit(tool.limits, self._scope.caller(node)) if tool.limits else None
         with Execution(tool, leg.crew, permit) as execution:
             try:
                 await leg.begin(permit)
             except Refused as error:
                 raise NotDone.of(error, "failed") from None
-            if (
-                tool.effect == "write" or permit or node.task.attempts
-            ):  # it may have waited, and rights can change
-                await ask_guard(tool, node.task.args, self._scope.shared.context, leg.crew)
+            may_have_waited = tool.effect == "write" or permit or node.task.attempts
+            if tool.guard is not None and may_have_waited:  # rights can change meanwhile
+                await ask_guard(tool, node.task.args, shared.context, leg.crew)
+                if permit is not None:
+                    permit.postpone()
             if tool.effect == "write":
                 node.confirm_write()
-            if not node.task.attempts:
-                self._begin()
             node.task.attempts += 1
+            if node.task.attempts == 1:
+                node.start()
+                if tool.effect == "write":
+                    shared.written.record(node.task, node.round.origin.gate)
             if tool.effect == "write":
                 return await shielded(self._write(execution, permit))
-            return await self._execute(execution, permit)
-
-    def _begin(self) -> None:
-        node = self._node
-        try:
-            self._scope.ledger.charge("tool_calls")
-        except Exhausted as error:
-            node.over_budget = True
-            raise NotDone.of(error, "rejected") from None
-        if self._tool.effect == "write":
-            self._scope.shared.written.record(node.task, node.round.origin.gate)
-        node.start()
+            try:
+                return await self._execute(execution, permit)
+            except NotDone as error:
+                if error.fault.kind == "final":
+                    leg.win()  # a verdict is an answer too
+                raise
 
     async def _write(self, execution: Execution, permit: Permit | None) -> None:
         """The outcome is recorded here, because whoever waits for it may have been cancelled."""

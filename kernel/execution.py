@@ -3,8 +3,9 @@
 import asyncio
 import contextvars
 import inspect
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -82,13 +83,13 @@ async def ask_guard(tool: AnyTool, args: dict[str, Any], context: Any, crew: Cre
 class Execution:
     """One execution of a tool. Leaving returns its permit, once the work has ended."""
 
-    __slots__ = ("_crew", "_deadline", "_over", "_permit", "_thread", "_tool")
+    __slots__ = ("_crew", "_deadline", "_over", "_permit", "_returned", "_thread", "_tool")
 
     def __init__(self, tool: AnyTool, crew: Crew, permit: Permit | None) -> None:
         self._tool, self._crew, self._permit = tool, crew, permit
         self._deadline: asyncio.Timeout | None = None
         self._thread: asyncio.Future[Any] | None = None
-        self._over = False
+        self._over = self._returned = False
 
     def __enter__(self) -> Self:
         return self
@@ -122,10 +123,12 @@ class Execution:
                     raise NotDone("unknown", f"{message}, and may have taken effect") from None
                 raise NotDone("failed", message, fault=Fault("transient")) from None
             raise NotDone.of(error, "failed", fault=_fault_of(leaf(error))) from None
+        finally:
+            self._returned = True
 
     def _context_arguments(self, scope: Scope, path: str) -> dict[str, ToolContext[Any]]:
         if self._permit is not None:
-            scope.waiting = partial(self._permit.lent, self._goes_on)
+            scope.waiting = partial(self._permit.lent, self._goes_on, self._clock_stopped)
         key = digest([scope.shared.recorder.run_id, path])
         context = ToolContext(scope.shared.context, scope.shared.open_run(scope), path, key)
         return dict.fromkeys(self._tool.context_parameters, context)
@@ -150,6 +153,21 @@ class Execution:
         finally:
             _in_threads.remove(self)
 
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        """Waiting to get its place back is not work, so it does not count against the timeout."""
+        if self._deadline is None or (when := self._deadline.when()) is None:
+            yield
+            return
+        clock = asyncio.get_running_loop().time
+        left = when - clock()
+        self._deadline.reschedule(None)
+        try:
+            yield
+        finally:
+            if not self._returned:
+                self._deadline.reschedule(clock() + left)
+
     def _timed_out(self) -> bool:
         return self._deadline is not None and self._deadline.expired()
 
@@ -157,4 +175,4 @@ class Execution:
         return self._crew.stopping and self._tool.effect != "write"
 
     def _goes_on(self) -> bool:
-        return not (self._over or self._timed_out() or self._being_stopped())
+        return not (self._returned or self._timed_out() or self._being_stopped())

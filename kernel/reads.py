@@ -34,10 +34,9 @@ class ReadsInFlight:
                 node.start()
             while (outcome := leader.task).state == "pending":
                 await leader.ended.wait()
-            if outcome.state in (
-                "done",
-                "failed",
-            ):  # if it was cancelled or refused, that was not meant for us
+            # A cancellation, a refusal, or a failure under another budget was not meant for us.
+            same_budget = leader.round.scope.ledger is node.round.scope.ledger
+            if outcome.state == "done" or (outcome.state == "failed" and same_budget):
                 task.started = outcome.started if task.started is None else task.started
                 node.end(outcome.state, outcome.error, told=outcome.feedback, value=outcome.value)
                 return

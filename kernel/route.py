@@ -20,7 +20,7 @@ class Route:
         """Seconds to wait before trying `model`, which may now be another one. `None` is to give up."""
         if (delay := self._retries.delay_after(fault)) is not None or fault.kind == "final":
             return delay
-        if fault.kind != "refused":  # that is about this call alone
+        if fault.kind != "refused" and not self._retries.out_of_time:  # those are about this call alone
             self.model.down_until = self._now() + _DOWN_SECONDS
         if not self._untried:
             return None

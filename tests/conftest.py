@@ -1,5 +1,7 @@
 """Async tests run in virtual time. Those with threads or sockets are marked `real_time`, from `support`."""
 
+import random
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -18,6 +20,11 @@ def no_real_provider(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(autouse=True)
+def seeded_jitter():
+    random.seed(0)
 
 
 @pytest.fixture

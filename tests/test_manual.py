@@ -51,7 +51,7 @@ async def test_streaming():
 @real_time
 async def test_quota():
     code, out, _ = await execute(sys.executable, EXAMPLES / "quota.py")
-    assert (code, out.count("1000 finished"), out.endswith(" 0 throttled\n")) == (0, 3, True)
+    assert (code, out.count("1000 done"), out.endswith(" 0 throttled\n")) == (0, 3, True)
 
 
 @real_time

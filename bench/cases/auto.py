@@ -36,7 +36,12 @@ class Outcome(NamedTuple):
 
 
 async def measure(
-    quota: ProviderQuota, *, seed: int = 0, phase: float = PHASE, latency: Latency = LATENCY
+    quota: ProviderQuota,
+    *,
+    seed: int = 0,
+    phase: float = PHASE,
+    latency: Latency = LATENCY,
+    clients: int | None = None,
 ) -> Outcome:
     quota = replace(quota)
     name, full = ("concurrency", quota.concurrency) if quota.concurrency else ("rpm", quota.rpm or 0)
@@ -47,7 +52,10 @@ async def measure(
     loop.call_later(phase, setattr, quota, name, full // 2)
     loop.call_later(2 * phase, setattr, quota, name, full)
     statuses = await saturate(
-        kernel, lambda: "?", clients=3 * full if quota.concurrency else full // 4, seconds=3 * phase
+        kernel,
+        lambda: "?",
+        clients=clients or (3 * full if quota.concurrency else full // 4),
+        seconds=3 * phase,
     )
 
     requests = [each for each in provider.log if each.arrived < end]
@@ -67,4 +75,9 @@ def report() -> Table:
         for hint in (False, True):
             used, throttled, lost = in_virtual_time(measure(replace(quota, sends_retry_after=hint)))
             table.append([name, "yes" if hint else "no", f"{used:.1%}", f"{throttled:.1%}", str(lost)])
-    return table
+    quota, slow = CAPACITIES["300 rpm, by the second"], replace(LATENCY, first_token=30, sigma=0.2)
+    used, throttled, lost = in_virtual_time(measure(quota, latency=slow, clients=200))
+    return [
+        *table,
+        ["300 rpm, by the second, calls of 30 s", "yes", f"{used:.1%}", f"{throttled:.1%}", str(lost)],
+    ]

@@ -20,7 +20,7 @@ def body(**error):
         (429, {}, body(code="rate_limit_exceeded"), "throttled"),
         (429, {}, body(type="insufficient_quota"), "unavailable"),
         (429, {}, body(details={"error_code": "enforced_spend_limit_reached"}), "unavailable"),
-        (429, {}, body(message="Request too large for gpt-4o on tokens per min"), "unavailable"),
+        (429, {}, body(message="Request too large for gpt-4o on tokens per min"), "refused"),
         (401, {}, b"", "unavailable"),
         (400, {}, b"", "final"),
         (422, {}, b"", "final"),

@@ -3,9 +3,10 @@ from itertools import chain, repeat
 
 import pytest
 
-from fanjoin import Budget, Kernel, Limits, ToolContext, tool
+from fanjoin import Budget, Kernel, Limits, ModelError, ToolContext, tool
 from fanjoin.bench.cases import hedging
 from fanjoin.bench.cases.load import ask
+from fanjoin.dispatch.faults import Fault
 from support.models import Scripted
 from support.runs import nothing_left_running, solve
 
@@ -27,6 +28,7 @@ async def after_twenty_usual_calls(*replies, budget=None, **options):
         ([3, "fir", 1, "st"], [2.5, "second"], ("first", 4, 2)),
         ([0.5, "fir", 50, "st"], [1, "second"], ("first", 50.5, 1)),
         ([3, "first"], [OSError()], ("first", 3, 2)),
+        ([2, ModelError("refused", fault=Fault("final"))], [999], (None, 2, 2)),
         ([1.5, OSError()], [1, "second"], ("second", 2, 2)),
         ([1.5, OSError()], [1, OSError()], (None, 2, 2)),
     ],
@@ -35,6 +37,7 @@ async def after_twenty_usual_calls(*replies, budget=None, **options):
         "the hedge loses",
         "only the first token counts",
         "it fails",
+        "a verdict ends the race",
         "it rescues",
         "both fail",
     ],

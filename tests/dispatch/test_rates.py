@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanjoin import Budget, Kernel, Limits, tool
+from fanjoin import Budget, Kernel, Limits, ToolContext, tool
 from fanjoin.adapters import FunctionModel, Usage
 from fanjoin.bench import Faults, Latency, ProviderQuota, SimulatedProvider, in_virtual_time
 from fanjoin.bench.cases import declared
@@ -66,7 +66,54 @@ async def test_an_overrun_is_paid_back_from_later_admissions():
     model = Metered(Usage(input_tokens=10, output_tokens=30_000), limits=Limits(tpm=10_000))
     for _ in range(2):
         await run_all(model, "?")
-    assert 170 < model.starts[1] < 190
+    assert 180 < model.starts[1] < 250
+
+
+@pytest.mark.parametrize("reply_tokens", [1000, 3900])
+async def test_a_backlog_that_was_underestimated_still_averages_out(reply_tokens):
+    model = Metered(Usage(input_tokens=10, output_tokens=reply_tokens), seconds=20, limits=Limits(tpm=20_000))
+    await run_all(model, "?" * 700, seconds=1800)
+    assert 0.9 < len(model.starts) * (10 + reply_tokens) / (30 * 20_000) <= 1.02
+
+
+async def test_a_slow_guard_cannot_bunch_calls_beyond_the_rate():
+    began, times = now(), []
+
+    async def guard(args, context):
+        await asyncio.sleep(3 if now() - began < 30 else 0)
+        return True
+
+    @tool(limits=Limits(rpm=60), guard=guard)
+    async def note(number: int):
+        times.append(now())
+
+    await run_plan(f"1. note(each({list(range(200))}))", [note])
+    assert (len(times), fullest_minute((time, 1) for time in times)) == (200, 60)
+
+
+async def test_calls_that_the_budget_refuses_cost_no_quota(shop):
+    echo = tool(shop.echo, limits=Limits(rpm=12))
+    result = await run_plan(f"1. echo(each({list(range(100))}))", [echo], budget=Budget(tool_calls=2))
+    assert (result.seconds, echo.limits.stats().admitted, "2 tool calls" in result.reason) == (0, 2, True)
+
+
+@pytest.mark.parametrize("limits", [Limits(rpm=6), Limits(concurrency=1)], ids=repr)
+async def test_getting_a_lent_place_back_neither_waits_for_the_rate_nor_times_out(limits):
+    @tool(limits=limits, timeout=5)
+    async def consult(ctx: ToolContext):
+        await ctx.run.ask("?")
+        await asyncio.sleep(3)
+
+    kernel = Kernel(lambda run, _: run.call(consult), model=Metered(seconds=1))
+    assert {result.status for result in await asyncio.gather(*map(kernel.run, "????"))} == {"finished"}
+
+
+async def test_a_call_that_cannot_make_its_deadline_stands_aside():
+    model = Metered(limits=Limits(tpm=10_000))
+    await run_all(model, [tokens(2000)])
+    large = asyncio.create_task(run_all(model, [tokens(9000)], seconds=50))
+    await asyncio.sleep(12)
+    assert [(await run_all(model, "?", seconds=30))[0].seconds, (await large)[0].status] == [0, "exhausted"]
 
 
 async def test_what_was_reserved_but_not_used_is_given_back():

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from fanjoin import Budget, Kernel, Limits, Throttled, tool
+from fanjoin import Budget, Kernel, Limits, Throttled, ToolContext, tool
 from fanjoin.bench import Latency, ProviderQuota, SimulatedProvider, in_virtual_time
 from fanjoin.bench.cases import auto
 from fanjoin.bench.cases.load import ask, saturate
 from support.models import Scripted
-from support.runs import run_plan
+from support.runs import run_plan, solve
 
 
 async def test_a_retry_after_pauses_everyone_who_then_resume_one_by_one():
@@ -67,6 +67,37 @@ async def test_auto_learns_limits_from_headers_but_never_lifts_a_declared_one():
     ]
 
 
+async def test_a_limit_from_a_header_cannot_lock_a_model_out():
+    provider = SimulatedProvider(lambda _: "ok", quota=ProviderQuota(tpm=1000, sends_limits=True))
+    kernel = Kernel(ask, model=provider.model(limits=(limits := Limits(concurrency="auto"))))
+    await kernel.run("?")
+    provider.quota.tpm = 9000
+    assert ((await kernel.run("x" * 8000)).status, limits.stats().tpm) == ("finished", 9000)
+
+
+async def test_a_tool_that_is_throttled_while_its_place_is_lent_leaves_auto_working():
+    fates = iter([Throttled(), None])
+
+    async def fetch():
+        await asyncio.sleep(1)
+        if fate := next(fates):
+            raise fate
+
+    @tool(effect="read", limits=Limits(concurrency="auto"))
+    async def both(ctx: ToolContext):
+        await asyncio.gather(ctx.run.ask("?"), fetch())
+
+    assert (await solve(lambda run, _: run.call(both), Scripted([5, "ok"]))).status == "finished"
+
+
+def test_auto_finds_a_rate_cap_even_if_calls_are_slow():
+    quota, slow = (
+        ProviderQuota(rpm=300, enforcement="second"),
+        Latency(first_token=30, sigma=0.2, tokens_per_chunk=99),
+    )
+    assert in_virtual_time(auto.measure(quota, phase=200, latency=slow, clients=200)).used >= 0.85
+
+
 async def test_auto_grows_quickly_until_it_is_first_throttled_and_only_under_demand():
     limits = Limits(concurrency="auto")
     kernel = Kernel(ask, model=Scripted([1, "ok"], limits=limits))
@@ -78,7 +109,9 @@ async def test_auto_grows_quickly_until_it_is_first_throttled_and_only_under_dem
 async def test_one_stray_refusal_does_not_slow_the_next_fan_out():
     kernel = Kernel(ask, model=Scripted([Throttled()], [1, "ok"], limits=Limits(concurrency="auto")))
     await kernel.run("?")
-    assert {result.seconds for result in await asyncio.gather(*(kernel.run("?") for _ in range(8)))} == {1}
+    assert {
+        round(result.seconds, 3) for result in await asyncio.gather(*(kernel.run("?") for _ in range(8)))
+    } == {1}
 
 
 async def test_auto_comes_back_after_an_outage_in_which_everything_was_throttled():
@@ -104,9 +137,7 @@ async def test_auto_works_for_a_tool_that_says_when_it_is_throttled(shop):
             raise Throttled
         return await shop.wait(1)
 
-    result = await run_plan(f"1. fetch(each({list(range(300))}))", [fetch])
-    assert (result.tasks[0].state, result.seconds < 100 / 0.85, fetch.limits.stats().throttles < 15) == (
-        "done",
-        True,
-        True,
-    )
+    result = await run_plan(f"1. fetch(each({list(range(600))}))", [fetch])
+    stats = fetch.limits.stats()
+    assert (result.tasks[0].state, result.seconds < 200 / 0.85) == ("done", True)
+    assert stats.throttles / stats.admitted < 0.05

@@ -65,6 +65,21 @@ async def test_cancelling_the_first_caller_does_not_fail_the_others(shop, fetch)
     assert ((await solve(planner)).answer, len(shop.calls)) == ([[], []], 2)
 
 
+async def test_a_child_s_spent_budget_does_not_fail_its_parent_s_read():
+    @tool(effect="read")
+    async def ponder(ctx: ToolContext):
+        return await ctx.run.ask("1") + await ctx.run.ask("2")
+
+    async def planner(run, _):
+        child = asyncio.create_task(
+            run.solve(lambda run, _: run.call(ponder), "?", budget=Budget(model_calls=1))
+        )
+        await asyncio.sleep(0.1)
+        return (await asyncio.gather(run.call(ponder), child, return_exceptions=True))[0]
+
+    assert (await solve(planner, Scripted([1, "a"]))).answer == "aa"
+
+
 async def test_a_read_that_calls_itself_does_not_wait_for_itself():
     depths = iter([2, 1, 0])
 

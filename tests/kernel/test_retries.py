@@ -135,6 +135,14 @@ async def test_a_model_that_is_down_is_passed_over_until_one_call_finds_it_back(
     assert answers == [["spare"], ["spare"] * 2, ["main", "spare", "spare"], ["main"] * 2]
 
 
+async def test_one_run_s_short_deadline_does_not_mark_a_model_as_down():
+    model = Scripted([Throttled(retry_after=2)], "main", fallbacks=[Scripted("spare")])
+    assert [(await solve(ask, model, budget=Budget(seconds=each))).answer for each in (1, 60)] == [
+        "spare",
+        "main",
+    ]
+
+
 async def test_if_every_model_was_down_they_are_still_tried():
     model = Scripted(DOWN, "back", fallbacks=[Scripted(DOWN)])
     assert [(await solve(ask, model)).answer for _ in range(2)] == [None, "back"]
