@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from fanjoin.dispatch.faults import Fault, Refused, Throttled
@@ -14,6 +15,7 @@ from fanjoin.kernel.errors import CutOff, ModelError, describe, leaf
 from fanjoin.kernel.model import (
     BYTES_PER_TOKEN,
     Accepted,
+    LogProbs,
     Model,
     Part,
     Reasoning,
@@ -32,6 +34,7 @@ _PARTS_PER_TURN = 64  # a model that never awaits must not keep the loop to itse
 class Receiver(Protocol):
     def sent(self, model: Model) -> None: ...
     def arrived(self, part: str | ToolCall | Reasoning) -> None: ...
+    def scored(self, logprobs: LogProbs) -> None: ...
     def billed(self, usage: Usage) -> None: ...
 
 
@@ -53,7 +56,10 @@ class Exchange:
         reservation = await ledger.reserve(self._estimate, model.max_tokens)
         self._budget_cap, usage = reservation.reply_cap, None
         cap = reservation.reply_cap or model.max_tokens
-        expected, least = accountant.expected(self._estimate, cap), accountant.least(self._estimate, cap)
+        expected, least = (
+            partial(accountant.expected, self._estimate, cap),
+            accountant.least(self._estimate, cap),
+        )
         permit = Permit(model.limits, self._scope.caller(), expected, least)
         try:
             await leg.begin(permit)
@@ -91,6 +97,8 @@ class Exchange:
             failure = _as_model_error(leaf(error))
             self._turned_away = not self._bytes
             permit.failed(failure.fault)
+            if failure.fault.kind == "final":
+                leg.win()  # a second try would meet the same
             raise failure from failure.__cause__
         self._model.accountant.learn(self._estimate, self._usage() or Usage())
         if self._capped:
@@ -105,6 +113,9 @@ class Exchange:
                 text = part.name + part.arguments
             case Reasoning():
                 text = part.text
+            case LogProbs():
+                self._receiver.scored(part)
+                text = ""
             case Usage() | TokenCap() | Accepted():
                 text = ""
                 self._reported = part if isinstance(part, Usage) else self._reported

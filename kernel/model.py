@@ -50,7 +50,14 @@ class Accepted:
     advertised: Mapping[str, int]
 
 
-Part = str | ToolCall | Reasoning | Usage | TokenCap | Accepted
+@dataclass(frozen=True, slots=True)
+class LogProbs:
+    """Of some of the reply's tokens."""
+
+    values: tuple[float, ...]
+
+
+Part = str | ToolCall | Reasoning | Usage | TokenCap | Accepted | LogProbs
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +94,9 @@ class Request:
     parallel_tool_calls: bool = True
     max_tokens: int | None = None
     """Set when a token budget caps the reply."""
+    temperature: float | None = None
+    """Set when replies should differ. A model that takes no temperature leaves it out."""
+    logprobs: bool = False
 
 
 class ModelOptions(TypedDict, total=False):

@@ -15,6 +15,10 @@ from fanjoin.kernel.values import to_text
 
 MAX_REPAIRS = 2
 
+PLAIN_REQUEST = "x-fanjoin-request"
+"""A type that reads plain text says under this key of its schema how to ask for it."""
+
+_AS_JSON = "Give the final answer as JSON alone, to fit this schema: "
 _THINKING = re.compile(r"\A\s*<(think(?:ing)?)>.*?</\1>\s*", re.DOTALL | re.IGNORECASE)
 
 
@@ -22,17 +26,20 @@ class OutputType:
     def __init__(self, kind: Any) -> None:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
-            schema = json.dumps(self._adapter.json_schema(), ensure_ascii=False)
+            schema = self._adapter.json_schema()
         except (PydanticUserError, NameError) as error:
             raise TypeError(f"output must be a type that JSON can fill, and {kind!r} is not") from error
         self.kind = kind
-        self.request = (
-            "" if kind is str else f"Give the final answer as JSON alone, to fit this schema: {schema}"
-        )
+        as_json = _AS_JSON + json.dumps(schema, ensure_ascii=False)
+        self.request: str = "" if kind is str else schema.get(PLAIN_REQUEST, as_json)
         """What to tell a model, so that its answer fits."""
 
     async def read(
-        self, answer: Any, messages: Sequence[Message], ask: Callable[[list[Message]], Awaitable[str]]
+        self,
+        what: str,
+        answer: Any,
+        messages: Sequence[Message],
+        ask: Callable[[list[Message]], Awaitable[str]],
     ) -> Any:
         """Validate `answer`, the reply to `messages`. If it does not fit, say why and ask again."""
         conversation = list(messages)
@@ -48,7 +55,7 @@ class OutputType:
                     answer = await ask(conversation)
                 except Exhausted as error:
                     raise Exhausted(error.reason, partial=answer) from None
-        reason = f"the answer does not fit the output type after {MAX_REPAIRS} repairs: {faults}"
+        reason = f"{what} does not fit its type after {MAX_REPAIRS} repairs: {faults}"
         raise InvalidOutput(reason, partial=answer)
 
     def _validate(self, answer: Any) -> Any:

@@ -57,6 +57,8 @@ class ModelCall:
     reply: str = ""
     error: str | None = None
     usage: Usage = Usage()
+    logprob: float | None = None
+    """The mean over the reply's tokens, if it was asked for and given."""
     attempts: int = 0
     ready: float
     started: float | None = None

@@ -12,7 +12,7 @@ from fanjoin.dispatch.crew import Crew
 from fanjoin.dispatch.hedging import Leg
 from fanjoin.kernel.errors import CutOff, ModelError, RunError, describe
 from fanjoin.kernel.exchange import Exchange
-from fanjoin.kernel.model import Model, Reasoning, Request, ToolCall
+from fanjoin.kernel.model import LogProbs, Model, Reasoning, Request, ToolCall
 from fanjoin.kernel.native_calls import CallJoiner
 from fanjoin.kernel.records import ModelCall, Usage, total_usage
 from fanjoin.kernel.route import Route
@@ -129,12 +129,16 @@ class _Delivery:
                 self.unread.append(whole)
                 self.arrival.ring()
 
+    def scored(self, logprobs: LogProbs) -> None:
+        self._logprobs += logprobs.values
+
     def billed(self, usage: Usage) -> None:
         self._bills.append(usage)
 
     def _start(self, delay: float) -> None:
         self.error: BaseException | None = None
         self._texts: list[str] = []
+        self._logprobs: list[float] = []
         self._joiner, self._chars, self._delivered = CallJoiner(), 0, False
         self._reader = self._crew.spawn(self._read(delay))
         self._reader.add_done_callback(
@@ -169,6 +173,7 @@ class _Delivery:
     def _end(self, reader: asyncio.Task[bool]) -> None:
         call = self.call
         call.reply = "".join(self._texts)
+        call.logprob = sum(self._logprobs) / len(self._logprobs) if self._logprobs else None
         if self._timer is not None:
             self._timer.cancel()
         if reader.cancelled() and (self._crew.stopping or self._timer is not None):

@@ -15,7 +15,7 @@ from fanjoin.kernel.model import Message, Model, Request, read_messages, require
 from fanjoin.kernel.output import output_type, without_thinking
 from fanjoin.kernel.plan import Plan
 from fanjoin.kernel.recorder import ROOT
-from fanjoin.kernel.records import Step, Task
+from fanjoin.kernel.records import ModelCall, Step, Task
 from fanjoin.kernel.reply import Reply, open_reply
 from fanjoin.kernel.round import Round
 from fanjoin.kernel.scope import Scope
@@ -45,6 +45,10 @@ class Run:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
+
+    @property
+    def run_id(self) -> str:
+        return self._scope.shared.recorder.run_id
 
     @property
     def path(self) -> str:
@@ -82,12 +86,25 @@ class Run:
         return self._scope.shared.recorder.tasks_under(self._scope.position)
 
     @property
+    def model_calls(self) -> list[ModelCall]:
+        """The model calls made through this `Run` and its children."""
+        return [
+            call for call in self._scope.shared.recorder.model_calls if call.path.startswith(f"{self.path}/")
+        ]
+
+    @property
     def exhausted(self) -> str | None:
         """Why the budget has refused a call, if it has. An answer given after that is only `partial`."""
         return self._scope.ledger.exhausted
 
     async def ask(
-        self, prompt: Prompt, *, output: Any = None, model: Model | None = None, purpose: str = "ask"
+        self,
+        prompt: Prompt,
+        *,
+        output: Any = None,
+        model: Model | None = None,
+        purpose: str = "ask",
+        temperature: float | None = None,
     ) -> Any:
         """Give the reply's text, or an `output` made from it.
 
@@ -101,9 +118,13 @@ class Run:
         messages = self._messages(prompt)
         if output is not None and (request := output_type(output).request):
             messages = _with_request(messages, request)
-        async with self.stream(messages, model=model, purpose=purpose) as reply:
+        async with self.stream(messages, model=model, purpose=purpose, temperature=temperature) as reply:
             text = without_thinking(await reply.text())
-        return text if output is None else await self._read(output, text, messages, model)
+        return (
+            text
+            if output is None
+            else await self._read(output, text, messages, model, f"the {purpose!r} reply")
+        )
 
     @asynccontextmanager
     async def stream(
@@ -114,6 +135,7 @@ class Run:
         purpose: str = "ask",
         tools: Iterable[ToolLike] = (),
         parallel_tool_calls: bool = True,
+        temperature: float | None = None,
     ) -> AsyncIterator[Reply]:
         """Give a reply's parts as they come, offering `tools` for native calls. Leaving abandons it."""
         request = Request(
@@ -121,6 +143,8 @@ class Run:
             purpose=purpose,
             tools=tuple(Toolbox(tools)),
             parallel_tool_calls=parallel_tool_calls,
+            temperature=self._scope.temperature if temperature is None else temperature,
+            logprobs=self._scope.logprobs,
         )
         async with self._scope.waiting(), open_reply(self._scope, self._model(model), request) as reply:
             yield reply
@@ -148,6 +172,8 @@ class Run:
         history: Iterable[Message] | None = None,
         output: Any = None,
         budget: Budget | None = None,
+        temperature: float | None = None,
+        logprobs: bool = False,
     ) -> Any:
         """Give a nested planner's answer. It inherits all but `output`; its `budget` is a cap within ours."""
         scope = self._scope
@@ -164,6 +190,8 @@ class Run:
             instructions=scope.instructions if instructions is None else instructions,
             history=scope.history if history is None else read_messages(history),
             output=output,
+            temperature=scope.temperature if temperature is None else temperature,
+            logprobs=logprobs or scope.logprobs,
         )
         async with scope.waiting():
             return await solve_in(child, planner, question)
@@ -199,6 +227,10 @@ class Run:
         notes = self._scope.shared.recorder.details.setdefault(self.path, {})
         notes |= {name: to_json(value) for name, value in details.items()}
 
+    def keep(self, partial: Any) -> None:
+        """Make this the `partial`, if the planner ends without an answer, even by its deadline."""
+        self._scope.kept = partial
+
     def answer_delta(self, text: str) -> None:
         """Stream the next piece of the answer. Only the outermost planner's reaches the caller."""
         if self.path == ROOT:
@@ -221,9 +253,11 @@ class Run:
         system = [Message("system", self.instructions)] if self.instructions else []
         return (*system, *self._scope.history, Message("user", prompt))
 
-    async def _read(self, output: Any, answer: Any, messages: Sequence[Message], model: Model | None) -> Any:
+    async def _read(
+        self, output: Any, answer: Any, messages: Sequence[Message], model: Model | None, what: str
+    ) -> Any:
         return await output_type(output).read(
-            answer, messages, lambda conversation: self.ask(conversation, model=model, purpose="repair")
+            what, answer, messages, lambda conversation: self.ask(conversation, model=model, purpose="repair")
         )
 
 
@@ -245,7 +279,7 @@ async def solve_in(scope: Scope, planner: Planner, question: str, permit: Permit
         solving = scope.crew.spawn(_solve(Run(scope), planner, question, permit))
         in_time, _ = await asyncio.wait([solving], timeout=scope.ledger.seconds)
     if not in_time:
-        raise Exhausted(f"the budget of {scope.ledger.seconds:g} seconds is spent")
+        raise Exhausted(f"the budget of {scope.ledger.seconds:g} seconds is spent", partial=scope.kept)
     return solving.result()
 
 
@@ -255,13 +289,16 @@ async def _solve(run: Run, planner: Planner, question: str, permit: Permit | Non
     solve: Any = getattr(planner, "solve", planner)
     try:
         answer = await solve(run, question)
+        run.keep(None)
         if run.exhausted:
             raise Exhausted(run.exhausted, partial=answer)
         if run.output is None:
             return answer
-        return await run._read(run.output, answer, run._messages(question), None)
+        return await run._read(run.output, answer, run._messages(question), None, "the answer")
     except BaseException as raised:
         error = leaf(raised)
+    if isinstance(error, RunError) and run._scope.kept is not None:
+        error.partial = run._scope.kept
     if run.exhausted and isinstance(error, RunError) and not isinstance(error, Exhausted):
         raise Exhausted(run.exhausted, partial=error.partial) from error
     raise error

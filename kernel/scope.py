@@ -48,6 +48,8 @@ class Scope:
     instructions: str
     history: tuple[Message, ...]
     output: Any
+    temperature: float | None = None
+    logprobs: bool = False
     path: str = ROOT
     position: Position = ()
     depth: int = 0
@@ -58,6 +60,7 @@ class Scope:
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     """Entered around each wait for children. In a tool's scope, it frees the tool's permit."""
 
+    kept: Any = field(init=False, default=None)
     task_ids: Iterator[int] = field(init=False, default_factory=lambda: count(1))
     _places: Iterator[int] = field(init=False, default_factory=count)
     _names: Counter[str] = field(init=False, default_factory=Counter)

@@ -202,6 +202,10 @@ class Toolbox:
     def __getitem__(self, name: str) -> AnyTool:
         return self._by_name[name]
 
+    def without_writes(self) -> list[AnyTool]:
+        """What samples and branches are offered, since most of those are thrown away."""
+        return [each for each in self if each.effect != "write" and not each.delegates_writes]
+
     def get(self, name: str) -> AnyTool | None:
         return self._by_name.get(name)
 

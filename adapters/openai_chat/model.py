@@ -57,7 +57,10 @@ class OpenAIChat(Model):
         self._options = json.loads(json.dumps(dict(options or {})))
         at_openai = self._url.host.endswith(("openai.com", "azure.com"))
         # OpenAI's newer models refuse the old field, and other servers refuse or ignore the new one.
-        self._cap_field = _CAP_FIELDS[at_openai or bool(re.match(r"o\d|gpt-[5-9]", str(name)))]
+        is_newer = bool(re.match(r"o\d|gpt-[5-9]", str(name)))
+        self._cap_field = _CAP_FIELDS[at_openai or is_newer]
+        self._not_taken = {"temperature", "logprobs"} if is_newer else set()
+        self._not_taken |= {field for field, value in self._options.items() if value is None}
         for field in _CAP_FIELDS:
             if (cap := self._options.pop(field, None)) is not None:
                 self._cap_field, max_tokens = field, cap
@@ -72,19 +75,26 @@ class OpenAIChat(Model):
         return f"OpenAIChat({self.name!r} at {self._address})"
 
     async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
+        sampling = self._sampling(request)
         try:
             async with (
-                self._connections.post(self._url, self._headers(), self._body(request)) as response,
+                self._connections.post(self._url, self._headers(), self._body(request, sampling)) as response,
                 aclosing(read_response(response, ChunkReader(request))) as parts,
             ):
                 async for part in parts:
                     yield part
         except (httpx.HTTPError, ModelError) as error:
             failure = error if isinstance(error, ModelError) else transport_error(error)
+            fault = failure.fault
+            if fault.kind == "final" and (
+                refused := {field for field in sampling if field in failure.reason}
+            ):
+                self._not_taken |= refused
+                fault = Fault("stale")
             secrets = [self._key, self._url.password, *self._url.params.values()]
             raise ModelError(
                 f"{self.name} at {self._address}: {one_safe_line(failure.reason, secrets)}",
-                fault=failure.fault,
+                fault=fault,
             ) from None
 
     async def aclose(self) -> None:
@@ -103,8 +113,19 @@ class OpenAIChat(Model):
             raise ModelError("there is no API key: set OPENAI_API_KEY", fault=Fault("unavailable"))
         return headers
 
-    def _body(self, request: Request) -> bytes:
-        body = {"model": self.name, **request_body(request), **self._options}
+    def _sampling(self, request: Request) -> dict[str, Any]:
+        """What a planner would like, and can do without."""
+        wanted = {"temperature": request.temperature, "logprobs": request.logprobs or None}
+        return {
+            field: value
+            for field, value in wanted.items()
+            if value is not None and field not in self._not_taken
+        }
+
+    def _body(self, request: Request, sampling: dict[str, Any]) -> bytes:
+        body = {"model": self.name, **request_body(request), **self._options, **sampling}
+        if request.temperature:
+            body.pop("seed", None)  # or every sample would be the same
         if cap := request.max_tokens or self.max_tokens:
             body[self._cap_field] = cap
         text = json.dumps(

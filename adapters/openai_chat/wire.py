@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fanjoin.adapters.provider_errors import stream_error
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
-from fanjoin.kernel.model import Message, Part, Reasoning, Request, TokenCap, ToolCall
+from fanjoin.kernel.model import LogProbs, Message, Part, Reasoning, Request, TokenCap, ToolCall
 from fanjoin.kernel.records import Usage
 from fanjoin.kernel.values import digest, to_text
 
@@ -85,6 +85,8 @@ class ChunkReader:
         for choice in choices:
             # Perplexity streams the whole message so far beside each delta.
             yield from self._delta(choice.get("message" if whole else "delta") or {}, whole=whole)
+            if scored := (choice.get("logprobs") or {}).get("content"):
+                yield LogProbs(tuple(float(token["logprob"]) for token in scored))
             self.finish_reason = choice.get("finish_reason") or ("stop" if whole else self.finish_reason)
         if usage := chunk.get("usage") or groq.get("usage"):
             self._only_usage = not choices
