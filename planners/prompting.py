@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from fanjoin.kernel.model import Message
 from fanjoin.kernel.records import Task
+from fanjoin.kernel.run import Run
 from fanjoin.kernel.values import preview, shorten
 
 
@@ -47,6 +49,24 @@ def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text)
+
+
+def conversation(run: Run, prompt: str, *texts: str) -> list[Message]:
+    """A role's prompt with the run's instructions, the history, and then what the role is given."""
+    return [
+        Message("system", paragraphs(prompt, run.instructions)),
+        *run.history,
+        Message("user", paragraphs(*texts)),
+    ]
+
+
+def section(title: str, body: object, limit: int = 8000) -> str:
+    """A titled part of a prompt, or nothing if there is nothing to say."""
+    return "" if body is None or (isinstance(body, str) and not body) else f"{title}:\n{preview(body, limit)}"
+
+
+def numbered_list(items: Iterable[object], limit: int = 2000) -> str:
+    return "\n".join(f"{number}. {preview(item, limit)}" for number, item in enumerate(items, 1))
 
 
 def reminder(question: str) -> str:

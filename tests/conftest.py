@@ -3,6 +3,7 @@
 import random
 
 import pytest
+import pytest_asyncio
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -11,6 +12,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("support")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not pytest_asyncio.is_async_test(item):  # looptime would open a loop for it, and never close it
+            item.add_marker(pytest.mark.looptime(False))
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """The README and the examples work as written."""
 
+import json
 import os
 import re
 import sys
@@ -24,8 +25,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_example_is_run_here():
     with open(__file__, encoding="utf-8") as this:
-        assert set(re.findall(r'EXAMPLES / "(.+?)"', this.read())) >= {
-            each.name for each in EXAMPLES.glob("*.py")
+        assert set(re.findall(r"EXAMPLES / .(\w+\.py)", this.read())) >= {
+            each.name for each in EXAMPLES.glob("[!_]*.py")
         }
 
 
@@ -60,6 +61,65 @@ async def test_the_tools_file():
         options = ("--model", "openai:m", "--base-url", url, "--tools", EXAMPLES / "tools.py")
         code, out, _ = await execute(*FANJOIN, "run", "How many days?", *options)
     assert (code, out.splitlines()[-1]) == (0, "298")
+
+
+async def run_on(example, *script):
+    async with provider(*script) as (url, _):
+        code, out, err = await execute(
+            sys.executable, example, env=os.environ | {"OPENAI_BASE_URL": url, "MODEL": "m"}
+        )
+    assert code == 0, err
+    return out.splitlines()
+
+
+@real_time
+async def test_game_of_24():
+    def reply(request):
+        return (
+            "12 * 2\n4 / 0\n10 - 6\n4 * 5\n20 + 4"
+            if "Numbers" in request.json["messages"][-1]["content"]
+            else "5"
+        )
+
+    assert (await run_on(EXAMPLES / "game_of_24.py", reply))[2] == "20 + 4 = 24, left: 24"
+
+
+@real_time
+async def test_code_repair():
+    attempts = [
+        "return exit(3)",
+        "Hm.",
+        "return year % 4 == 0",
+        "Hm.",
+        "return year % 4 == 0 and (year % 100 != 0 or not year % 400)",
+    ]
+    first, second, third, _ = await run_on(EXAMPLES / "code_repair.py", *attempts)
+    assert ("use only year" in first, "is_leap(1900) should be False" in second, third) == (
+        True,
+        True,
+        "trial 3: passed",
+    )
+
+
+@real_time
+async def test_workflow():
+    def reply(request):
+        if (asked := request.json["messages"][-1]["content"]).startswith("Does this answer"):
+            return "yes" if "42" in asked else "no"
+        return f"Final Answer: {42 if 'temperature' in request.json else 41}"
+
+    async with provider("reasoning", reply) as (url, _):
+        options = (
+            "--model",
+            "openai:m",
+            "--base-url",
+            url,
+            "--planner",
+            f"{EXAMPLES / 'workflow.py'}:answer",
+            "--json",
+        )
+        result = json.loads((await execute(*FANJOIN, "run", "6 times 7?", *options)).out)
+    assert (result["answer"], result["details"]["run"]["planner"]) == ("42", "SelfConsistency")
 
 
 @real_time

@@ -7,9 +7,8 @@ from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
-from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.model import Message, Model, require_model
+from fanjoin.kernel.model import Message, Model
 from fanjoin.kernel.plan import Handle, Plan
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
@@ -19,6 +18,7 @@ from fanjoin.planners.compiler.linker import Finish, Linker
 from fanjoin.planners.compiler.plan_parser import PlanParser
 from fanjoin.planners.prompting import Example, paragraphs, read_examples, reminder
 from fanjoin.planners.reading import ReplyReading, own_words
+from fanjoin.planners.settings import check_settings
 from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
 from fanjoin.planners.tool_list import describe_tools
 
@@ -45,14 +45,7 @@ class Compiler:
     """Follows the results. `{next}` stands for the next free task number."""
 
     def __post_init__(self) -> None:
-        require_count("max_replans", self.max_replans)
-        for name in ("max_tasks", "max_each", "max_result_chars"):
-            require_count(name, getattr(self, name), least=1)
-        for name in ("planner_prompt", "joiner_prompt"):
-            require_instance(name, getattr(self, name), str)
-        for name in ("planner_model", "joiner_model"):
-            if getattr(self, name) is not None:
-                require_model(name, getattr(self, name))
+        check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
         object.__setattr__(self, "examples", read_examples(self.examples))
 
     async def solve(self, run: Run, question: str) -> Any:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal
 
-from fanjoin.dispatch.checks import require_choice, require_count, require_instance
+from fanjoin.dispatch.checks import require_choice, require_instance
 from fanjoin.kernel.arguments import Reference
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.model import Message, Model, require_model
+from fanjoin.kernel.model import Message, Model
 from fanjoin.kernel.plan import Handle, Plan
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
@@ -20,6 +20,7 @@ from fanjoin.planners.react.native import NativeTurn
 from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
 from fanjoin.planners.reading import ReplyReading, own_words
+from fanjoin.planners.settings import check_settings
 from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
 from fanjoin.planners.syntax.strings import BadSyntax
 from fanjoin.planners.tool_list import describe_tools
@@ -45,13 +46,9 @@ class ReAct:
     """The system prompt, before the list of tools."""
 
     def __post_init__(self) -> None:
+        check_settings(self, max_tasks=1, max_result_chars=1, max_history_chars=1)
         require_instance("parallel", self.parallel, bool)
         require_choice("protocol", self.protocol, ("native", "text"))
-        for name in ("max_tasks", "max_result_chars", "max_history_chars"):
-            require_count(name, getattr(self, name), least=1)
-        if self.model is not None:
-            require_model("model", self.model)
-        require_instance("prompt", self.prompt or "", str)
         object.__setattr__(self, "examples", read_examples(self.examples))
         for example in self.examples:
             if not example.answer or len(example.results) != len(prompts.calls_of(example)):

@@ -5,7 +5,7 @@ from fanjoin.dispatch.faults import Throttled
 from fanjoin.dispatch.limits import Limits
 from fanjoin.kernel.as_tool import as_tool
 from fanjoin.kernel.budget import Budget
-from fanjoin.kernel.errors import Exhausted, ModelError, RunError, TaskFailed, ToolError
+from fanjoin.kernel.errors import Exhausted, InvalidOutput, ModelError, RunError, TaskFailed, ToolError
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.model import Message
 from fanjoin.kernel.parameters import ToolContext
@@ -13,27 +13,46 @@ from fanjoin.kernel.result import Result
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tools import tool
 from fanjoin.planners.compiler.compiler import Compiler
+from fanjoin.planners.one_call import ChainOfThought, PlanAndSolve
+from fanjoin.planners.plan_execute.plan_and_execute import PlanAndExecute
 from fanjoin.planners.prompting import Example
 from fanjoin.planners.react.react import ReAct
+from fanjoin.planners.reflection import Reflection
+from fanjoin.planners.reflexion.memory import Lesson
+from fanjoin.planners.reflexion.reflexion import Reflexion, Verdict
+from fanjoin.planners.rewoo.rewoo import ReWOO
+from fanjoin.planners.tree.tree_of_thoughts import TreeOfThoughts
+from fanjoin.planners.voting.self_consistency import SelfConsistency
 
 __all__ = [
     "Budget",
+    "ChainOfThought",
     "Compiler",
     "Example",
     "Exhausted",
+    "InvalidOutput",
     "Kernel",
+    "Lesson",
     "Limits",
     "Message",
     "ModelError",
     "Overloaded",
+    "PlanAndExecute",
+    "PlanAndSolve",
     "ReAct",
+    "ReWOO",
+    "Reflection",
+    "Reflexion",
     "Result",
     "Run",
     "RunError",
+    "SelfConsistency",
     "TaskFailed",
     "Throttled",
     "ToolContext",
     "ToolError",
+    "TreeOfThoughts",
+    "Verdict",
     "as_tool",
     "tool",
 ]

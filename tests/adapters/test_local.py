@@ -8,10 +8,10 @@ from pathlib import Path
 import httpx
 import pytest
 
-from fanjoin import Compiler, Kernel, ModelError, ReAct
+from fanjoin import Budget, Compiler, Kernel, ModelError, ReAct
 from fanjoin.adapters import local_model
 from fanjoin.adapters.local import weights
-from fanjoin.cli import toolkits
+from fanjoin.cli import strategies, toolkits
 from support import real_time
 
 pytestmark = real_time
@@ -107,3 +107,17 @@ async def test_the_real_model_plans_and_acts_and_its_server_stops(backend):
     assert (reacted.status != "failed", reacted.tasks[0].value) == (True, "Oslo")
     with pytest.raises(ConnectionRefusedError):
         await asyncio.to_thread(socket.create_connection, (address.host, address.port))
+
+
+@pytest.mark.slow
+async def test_every_strategy_ends_with_a_true_status_on_the_real_model():
+    toolkit = toolkits.built_in()
+    async with local_model() as model:
+        model.max_tokens = 200
+        for name in strategies.NAMED:
+            kernel = Kernel(strategies.choose(name, "text", toolkit), model=model, tools=toolkit.tools)
+            result = await kernel.run("What is the capital of Norway?", budget=Budget(model_calls=12))
+            print(name, result.status, result.usage.model_calls, repr(result.answer), result.reason)
+            assert result.usage.output_tokens > 0
+            assert "HTTP" not in (result.reason or "")
+            assert (result.answer is None) == (result.status != "finished")

@@ -72,6 +72,7 @@ async def test_a_wrong_key_gets_one_line():
         (["--model", "openai:m", "--base-url", "localhost:1"], "the base URL must look like"),
         (["--base-url", "http://127.0.0.1:1"], "--base-url needs --model openai"),
         (["--planner", "tree"], "--planner must be one of"),
+        (["--planner", "json:nothing"], "cannot load the planner nothing from json"),
         (["--tools", "missing.py"], "missing.py: there is no such file"),
     ],
 )

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from fanjoin import Compiler, ReAct, tool
+from fanjoin import Budget, Compiler, ReAct, tool
+from fanjoin.bench import in_virtual_time
 from support import data
 from support.models import Scripted, chunked
 from support.runs import run_plan, solve, states
@@ -108,3 +109,23 @@ async def test_the_react_paper_s_episodes_replay():
                     )
             replayed += 1
     assert replayed > 1000
+
+
+def test_the_react_paper_s_score_replays():
+    async def replay(episode):
+        steps = episode["steps"]
+
+        async def look(text: str = ""):
+            return next(results)
+
+        results = iter(step["observation"] for step in steps)
+        turns = [
+            f"Thought {n}: {step['thought']}\nAction {n}: {step['action']}" for n, step in enumerate(steps, 1)
+        ]
+        tools = [tool(look, name=name) for name in ("Search", "Lookup")]
+        result = await solve(
+            ReAct(protocol="text"), Scripted(*turns), tools, budget=Budget(model_calls=len(turns))
+        )
+        return result.answer == episode["gold"]
+
+    assert sum(in_virtual_time(replay(each)) for each in data.public("react_fever/episodes.jsonl")) == 271

@@ -42,6 +42,25 @@ class Scripted(FunctionModel):
             self.open_streams -= 1
 
 
+class Roles(FunctionModel):
+    """A script for each purpose, given as a list of replies or as a function of the last message."""
+
+    def __init__(self, limits=None, **scripts):
+        super().__init__(self._reply, limits=limits)
+        self._scripts, self.requests = scripts, []
+
+    def said(self, purpose):
+        """The last message of each request for one purpose."""
+        return [each.messages[-1].text for each in self.requests if each.purpose == purpose]
+
+    async def _reply(self, request):
+        script, turn = self._scripts[request.purpose], len(self.said(request.purpose))
+        self.requests.append(request)
+        reply = script(request.messages[-1].text) if callable(script) else script[min(turn, len(script) - 1)]
+        async for part in Scripted(reply).stream(request):
+            yield part
+
+
 def chunked(text, size, pause=0):
     """A reply that streams `text`, and lets tasks run between its chunks."""
     return [step for start in range(0, len(text), size) for step in (pause, text[start : start + size])]

@@ -4,19 +4,16 @@ import asyncio
 import io
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from fanjoin import Compiler, Kernel, ModelError, ReAct, Result
+from fanjoin import Kernel, ModelError, Result
 from fanjoin.adapters import OpenAIChat, local_model
 from fanjoin.adapters.local.model import DEMO_MODEL, weights_file
-from fanjoin.cli import display, toolkits
+from fanjoin.cli import display, strategies, toolkits
 from fanjoin.cli.waterfall import Waterfall
-from fanjoin.dispatch.checks import require_choice
 from fanjoin.kernel.run import Planner
-
-PLANNERS = ("compiler", "react", "react-parallel")
 
 NOT_FINISHED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -33,7 +30,9 @@ def run(
         str | None,
         typer.Option(help="A .py file or a module. By default: a calculator, and facts about places."),
     ] = None,
-    planner: Annotated[str, typer.Option(help=f"One of {', '.join(PLANNERS)}.")] = "compiler",
+    planner: Annotated[
+        str, typer.Option(help=f"One of {', '.join(strategies.NAMED)}; or your own, as file.py:name.")
+    ] = "compiler",
     protocol: Annotated[
         str | None,
         typer.Option(help="ReAct's: native or text. By default text for a local model, else native."),
@@ -49,7 +48,7 @@ def run(
             if not question.strip():
                 raise ValueError("the question is empty")
             toolkit = toolkits.built_in() if tools is None else toolkits.load(tools)
-            strategy = _planner(
+            strategy = strategies.choose(
                 planner, protocol or ("text" if model.startswith("local") else "native"), toolkit
             )
             serving = _model(model, base_url)
@@ -85,17 +84,6 @@ async def _answer(
         kernel.stream(question) as events,
     ):
         return await display.watch(events, waterfall)
-
-
-def _planner(name: str, protocol: Any, toolkit: toolkits.Toolkit) -> Planner:
-    require_choice("--planner", name, PLANNERS)
-    require_choice("--protocol", protocol, ("native", "text"))
-    examples: dict[str, Any] = {"examples": toolkit.examples} if toolkit.examples else {}
-    if name == "compiler":
-        return Compiler(**examples)
-    return ReAct(
-        parallel=name == "react-parallel", protocol=protocol, **examples if protocol == "text" else {}
-    )
 
 
 def _model(choice: str, base_url: str | None) -> AbstractAsyncContextManager[OpenAIChat]:

@@ -13,6 +13,7 @@ from types import ModuleType
 from fanjoin import Example
 from fanjoin.cli.calculator import calculate
 from fanjoin.kernel.errors import describe
+from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools import Tool, Toolbox, ToolLike
 from fanjoin.planners.prompting import read_examples
 
@@ -68,8 +69,6 @@ def load(source: str) -> Toolkit:
         module = _import(source)
         tools = Toolbox(getattr(module, "TOOLS", None) or _tools_in(module))
         examples = read_examples(getattr(module, "EXAMPLES", ()))
-    except BadToolkit:
-        raise
     except (Exception, SystemExit) as error:
         raise BadToolkit(
             f"cannot load tools from {source}{_line_of(error, source)}: {_cause(error)}"
@@ -79,15 +78,26 @@ def load(source: str) -> Toolkit:
     return Toolkit(tools, examples)
 
 
+def load_planner(source: str, name: str) -> Planner:
+    try:
+        planner: Planner = getattr(_import(source), name)
+        require_planner(planner)
+    except (Exception, SystemExit) as error:
+        raise BadToolkit(
+            f"cannot load the planner {name} from {source}{_line_of(error, source)}: {_cause(error)}"
+        ) from error
+    return planner
+
+
 def _import(source: str) -> ModuleType:
     path = Path(source).expanduser()
     if not (path.is_file() or path.suffix.lower() == ".py" or len(path.parts) > 1):
         sys.path.insert(0, str(Path.cwd()))
         return importlib.import_module(source)
     if not path.is_file():
-        raise BadToolkit(f"cannot load tools from {source}: there is no such file")
+        raise FileNotFoundError("there is no such file")
     sys.path.append(str(path.resolve().parent))  # last, so that a file named like a library does not hide it
-    name = "fanjoin_user_tools"
+    name = f"fanjoin_user_{path.stem}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     exec(compile(_source_of(path), path, "exec"), vars(module))
@@ -102,7 +112,7 @@ def _source_of(path: Path) -> str:
     try:
         return importlib.util.decode_source(data)
     except (SyntaxError, UnicodeDecodeError):
-        raise BadToolkit(f"cannot load tools from {path}: it is not UTF-8 text; save it as UTF-8") from None
+        raise UnicodeError("it is not UTF-8 text; save it as UTF-8") from None
 
 
 def _tools_in(module: ModuleType) -> list[ToolLike]:
@@ -121,4 +131,6 @@ def _line_of(error: BaseException, source: str) -> str:
 
 
 def _cause(error: BaseException) -> str:
+    if type(error) in (FileNotFoundError, UnicodeError):
+        return str(error)
     return f"{type(error).__name__}: {error.msg}" if isinstance(error, SyntaxError) else describe(error)

@@ -1,0 +1,82 @@
+"""What a judging model replies, read as leniently as is safe. The rest is sent back for repair."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from fanjoin.kernel.output import PLAIN_REQUEST
+from fanjoin.planners.extraction import extract_answer
+
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+_OUT_OF_TEN = re.compile(r"\s*(?:/|out of)\s*10\b")
+_LABELLED = re.compile(r"(?i)\b(?:score|rating|choice|best)\b\W{0,8}(?:is\W{1,4})?(\d+(?:\.\d+)?)")
+_YES_OR_NO = re.compile(
+    r"(?is)\W*(?:(?P<yes>yes|true|pass(?:ed)?)|no|false|fail(?:ed)?)(?:[ *]*(?:[.,:;!\n-]|\Z))\s*(?P<rest>.*)"
+)
+
+
+def _the_number(reply: Any) -> Any:
+    if (
+        isinstance(reply, dict)
+        and len(numbers := [each for each in reply.values() if type(each) in (int, float)]) == 1
+    ):
+        return numbers[0]
+    if not isinstance(reply, str):
+        return reply
+    if labelled := _LABELLED.findall(reply):
+        return labelled[-1]
+    found = set(_NUMBER.findall(_OUT_OF_TEN.sub("", extract_answer(reply))))
+    return found.pop() if len(found) == 1 else reply
+
+
+def _asked(request: str) -> WithJsonSchema:
+    """Asked for JSON, a small model copies the schema instead."""
+    return WithJsonSchema({PLAIN_REQUEST: request})
+
+
+Score = Annotated[
+    float,
+    Field(ge=0, le=10),
+    BeforeValidator(_the_number),
+    _asked('Begin with "Score: " and a number from 0 to 10.'),
+]
+
+
+def choice(least: int, most: int) -> Any:
+    return Annotated[
+        int,
+        Field(ge=least, le=most),
+        BeforeValidator(_the_number),
+        _asked(f"Reply with one number from {least} to {most}."),
+    ]
+
+
+class Check(BaseModel):
+    model_config = ConfigDict(
+        json_schema_extra={PLAIN_REQUEST: "Does it pass? Begin with Yes or No, then say why."}
+    )
+
+    passed: bool
+    feedback: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, reply: Any) -> Any:
+        if isinstance(reply, str) and (said := _YES_OR_NO.fullmatch(reply)):
+            return {"passed": bool(said["yes"]), "feedback": said["rest"]}
+        return {"passed": reply} if isinstance(reply, bool) else reply
+
+
+class Critique(BaseModel):
+    model_config = ConfigDict(
+        json_schema_extra={PLAIN_REQUEST: 'Begin with "Score: " and a number from 0 to 10, then say why.'}
+    )
+
+    feedback: str = ""
+    score: Score
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, reply: Any) -> Any:
+        return reply if isinstance(reply, dict) else {"feedback": str(reply), "score": reply}

@@ -1,0 +1,50 @@
+"""The strategies that reason within one reply. They use no tools."""
+
+from dataclasses import dataclass, field
+
+from fanjoin.kernel.errors import InvalidOutput
+from fanjoin.kernel.model import Message, Model
+from fanjoin.kernel.output import MAX_REPAIRS
+from fanjoin.kernel.run import Run
+from fanjoin.planners.extraction import extract_answer
+from fanjoin.planners.prompting import conversation
+from fanjoin.planners.settings import check_settings
+
+_ENDING = 'End with a line that holds "Final Answer: " and then the answer alone.'
+
+STEP_BY_STEP = f"Work the user's question out in small steps, and write each one down. {_ENDING}"
+PLAN_FIRST = (
+    "First list what the user's question gives and what it asks, and write a short plan. "
+    f"Then follow the plan step by step, checking each calculation. {_ENDING}"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChainOfThought:
+    """The model reasons step by step, and the answer is taken from the end of its reply."""
+
+    model: Model | None = None
+    prompt: str = field(default=STEP_BY_STEP, repr=False)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+    async def solve(self, run: Run, question: str) -> str:
+        messages = conversation(run, self.prompt, question, run.output_request)
+        for _ in range(1 + MAX_REPAIRS):
+            reasoning = await run.ask(messages, model=self.model, purpose="reason")
+            if answer := extract_answer(reasoning):
+                run.note(reasoning=reasoning)
+                return answer
+            messages += [
+                Message("assistant", "(nothing)"),
+                Message("user", f"Your reply was empty. {_ENDING}"),
+            ]
+        raise InvalidOutput(f"the 'reason' reply was still empty after {MAX_REPAIRS} repairs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanAndSolve(ChainOfThought):
+    """A chain of thought that begins with a plan."""
+
+    prompt: str = field(default=PLAN_FIRST, repr=False)

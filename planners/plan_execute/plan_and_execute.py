@@ -1,0 +1,211 @@
+"""Plan a stage, carry it out, and replan only for a named reason."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fanjoin.kernel.budget import Budget
+from fanjoin.kernel.errors import Exhausted, InvalidOutput
+from fanjoin.kernel.model import Message, Model
+from fanjoin.kernel.output import MAX_REPAIRS
+from fanjoin.kernel.run import Planner, Run, require_planner
+from fanjoin.planners.callbacks import call_apart
+from fanjoin.planners.extraction import without_label
+from fanjoin.planners.plan_execute import prompts
+from fanjoin.planners.plan_execute.stage import Entry, Stage, check
+from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
+from fanjoin.planners.prompting import Example, conversation, outcomes, paragraphs, read_examples, section
+from fanjoin.planners.react.react import ReAct
+from fanjoin.planners.reading import ReplyReading, own_words
+from fanjoin.planners.settings import check_settings, require_functions
+from fanjoin.planners.stopping import give_up
+from fanjoin.planners.tool_list import describe_tools
+
+_MAX_REPORT_CHARS = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanAndExecute:
+    """A planner streams steps, a tool or the `executor` carries out each, and an aggregator answers."""
+
+    executor: Planner = field(default_factory=ReAct)
+    review: Callable[[Run, list[Step]], Awaitable[bool | str]] | None = None
+    """Sees each plan before any of it runs. Gives true, false to stop, or text to have it replanned."""
+    max_replans: int = 2
+    max_stages: int = 5
+    max_steps: int = 20
+    """In one stage. The planner is asked again for the rest."""
+    attempts: int = 2
+    """Of the executor at one step."""
+    step_budget: Budget = field(default_factory=lambda: Budget(model_calls=20))
+    check_goal: bool = True
+    max_result_chars: int = 8000
+    examples: Sequence[Example] | None = field(default=None, repr=False)
+    """Shown as plans of direct calls. By default there is one, which also has a step for the executor."""
+    planner_model: Model | None = None
+    replanner_model: Model | None = None
+    """By default, the planner's."""
+    executor_model: Model | None = None
+    checker_model: Model | None = None
+    aggregator_model: Model | None = None
+    planner_prompt: str = field(default=prompts.PLAN, repr=False)
+    replanner_prompt: str = field(default=prompts.REPLAN, repr=False)
+    """Follows the results so far. `{next}` stands for the next free id."""
+    checker_prompt: str = field(default=prompts.CHECK, repr=False)
+    aggregator_prompt: str = field(default=prompts.AGGREGATE, repr=False)
+
+    def __post_init__(self) -> None:
+        check_settings(self, max_replans=0, max_stages=1, max_steps=1, attempts=1, max_result_chars=1)
+        require_planner(self.executor)
+        if self.examples is not None:
+            object.__setattr__(self, "examples", read_examples(self.examples))
+        require_functions(self, "review")
+
+    async def solve(self, run: Run, question: str) -> Any:
+        return await _Project(self, run, question).solve()
+
+
+@dataclass
+class _Outcome:
+    triggers: list[str] = field(default_factory=list)
+    more: bool = False
+    response: Any = None
+
+
+class _Project:
+    def __init__(self, settings: PlanAndExecute, run: Run, question: str) -> None:
+        self._settings, self._run, self._question = settings, run, question
+        self._known: dict[str, Entry] = {}
+        self._entries: list[Entry] = []
+        system, *rest = conversation(
+            run, paragraphs(settings.planner_prompt, describe_tools(run.tools)), question
+        )
+        self._messages = [system, *prompts.example_turns(settings.examples, run.tools), *rest]
+
+    async def solve(self) -> Any:
+        settings, run = self._settings, self._run
+        replans: list[list[str]] = []
+        stages = 1
+        outcome = await self._plan("plan", settings.planner_model)
+        while True:
+            if run.exhausted:
+                return await self._aggregate()  # the kernel makes it the partial answer
+            if not (outcome.triggers or outcome.more):
+                answer = await self._aggregate() if outcome.response is None else outcome.response
+                run.keep(answer)
+                if not (missed := await self._missed_goal(answer)):
+                    return answer
+                outcome.triggers = [missed]
+            if outcome.triggers:
+                if len(replans) == settings.max_replans:
+                    raise await give_up(
+                        f"{len(replans)} replans are the limit, and {outcome.triggers[0]}", self._aggregate()
+                    )
+                replans.append(outcome.triggers)
+                run.note(replans=replans)
+            elif (stages := stages + 1) > settings.max_stages:
+                raise await give_up(
+                    f"the plan needs more than {settings.max_stages} stages", self._aggregate()
+                )
+            request = settings.replanner_prompt.replace("{next}", str(self._next_number))
+            why = section("The plan must change", "\n".join(outcome.triggers))
+            self._messages.append(Message("user", paragraphs(self._report(), why, request)))
+            outcome = await self._plan("replan", settings.replanner_model or settings.planner_model)
+
+    async def _plan(self, purpose: str, model: Model | None) -> _Outcome:
+        """Ask for steps and carry them out, repairing a reply that has none."""
+        for _ in range(1 + MAX_REPAIRS):
+            outcome, had_steps = await self._stage(purpose, model)
+            if had_steps or outcome.response is not None:
+                return outcome
+            cause = "".join(f": {each}" for each in outcome.triggers[:1])
+            self._messages.append(Message("user", prompts.REPAIR.format(cause=cause)))
+        raise InvalidOutput(
+            f"the {purpose!r} reply still held no usable plan after {MAX_REPAIRS} repairs{cause}"
+        )
+
+    async def _stage(self, purpose: str, model: Model | None) -> tuple[_Outcome, bool]:
+        settings, run, outcome = self._settings, self._run, _Outcome()
+        steps: list[Step] = []
+        first_number = self._next_number
+        async with run.stream(self._messages, model=model, purpose=purpose) as reply, run.plan() as plan:
+            stage = Stage(settings, run, plan, self._known)
+            reading = ReplyReading(run, reply, lambda: StepParser(first_number))
+            async for step in reading:
+                if len(steps) + len(stage.faults) >= settings.max_steps:
+                    outcome.more = True
+                    reading.stop()
+                elif isinstance(step, BadStep):
+                    stage.refuse(step.cause)
+                else:
+                    steps.append(step)
+                    if settings.review is None:
+                        stage.add(step)
+            cut = reading.salvage(plan, answer=None)
+            if settings.review is not None and steps:
+                await self._review(steps, stage, outcome)
+        self._messages.append(Message("assistant", own_words(reading.parser.text)))
+        self._entries += stage.entries
+        run.note(
+            steps=[
+                {"id": each.step.id, "goal": each.step.goal, "finished": each.finished}
+                for each in self._entries
+            ]
+        )
+        if stage.provider_failure is not None:
+            raise stage.provider_failure
+        outcome.triggers += [
+            *stage.faults,
+            *filter(None, (entry.trigger for entry in stage.entries)),
+            *([cut] if cut else []),
+        ]
+        outcome.more |= reading.parser.more
+        outcome.response = None if steps or outcome.triggers else reading.parser.response
+        return outcome, bool(steps)
+
+    async def _review(self, steps: list[Step], stage: Stage, outcome: _Outcome) -> None:
+        assert self._settings.review is not None
+        verdict = await call_apart(self._run, ("review", steps), self._settings.review, steps)
+        if verdict is True:
+            for step in steps:
+                stage.add(step)
+        elif isinstance(verdict, str) and verdict:
+            outcome.triggers.append(f"the reviewer sent it back: {verdict}")
+        else:
+            raise Exhausted("the reviewer refused the plan")
+
+    async def _aggregate(self) -> str:
+        settings, run = self._settings, self._run
+        messages = conversation(
+            run, settings.aggregator_prompt, self._report(), f"Task:\n{self._question}", run.output_request
+        )
+        return without_label(await run.ask(messages, model=settings.aggregator_model, purpose="aggregate"))
+
+    async def _missed_goal(self, answer: Any) -> str | None:
+        if not self._settings.check_goal:
+            return None
+        verdict = await check(
+            self._settings, self._run, self._report(), prompts.GOAL.format(question=self._question), answer
+        )
+        return None if verdict.passed else f"the answer missed the goal: {verdict.feedback}"
+
+    def _report(self) -> str:
+        entries = self._entries
+        texts = outcomes(
+            [each.work.task for each in entries],
+            each=self._settings.max_result_chars,
+            total=_MAX_REPORT_CHARS,
+            quoted=True,
+        )
+        lines = [
+            f"Step {entry.step.id} ({entry.step.goal}), {'' if entry.finished else 'not '}finished: {text}"
+            for entry, text in zip(entries, texts, strict=True)
+        ]
+        return "Results:\n" + "\n".join(lines) if lines else ""
+
+    @property
+    def _next_number(self) -> int:
+        return (
+            max((int(id) for id in self._known if id.isascii() and id.isdigit() and len(id) < 10), default=0)
+            + 1
+        )

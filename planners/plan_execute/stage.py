@@ -1,0 +1,199 @@
+"""One reply's steps as tasks of the fetching unit, and what their outcomes mean for the plan."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fanjoin.kernel.arguments import Reference
+from fanjoin.kernel.errors import Exhausted, ModelError, Rejected, RunError, ToolError, feedback
+from fanjoin.kernel.parameters import ToolContext
+from fanjoin.kernel.plan import Handle, Plan, Promise
+from fanjoin.kernel.run import Run
+from fanjoin.kernel.tools import Tool
+from fanjoin.kernel.values import preview
+from fanjoin.planners.judging import Check
+from fanjoin.planners.plan_execute.steps import Step
+from fanjoin.planners.prompting import conversation, paragraphs, section
+
+if TYPE_CHECKING:
+    from fanjoin.planners.plan_execute.plan_and_execute import PlanAndExecute
+
+_REFERENCE = re.compile(r"\$\{([\w-]+)\}|\$([\w-]+)(?![.,]?\d)")
+_MAX_INPUT_CHARS = 100_000
+
+
+@dataclass(eq=False)
+class Entry:
+    """A step, with its task and those that check it."""
+
+    step: Step
+    work: Handle
+    check: Handle | None = None
+    assumption: Handle | None = None
+
+    @property
+    def handles(self) -> list[Handle]:
+        return [each for each in (self.work, self.check, self.assumption) if each is not None]
+
+    @property
+    def finished(self) -> bool:
+        """A changed assumption is a fault of the plan, so the step's result stands."""
+        return all(each.task.state == "done" for each in (self.work, self.check) if each is not None)
+
+    @property
+    def trigger(self) -> str | None:
+        """Why this step calls for a new plan, if it does."""
+        for task in (each.task for each in self.handles):
+            if task.state in ("failed", "rejected", "unknown"):
+                named = task.tool in ("step", "check") and task.state == "failed"
+                return f"step {self.step.id}: {'' if named else f'the call {task.state}: '}{task.feedback}"
+        return None
+
+
+class Stage:
+    """`known` holds the steps of every stage by id, and is updated."""
+
+    def __init__(self, settings: "PlanAndExecute", run: Run, plan: Plan, known: dict[str, Entry]) -> None:
+        self._settings, self._run, self._plan, self._known = settings, run, plan, known
+        self._earlier = [entry for entry in known.values() if entry.finished]
+        self._forward: dict[str, list[Promise]] = {}
+        self._ids: set[str] = set()
+        self._step_tool, self._check_tool = Tool(self._execute, name="step"), Tool(self._check, name="check")
+        self._step_tool.delegates_writes = len(run.tools.without_writes()) < len(run.tools)
+        self.entries: list[Entry] = []
+        self.faults: list[str] = []
+        self.provider_failure: ModelError | None = None
+
+    def add(self, step: Step) -> None:
+        if step.id in self._ids:
+            self.refuse(f"two steps have the id {step.id}")
+            return
+        self._ids.add(step.id)
+        entry = next((each for each in self._earlier if _same_work(each.step, step)), None)
+        if entry is None:
+            self.entries.append(entry := self._start(step))
+        self._known[step.id] = entry
+        for promise in self._forward.pop(step.id, ()):
+            promise.keep(self._result(step.id))
+
+    def refuse(self, cause: str) -> None:
+        self.faults.append(cause)
+        self._plan.reject("step", cause)
+
+    def _start(self, step: Step) -> Entry:
+        plan = self._plan
+        before = [id for id, entry in self._known.items() if entry.finished or entry in self.entries]
+        inputs = {id: self._result(id) for id in (before if step.dependencies is None else step.dependencies)}
+        if step.tool is None:
+            named = {self._title(id): each for id, each in inputs.items()}
+            work = plan.add(self._step_tool, {"goal": step.goal, "inputs": named})
+        else:
+            work = self._call(step, step.tool, inputs)
+
+        def check(name: str, requirement: str) -> Handle | None:
+            args = {"name": name, "goal": step.goal, "requirement": requirement, "result": work}
+            return plan.add(self._check_tool, args) if requirement else None
+
+        return Entry(
+            step,
+            work,
+            check("failed check", step.success_criteria),
+            check("changed assumption", step.assumption),
+        )
+
+    def _title(self, id: str) -> str:
+        return f"step {id} ({self._known[id].step.goal})" if id in self._known else f"step {id}"
+
+    def _call(self, step: Step, name: str, inputs: dict[str, Reference]) -> Handle:
+        try:
+            parameters = self._run.tools.find(name).parameters
+        except Rejected as error:
+            return self._plan.reject(name, str(error))
+        args = step.args if isinstance(step.args, dict) else dict(zip(parameters, [step.args], strict=False))
+        return self._plan.add(name, self._linked(args, inputs), after=inputs.values())
+
+    def _linked(self, value: Any, inputs: dict[str, Reference]) -> Any:
+        """`$1` may be money, unless it is all of a text, is in braces, or names a dependency."""
+        if isinstance(value, list):
+            return [self._linked(each, inputs) for each in value]
+        if isinstance(value, dict):
+            return {key: self._linked(each, inputs) for key, each in value.items()}
+        if not isinstance(value, str):
+            return value
+        parts: list[Any] = []
+        start = 0
+        for found in _REFERENCE.finditer(value):
+            id = found[1] or found[2]
+            if found[1] or id in inputs or (found.group() == value and id in self._known):
+                parts += [value[start : found.start()], inputs.get(id) or self._result(id)]
+                start = found.end()
+        parts = [part for part in (*parts, value[start:]) if not isinstance(part, str) or part]
+        if len(parts) <= 1:
+            return parts[0] if parts else ""
+        return self._plan.derive(
+            lambda *filled: "".join(preview(each, _MAX_INPUT_CHARS) for each in filled), *parts, label=value
+        )
+
+    def _result(self, id: str) -> Reference:
+        """A step's value, once it has passed its checks."""
+        if (entry := self._known.get(id)) is None or not (entry.finished or entry in self.entries):
+            self._forward.setdefault(id, []).append(promise := self._plan.promise(f"step {id}"))
+            return promise
+        needed = entry.handles if entry in self.entries else [entry.work]
+        return self._plan.derive(lambda value, *_: value, *needed, label=f"${id}")
+
+    async def _execute(self, goal: str, inputs: dict[str, Any], ctx: ToolContext[Any]) -> Any:
+        settings = self._settings
+        task = paragraphs(
+            goal,
+            *(
+                section(f"Result of {name}", value, settings.max_result_chars)
+                for name, value in inputs.items()
+            ),
+        )
+        for _ in range(settings.attempts):
+            try:
+                return await ctx.run.solve(
+                    settings.executor,
+                    task,
+                    model=settings.executor_model,
+                    history=(),
+                    budget=settings.step_budget,
+                )
+            except ModelError as error:
+                self.provider_failure = error
+                raise
+            except Exhausted as error:
+                raise ToolError(f"step overrun: {error.reason}") from None
+            except RunError as error:
+                failure = feedback(error)
+        raise ToolError(f"repeated failure, in {settings.attempts} attempts: {failure}")
+
+    async def _check(
+        self, name: str, goal: str, requirement: str, result: Any, ctx: ToolContext[Any]
+    ) -> bool:
+        try:
+            verdict = await check(self._settings, ctx.run, section("Step", goal), requirement, result)
+        except ModelError as error:
+            self.provider_failure = error
+            raise
+        if not verdict.passed:
+            raise ToolError(f"{name} ({requirement}): {verdict.feedback}")
+        return True
+
+
+async def check(settings: "PlanAndExecute", run: Run, context: str, requirement: str, result: Any) -> Check:
+    shown = section("Result", result, settings.max_result_chars) or "The result is empty."
+    messages = conversation(run, settings.checker_prompt, context, f"Requirement:\n{requirement}", shown)
+    verdict: Check = await run.ask(messages, output=Check, model=settings.checker_model, purpose="check")
+    return verdict
+
+
+def _same_work(one: Step, other: Step) -> bool:
+    if one.tool is None or other.tool is None:
+        return (
+            one.tool == other.tool
+            and one.goal == other.goal
+            and (one.dependencies or ()) == (other.dependencies or ())
+        )
+    return (one.tool, one.args) == (other.tool, other.args)

@@ -1,0 +1,72 @@
+"""Draft, critique, revise."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from fanjoin.kernel.model import Model
+from fanjoin.kernel.run import Planner, Run, require_planner
+from fanjoin.planners.extraction import without_label
+from fanjoin.planners.judging import Critique
+from fanjoin.planners.prompting import conversation, section
+from fanjoin.planners.settings import check_settings
+
+CRITIQUE = (
+    "Review the draft as a reply to the task. Name its most important faults and how to mend them, "
+    "and score it from 0 (useless) to 10 (nothing to improve)."
+)
+REVISE = (
+    "Rewrite the draft so that it meets the critique, and keep what was right. "
+    "Reply with the new version alone."
+)
+
+_MAX_DRAFT_CHARS = 200_000
+
+
+async def _ask(run: Run, question: str) -> Any:
+    return await run.ask(question, output=run.output, purpose="draft")
+
+
+@dataclass(frozen=True)
+class Reflection:
+    """`inner` writes a draft, which is revised while a critic sees it improve. The best is the answer."""
+
+    inner: Planner = _ask
+    _: KW_ONLY
+    rounds: int = 2
+    """The most revisions."""
+    min_gain: float = 0.5
+    """On the critic's scale of 0 to 10. A revision that gains less is the last."""
+    good_enough: float = 9
+    writer_model: Model | None = None
+    critic_model: Model | None = None
+    critic_prompt: str = field(default=CRITIQUE, repr=False)
+    reviser_prompt: str = field(default=REVISE, repr=False)
+
+    def __post_init__(self) -> None:
+        check_settings(self, rounds=1)
+        require_planner(self.inner)
+        for name in ("min_gain", "good_enough"):
+            if not 0 <= getattr(self, name) <= 10:
+                raise ValueError(f"{name} must be from 0 to 10, not {getattr(self, name)!r}")
+
+    async def solve(self, run: Run, question: str) -> Any:
+        task = f"Task:\n{question}"
+        best = draft = await run.solve(self.inner, question, model=self.writer_model, output=run.output)
+        run.keep(best)
+        scores: list[float] = []
+        while True:
+            shown = section("Draft", draft, _MAX_DRAFT_CHARS)
+            messages = conversation(run, self.critic_prompt, task, shown)
+            critique = await run.ask(messages, output=Critique, model=self.critic_model, purpose="critique")
+            gain = critique.score - max(scores) if scores else self.min_gain
+            if gain > 0:
+                run.keep(best := draft)
+            scores.append(critique.score)
+            run.note(scores=scores)
+            if gain < self.min_gain or critique.score >= self.good_enough or len(scores) > self.rounds:
+                return best
+            messages = conversation(
+                run, self.reviser_prompt, task, shown, section("Critique", critique.feedback)
+            )
+            revised = await run.ask(messages, output=run.output, model=self.writer_model, purpose="revise")
+            draft = without_label(revised) if isinstance(revised, str) else revised

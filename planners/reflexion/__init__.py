@@ -1,0 +1,1 @@
+"""Reflexion: try, be judged, reflect, and try afresh."""

@@ -1,0 +1,1 @@
+"""ReWOO: plan all the evidence at once, gather it, and solve."""

@@ -1,0 +1,1 @@
+"""Tree of Thoughts: search over partial solutions."""

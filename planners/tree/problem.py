@@ -1,0 +1,118 @@
+"""What every search asks of a problem: the judged children of some states."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fanjoin.kernel.errors import RunError
+from fanjoin.kernel.run import Run
+from fanjoin.planners.callbacks import call_apart
+
+Path = tuple[Any, ...]
+Offer = Callable[[int, Any], None]
+"""Takes a thought the moment it exists, with its place among its siblings."""
+
+
+@dataclass(eq=False)
+class State:
+    path: Path
+    score: float = 0
+    final: bool = False
+    """It is at the depth cap, or is an answer, so it is not expanded."""
+
+
+class Solved(Exception):
+    """Raised through a search, which cancels all else that is under way."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    propose: Callable[[Run, Path, Offer], Awaitable[None]]
+    solves: Callable[[Run, Path], Awaitable[bool]] | None
+    score: Callable[[Run, Path], Awaitable[float]] | None
+    vote: Callable[[Run, list[Path]], Awaitable[list[float]]] | None
+    """Scores the candidates of one expansion against each other."""
+    is_final: Callable[[Path], bool]
+
+
+class Problem:
+    def __init__(
+        self, run: Run, roles: Roles, prune_below: float | None, on_best: Callable[[State], None]
+    ) -> None:
+        self._run, self._roles, self._prune_below, self._on_best = run, roles, prune_below, on_best
+        self.has_goal = roles.solves is not None
+        self.expanded = self.judged = self.pruned = 0
+        self.best: State | None = None
+        """The best of the states that got furthest."""
+
+    async def children(self, parents: Sequence[State]) -> list[list[State]]:
+        """For each parent, in the order proposed. All expand at once; each child is judged as it comes."""
+        families: list[list[tuple[int, State]]] = [[] for _ in parents]
+        self.expanded += len(parents)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for parent, family in zip(parents, families, strict=True):
+                    offer = partial(self._offer, group, parent, family)
+                    group.create_task(
+                        call_apart(
+                            self._run, ("propose", parent.path), self._roles.propose, parent.path, offer
+                        )
+                    )
+        except ExceptionGroup as errors:
+            raise min(errors.exceptions, key=_precedence) from None
+
+        ordered = [
+            list(dict.fromkeys(state for _, state in sorted(family, key=lambda each: each[0])))
+            for family in families
+        ]
+        states = [state for family in ordered for state in family]
+        if self._roles.vote is not None and states:
+            for state, score in zip(
+                states, await self._roles.vote(self._run, [state.path for state in states]), strict=True
+            ):
+                state.score = score
+        self.pruned += sum(not self._survives(state) for state in states)
+        for state in filter(self._survives, states):
+            if self.best is None or _progress(state) > _progress(self.best):
+                self.best = state
+                self._on_best(state)
+        return [[state for state in family if self._survives(state)] for family in ordered]
+
+    def _offer(
+        self,
+        group: asyncio.TaskGroup,
+        parent: State,
+        family: list[tuple[int, State]],
+        place: int,
+        thought: Any,
+    ) -> None:
+        path = (*parent.path, thought)
+        state = next((each for _, each in family if each.path == path), None)
+        if state is None:
+            state = State(path, final=self._roles.is_final(path))
+            group.create_task(call_apart(self._run, ("judge", path), self._judge, state))
+        family.append((place, state))
+
+    async def _judge(self, run: Run, state: State) -> None:
+        self.judged += 1
+        if self._roles.solves is not None and await self._roles.solves(run, state.path):
+            raise Solved(state)
+        if self._roles.score is not None:
+            state.score = await self._roles.score(run, state.path)
+
+    def _survives(self, state: State) -> bool:
+        return self._prune_below is None or state.score >= self._prune_below
+
+
+def _progress(state: State) -> tuple[bool, int, float]:
+    return state.final, 0 if state.final else len(state.path), state.score
+
+
+def _precedence(error: Exception) -> int:
+    """A bug must not hide behind a solution, nor a solution behind a sibling's spent budget."""
+    return 2 if isinstance(error, RunError) else 1 if isinstance(error, Solved) else 0

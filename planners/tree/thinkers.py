@@ -1,0 +1,115 @@
+"""A model in the roles of proposer and judge."""
+
+import re
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from fanjoin.kernel.errors import InvalidOutput
+from fanjoin.kernel.model import Message
+from fanjoin.kernel.output import MAX_REPAIRS
+from fanjoin.kernel.run import Run
+from fanjoin.planners.judging import Score, choice
+from fanjoin.planners.prompting import conversation, numbered_list, section
+from fanjoin.planners.reading import ReplyReading
+from fanjoin.planners.syntax.labels import skip_thinking
+from fanjoin.planners.syntax.scanner import WHITESPACE, Parser, Reading
+from fanjoin.planners.tree.problem import Offer, Path
+
+if TYPE_CHECKING:
+    from fanjoin.planners.tree.tree_of_thoughts import TreeOfThoughts
+
+PROPOSE = (
+    "You are solving the user's problem one step at a time, and write only the next step. "
+    'A step that completes the solution is written as "Final Answer: " and the answer.'
+)
+JUDGE = "You judge partial solutions to the user's problem by how likely they are to lead to a right answer."
+
+_LIST = "Write up to {count} different next steps, one per line, and nothing else."
+_SAMPLE = "Write the next step, and nothing else."
+_LAST = 'This is the last step, so it must begin with "Final Answer: ".'
+_SCORE = "Score these steps from 0 (hopeless or wrong) to 10 (sure to be right)."
+_VOTE = "Reply with the number of the most promising candidate."
+
+_BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)])\s+")
+_ANSWER = re.compile(r"(?i)\W{0,4}final answer\b")
+
+
+def is_answer(thought: object) -> bool:
+    return isinstance(thought, str) and bool(_ANSWER.match(thought))
+
+
+class _Lines(Parser[str]):
+    def _read(self) -> Reading[None]:
+        while (yield from self.scanner.skip(WHITESPACE)):
+            if not (yield from skip_thinking(self.scanner)):
+                line = (yield from self.scanner.rest_of_line()).strip()
+                if not (line.startswith("```") or line.endswith(":")):  # a fence, or "Possible steps:"
+                    self._found.append(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
+
+
+class Thinkers:
+    def __init__(self, settings: "TreeOfThoughts", question: str) -> None:
+        self._settings, self._question = settings, question
+
+    async def list_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
+        settings = self._settings
+        messages = self._proposing(run, path, _LIST.format(count=settings.branches))
+        for _ in range(1 + MAX_REPAIRS):
+            offered = 0
+            async with run.stream(messages, model=settings.proposer_model, purpose="propose") as reply:
+                reading = ReplyReading(run, reply, _Lines)
+                async for thought in reading:
+                    if reading.broken is None:  # or the line may be cut short
+                        offer(offered, thought)
+                        if (offered := offered + 1) == settings.branches:
+                            return
+            if offered:
+                return
+            if reading.broken is not None:
+                raise reading.broken
+            messages += [
+                Message("assistant", "(nothing)"),
+                Message("user", "Your reply held no step. Write one per line."),
+            ]
+        raise InvalidOutput(f"the 'propose' reply still held no step after {MAX_REPAIRS} repairs")
+
+    async def sample_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
+        settings, messages = self._settings, self._proposing(run, path, _SAMPLE)
+
+        async def sample(run: Run, place: int) -> None:
+            thought = await run.ask(
+                messages, model=settings.proposer_model, purpose="propose", temperature=settings.temperature
+            )
+            if thought := thought.strip():
+                offer(place, thought)
+
+        await run.map(sample, range(settings.branches))
+
+    async def score(self, run: Run, path: Path) -> float:
+        """From 0 to 1."""
+        scores = await self._poll(run, Score, section("Steps", "\n".join(map(str, path))), _SCORE)
+        return sum(scores) / len(scores) / 10
+
+    async def vote(self, run: Run, paths: list[Path]) -> list[float]:
+        """Each candidate's share of the votes."""
+        if len(paths) == 1:
+            return [1]
+        candidates = numbered_list(" / ".join(map(str, path)) for path in paths)
+        votes = Counter(await self._poll(run, choice(1, len(paths)), f"Candidates:\n{candidates}", _VOTE))
+        return [votes[number] / votes.total() for number in range(1, len(paths) + 1)]
+
+    async def _poll(self, run: Run, output: object, *texts: str) -> list[float]:
+        settings = self._settings
+        messages = conversation(run, settings.judge_prompt, self._question, *texts)
+        temperature = settings.temperature if settings.judges > 1 else None
+        return await run.map(
+            lambda run, _: run.ask(
+                messages, output=output, model=settings.judge_model, purpose="judge", temperature=temperature
+            ),
+            range(settings.judges),
+        )
+
+    def _proposing(self, run: Run, path: Path, request: str) -> list[Message]:
+        last = _LAST if len(path) + 1 == self._settings.depth else ""
+        steps = section("Steps so far", numbered_list(path))
+        return conversation(run, self._settings.proposer_prompt, self._question, steps, request, last)

@@ -1,0 +1,1 @@
+"""Self-consistency: sample several answers, and vote."""

@@ -1,0 +1,38 @@
+"""The choices of `--planner`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import fanjoin
+from fanjoin.cli.toolkits import Toolkit, load_planner
+from fanjoin.dispatch.checks import require_choice
+from fanjoin.kernel.run import Planner
+
+Make = Callable[[dict[str, Any], dict[str, Any]], Planner]
+"""Takes the toolkit's examples as options, and all the options for a ReAct."""
+
+NAMED: dict[str, Make] = {
+    "compiler": lambda examples, _: fanjoin.Compiler(**examples),
+    "react": lambda _, react: fanjoin.ReAct(**react),
+    "react-parallel": lambda _, react: fanjoin.ReAct(parallel=True, **react),
+    "rewoo": lambda examples, _: fanjoin.ReWOO(**examples),
+    "plan-and-execute": lambda examples, react: fanjoin.PlanAndExecute(
+        executor=fanjoin.ReAct(**react), **examples
+    ),
+    "chain-of-thought": lambda *_: fanjoin.ChainOfThought(),
+    "plan-and-solve": lambda *_: fanjoin.PlanAndSolve(),
+    "self-consistency": lambda *_: fanjoin.SelfConsistency(),
+    "tree-of-thoughts": lambda *_: fanjoin.TreeOfThoughts(),
+    "reflexion": lambda _, react: fanjoin.Reflexion(fanjoin.ReAct(**react)),
+    "reflection": lambda *_: fanjoin.Reflection(),
+}
+
+
+def choose(name: str, protocol: str, toolkit: Toolkit) -> Planner:
+    require_choice("--protocol", protocol, ("native", "text"))
+    source, _, own = name.rpartition(":")
+    if source:
+        return load_planner(source, own)
+    require_choice("--planner", name, NAMED)
+    examples = {"examples": toolkit.examples} if toolkit.examples else {}
+    return NAMED[name](examples, {"protocol": protocol, **(examples if protocol == "text" else {})})
