@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fanjoin.dispatch.bell import Bell
-from fanjoin.dispatch.capacity import Capacity, Start
+from fanjoin.dispatch.capacity import Capacity
 from fanjoin.dispatch.fair_queue import Caller, FairQueue
 from fanjoin.dispatch.faults import Fault, Refused
+from fanjoin.dispatch.history import Start
 from fanjoin.dispatch.meter import WINDOW, Entry, Meter
 from fanjoin.dispatch.pause import Pause
 from fanjoin.dispatch.rates import Amounts, Rates

@@ -1,9 +1,9 @@
 """Async tests run in virtual time. Those with threads or sockets are marked `real_time`, from `support`."""
 
+import asyncio
 import random
 
 import pytest
-import pytest_asyncio
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -13,11 +13,7 @@ settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("support")
 
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if not pytest_asyncio.is_async_test(item):  # looptime would open a loop for it, and never close it
-            item.add_marker(pytest.mark.looptime(False))
+asyncio.set_event_loop(None)  # or looptime would open a loop for the first sync test, and never close it
 
 
 @pytest.fixture(autouse=True)
