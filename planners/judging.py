@@ -10,9 +10,14 @@ from fanjoin.planners.extraction import extract_answer
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _OUT_OF_TEN = re.compile(r"\s*(?:/|out of)\s*10\b")
-_LABELLED = re.compile(r"(?i)\b(?:score|rating|choice|best)\b\W{0,8}(?:is\W{1,4})?(\d+(?:\.\d+)?)")
+_OTHER_SCALE = re.compile(r"\s*(?:/|out of|%)")
+_LEADING = re.compile(r"[\s*#]*(\d+(?:\.\d+)?)[.*]*[ \t]*(?:\n|\Z)")
+_LABELLED = re.compile(
+    r"(?i)\b(?P<final>final )?(?:score|rating|choice)\b\W{0,8}(?:is\W{1,4})?(?P<number>\d+(?:\.\d+)?)"
+)
 _YES_OR_NO = re.compile(
-    r"(?is)\W*(?:(?P<yes>yes|true|pass(?:ed)?)|no|false|fail(?:ed)?)(?:[ *]*(?:[.,:;!\n-]|\Z))\s*(?P<rest>.*)"
+    r"(?is)\W*(?:(?:pass(?:ed|es)?|verdict|answer|result)[* ]*[:?][\s*]*)?+"
+    r"(?:(?P<yes>yes|true|pass(?:ed)?)|no|false|fail(?:ed)?)[ *]*(?:[.,:;!\n-]|\Z)\s*(?P<rest>.*)"
 )
 
 
@@ -24,9 +29,15 @@ def _the_number(reply: Any) -> Any:
         return numbers[0]
     if not isinstance(reply, str):
         return reply
-    if labelled := _LABELLED.findall(reply):
-        return labelled[-1]
-    found = set(_NUMBER.findall(_OUT_OF_TEN.sub("", extract_answer(reply))))
+    text = _OUT_OF_TEN.sub("", reply)
+    if leading := _LEADING.match(text):
+        return leading[1]
+    if labelled := list(
+        _LABELLED.finditer(text)
+    ):  # later numbers are in the explanation, unless called final
+        said = next((each for each in labelled if each["final"]), labelled[0])
+        return reply if _OTHER_SCALE.match(text, said.end()) else said["number"]
+    found = set(_NUMBER.findall(extract_answer(text)))
     return found.pop() if len(found) == 1 else reply
 
 

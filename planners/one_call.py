@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from fanjoin.kernel.errors import InvalidOutput
-from fanjoin.kernel.model import Message, Model
-from fanjoin.kernel.output import MAX_REPAIRS
+from fanjoin.kernel.model import Model
 from fanjoin.kernel.run import Run
+from fanjoin.planners.asking import ask_for_text
 from fanjoin.planners.extraction import extract_answer
 from fanjoin.planners.prompting import conversation
 from fanjoin.planners.settings import check_settings
@@ -31,16 +30,9 @@ class ChainOfThought:
 
     async def solve(self, run: Run, question: str) -> str:
         messages = conversation(run, self.prompt, question, run.output_request)
-        for _ in range(1 + MAX_REPAIRS):
-            reasoning = await run.ask(messages, model=self.model, purpose="reason")
-            if answer := extract_answer(reasoning):
-                run.note(reasoning=reasoning)
-                return answer
-            messages += [
-                Message("assistant", "(nothing)"),
-                Message("user", f"Your reply was empty. {_ENDING}"),
-            ]
-        raise InvalidOutput(f"the 'reason' reply was still empty after {MAX_REPAIRS} repairs")
+        reasoning = await ask_for_text(run, messages, purpose="reason", read=str.strip, model=self.model)
+        run.note(reasoning=reasoning)
+        return extract_answer(reasoning)
 
 
 @dataclass(frozen=True, kw_only=True)

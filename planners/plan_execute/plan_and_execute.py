@@ -9,8 +9,8 @@ from fanjoin.kernel.errors import Exhausted, InvalidOutput
 from fanjoin.kernel.model import Message, Model
 from fanjoin.kernel.output import MAX_REPAIRS
 from fanjoin.kernel.run import Planner, Run, require_planner
+from fanjoin.planners.asking import ask_for_text
 from fanjoin.planners.callbacks import call_apart
-from fanjoin.planners.extraction import without_label
 from fanjoin.planners.plan_execute import prompts
 from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
@@ -77,6 +77,7 @@ class _Project:
         self._settings, self._run, self._question = settings, run, question
         self._known: dict[str, Entry] = {}
         self._entries: list[Entry] = []
+        self._replanning = False
         system, *rest = conversation(
             run, paragraphs(settings.planner_prompt, describe_tools(run.tools)), question
         )
@@ -107,6 +108,7 @@ class _Project:
                 raise await give_up(
                     f"the plan needs more than {settings.max_stages} stages", self._aggregate()
                 )
+            self._replanning = bool(outcome.triggers)
             request = settings.replanner_prompt.replace("{next}", str(self._next_number))
             why = section("The plan must change", "\n".join(outcome.triggers))
             self._messages.append(Message("user", paragraphs(self._report(), why, request)))
@@ -115,8 +117,8 @@ class _Project:
     async def _plan(self, purpose: str, model: Model | None) -> _Outcome:
         """Ask for steps and carry them out, repairing a reply that has none."""
         for _ in range(1 + MAX_REPAIRS):
-            outcome, had_steps = await self._stage(purpose, model)
-            if had_steps or outcome.response is not None:
+            outcome, usable = await self._stage(purpose, model)
+            if usable or outcome.response is not None:
                 return outcome
             cause = "".join(f": {each}" for each in outcome.triggers[:1])
             self._messages.append(Message("user", prompts.REPAIR.format(cause=cause)))
@@ -129,7 +131,7 @@ class _Project:
         steps: list[Step] = []
         first_number = self._next_number
         async with run.stream(self._messages, model=model, purpose=purpose) as reply, run.plan() as plan:
-            stage = Stage(settings, run, plan, self._known)
+            stage = Stage(settings, run, plan, self._known, replanning=self._replanning)
             reading = ReplyReading(run, reply, lambda: StepParser(first_number))
             async for step in reading:
                 if len(steps) + len(stage.faults) >= settings.max_steps:
@@ -144,6 +146,7 @@ class _Project:
             cut = reading.salvage(plan, answer=None)
             if settings.review is not None and steps:
                 await self._review(steps, stage, outcome)
+            stage.close()
         self._messages.append(Message("assistant", own_words(reading.parser.text)))
         self._entries += stage.entries
         run.note(
@@ -161,7 +164,8 @@ class _Project:
         ]
         outcome.more |= reading.parser.more
         outcome.response = None if steps or outcome.triggers else reading.parser.response
-        return outcome, bool(steps)
+        nothing_left = reading.parser.listed and bool(self._entries) and not outcome.triggers
+        return outcome, bool(steps) or nothing_left
 
     async def _review(self, steps: list[Step], stage: Stage, outcome: _Outcome) -> None:
         assert self._settings.review is not None
@@ -179,7 +183,7 @@ class _Project:
         messages = conversation(
             run, settings.aggregator_prompt, self._report(), f"Task:\n{self._question}", run.output_request
         )
-        return without_label(await run.ask(messages, model=settings.aggregator_model, purpose="aggregate"))
+        return await ask_for_text(run, messages, purpose="aggregate", model=settings.aggregator_model)
 
     async def _missed_goal(self, answer: Any) -> str | None:
         if not self._settings.check_goal:

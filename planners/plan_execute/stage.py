@@ -10,7 +10,7 @@ from fanjoin.kernel.parameters import ToolContext
 from fanjoin.kernel.plan import Handle, Plan, Promise
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tools import Tool
-from fanjoin.kernel.values import preview
+from fanjoin.kernel.values import preview, to_text
 from fanjoin.planners.judging import Check
 from fanjoin.planners.plan_execute.steps import Step
 from fanjoin.planners.prompting import conversation, paragraphs, section
@@ -53,9 +53,13 @@ class Entry:
 class Stage:
     """`known` holds the steps of every stage by id, and is updated."""
 
-    def __init__(self, settings: "PlanAndExecute", run: Run, plan: Plan, known: dict[str, Entry]) -> None:
+    def __init__(
+        self, settings: "PlanAndExecute", run: Run, plan: Plan, known: dict[str, Entry], *, replanning: bool
+    ) -> None:
         self._settings, self._run, self._plan, self._known = settings, run, plan, known
-        self._earlier = [entry for entry in known.values() if entry.finished]
+        self._finished = [entry for entry in known.values() if entry.finished and replanning]
+        self._replaced: set[str] = set()
+        self._or_text: dict[Promise, str] = {}
         self._forward: dict[str, list[Promise]] = {}
         self._ids: set[str] = set()
         self._step_tool, self._check_tool = Tool(self._execute, name="step"), Tool(self._check, name="check")
@@ -69,8 +73,8 @@ class Stage:
             self.refuse(f"two steps have the id {step.id}")
             return
         self._ids.add(step.id)
-        entry = next((each for each in self._earlier if _same_work(each.step, step)), None)
-        if entry is None:
+        if (entry := self._restated(step)) is None:
+            self._replaced.add(step.id)
             self.entries.append(entry := self._start(step))
         self._known[step.id] = entry
         for promise in self._forward.pop(step.id, ()):
@@ -79,6 +83,24 @@ class Stage:
     def refuse(self, cause: str) -> None:
         self.faults.append(cause)
         self._plan.reject("step", cause)
+
+    def close(self) -> None:
+        """A text such as "$5" that named no step after all is money."""
+        for promise in (
+            each for waiting in self._forward.values() for each in waiting if each in self._or_text
+        ):
+            promise.keep(self._or_text[promise])
+
+    def _restated(self, step: Step) -> Entry | None:
+        """The finished step that a replan merely repeats, with the same inputs."""
+        if step.dependencies is None:  # a sentence is numbered anew, and needs all before it
+            return next(
+                (each for each in self._finished if each.step.goal == step.goal and not self._replaced), None
+            )
+        named = {found[1] or found[2] for found in _REFERENCE.finditer(to_text(step.args))}
+        if self._replaced & {*step.dependencies, *named}:
+            return None
+        return next((each for each in self._finished if each.step == step), None)
 
     def _start(self, step: Step) -> Entry:
         plan = self._plan
@@ -113,7 +135,7 @@ class Stage:
         return self._plan.add(name, self._linked(args, inputs), after=inputs.values())
 
     def _linked(self, value: Any, inputs: dict[str, Reference]) -> Any:
-        """`$1` may be money, unless it is all of a text, is in braces, or names a dependency."""
+        """`$1` may be money, unless it is in braces or names a step that is known by now."""
         if isinstance(value, list):
             return [self._linked(each, inputs) for each in value]
         if isinstance(value, dict):
@@ -124,8 +146,11 @@ class Stage:
         start = 0
         for found in _REFERENCE.finditer(value):
             id = found[1] or found[2]
-            if found[1] or id in inputs or (found.group() == value and id in self._known):
-                parts += [value[start : found.start()], inputs.get(id) or self._result(id)]
+            sure = found[1] or id in inputs or id in self._known
+            if sure or found.group() == value:
+                parts += [value[start : found.start()], result := inputs.get(id) or self._result(id)]
+                if not sure and isinstance(result, Promise):
+                    self._or_text[result] = value
                 start = found.end()
         parts = [part for part in (*parts, value[start:]) if not isinstance(part, str) or part]
         if len(parts) <= 1:
@@ -187,13 +212,3 @@ async def check(settings: "PlanAndExecute", run: Run, context: str, requirement:
     messages = conversation(run, settings.checker_prompt, context, f"Requirement:\n{requirement}", shown)
     verdict: Check = await run.ask(messages, output=Check, model=settings.checker_model, purpose="check")
     return verdict
-
-
-def _same_work(one: Step, other: Step) -> bool:
-    if one.tool is None or other.tool is None:
-        return (
-            one.tool == other.tool
-            and one.goal == other.goal
-            and (one.dependencies or ()) == (other.dependencies or ())
-        )
-    return (one.tool, one.args) == (other.tool, other.args)

@@ -10,6 +10,7 @@ from fanjoin.planners.syntax.scanner import Parser, Reading
 from fanjoin.planners.syntax.strings import MAX_NESTING, BadSyntax
 
 _PROSE = re.compile(r"[^\[{<]*")
+_OPENS_LIST = re.compile(r"(?:\A|[\n:]|```\w*)\s*\Z")  # within a sentence, a list of words is no plan
 _GAP = re.compile(r"\s{0,64}")
 _SEPARATORS = re.compile(r"[\s,:]*")
 
@@ -18,7 +19,7 @@ _SPELLINGS = {
     "dependencies": ("dependencies", "depends_on", "deps", "needs"),
     "success_criteria": ("success_criteria", "criteria", "success"),
     "assumption": ("assumption", "assumes"),
-    "args": ("args", "arguments", "input"),
+    "args": ("args", "arguments", "parameters", "params", "input", "inputs", "tool_input", "tool_args"),
 }
 
 
@@ -46,28 +47,34 @@ class StepParser(Parser[Step | BadStep]):
     def __init__(self, first_number: int) -> None:
         super().__init__()
         self._number = first_number
-        self._values = ArgumentReader(self.scanner, self._never, references=False)
+        self._values = ArgumentReader(self.scanner, None, references=False)
         self.response: Any = None
         """Given instead of steps, if the planner has the answer."""
+        self.listed = False
+        """Whether there was a list of steps, even an empty one."""
         self.more = False
         """Whether these steps are only a stage."""
 
     def _read(self) -> Reading[None]:
-        while char := (yield from self.scanner.skip(_PROSE)):
+        while True:
+            prose = ""
+            while piece := (yield from self.scanner.piece(_PROSE)):
+                prose = (prose + piece)[-64:]
+            if not (char := (yield from self.scanner.peek())):
+                return None
             if (yield from skip_thinking(self.scanner)):
                 continue
             self.scanner.advance()
             yield from self.scanner.take(_GAP)
             first = yield from self.scanner.peek()
             try:
-                if char == "[" and first in ("{", '"', "'"):
+                if char == "[" and (first == "{" or (first in ('"', "'", "]") and _OPENS_LIST.search(prose))):
                     return (yield from self._steps())
                 if char == "{" and first in ('"', "'"):
                     return (yield from self._object(0))
             except BadSyntax as error:
                 self._found.append(BadStep(str(error)))
                 return None
-        return None
 
     def _object(self, depth: int) -> Reading[None]:
         while (yield from self.scanner.skip(_SEPARATORS)) != "}":
@@ -86,14 +93,11 @@ class StepParser(Parser[Step | BadStep]):
         self.scanner.advance()
 
     def _steps(self) -> Reading[None]:
+        self.listed = True
         while (yield from self.scanner.skip(_SEPARATORS)) != "]":
             self._found.append(_step((yield from self._values.value()), str(self._number)))
             self._number += 1
         self.scanner.advance()
-
-    def _never(self) -> Reading[bool]:
-        yield from ()
-        return False
 
 
 def _step(written: Any, number: str) -> Step | BadStep:
@@ -112,6 +116,11 @@ def _step(written: Any, number: str) -> Step | BadStep:
     id, tool = str(written.get("id", number)), written.get("tool") or None
     if not (goal or tool):
         return BadStep(f"step {id} has neither a goal nor a tool")
+    stray = [
+        key for key, value in written.items() if isinstance(value, dict) and key not in _SPELLINGS["args"]
+    ]
+    if tool and stray and given["args"] is None:
+        return BadStep(f'step {id} must give its arguments under "args", not {stray[0]!r}')
     needs = given["dependencies"]
     return Step(
         id=id,

@@ -1,12 +1,11 @@
 """`#E1 = Tool[input]`, read as it streams into the statements of the plan language."""
 
-import json
 import re
 from typing import Any
 
 from fanjoin.kernel.tools import Toolbox
 from fanjoin.planners.compiler.plan_parser import Call, Fault, Statement
-from fanjoin.planners.syntax.arguments import Arguments
+from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
 from fanjoin.planners.syntax.labels import skip_thinking
 from fanjoin.planners.syntax.scanner import Parser, Reading
 from fanjoin.planners.syntax.strings import MAX_NESTING, QUOTES, BadSyntax, Ref, Template
@@ -18,8 +17,10 @@ _HEAD = re.compile(
     r"(?:(?P<equals>=)[*` \t]{0,8}(?P<name>[\w.-]{0,128})[*` \t]{0,4})?)?)?"
 )
 _INPUT = re.compile(r'[^\[\]"\r\n]*')
+_OBJECT = re.compile(r"""\{\s*["']""")
+_BARE_EVIDENCE = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')|(#[Ee][0-9]+)""")
 _INDENT = re.compile(r"[ \t*-]{0,16}")
-_EVIDENCE = re.compile(r"#E([0-9]{1,9})(?![0-9])")
+_EVIDENCE = re.compile(r"#[Ee]([0-9]{1,9})(?![0-9])")
 
 
 class EvidenceParser(Parser[Statement]):
@@ -76,15 +77,20 @@ class EvidenceParser(Parser[Statement]):
         return (yield from self.scanner.take_word(["plan:"]))
 
 
+class _Literal(Parser[Any]):
+    @classmethod
+    def of(cls, text: str) -> Any:
+        parser = cls()
+        return (parser.feed(text) + parser.close())[0]
+
+    def _read(self) -> Reading[None]:
+        self._found.append((yield from ArgumentReader(self.scanner, None, references=False).value()))
+
+
 def _arguments(text: str, parameters: list[str]) -> Arguments:
     """A JSON object of the tool's parameters, or else text for its first one."""
-    if text.startswith("{"):
-        try:
-            named = json.loads(
-                re.sub(r'("(?:[^"\\]|\\.)*+")|(#E[0-9]+)', lambda found: found[1] or f'"{found[2]}"', text)
-            )
-        except (ValueError, RecursionError):
-            named = None
+    if _OBJECT.match(text):
+        named = _Literal.of(_BARE_EVIDENCE.sub(lambda found: found[1] or f'"{found[2]}"', text))
         if isinstance(named, dict) and (named.keys() <= set(parameters) or len(parameters) > 1):
             return Arguments(keywords={name: _linked(value, 0) for name, value in named.items()})
     if (

@@ -12,6 +12,7 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tools import Tool, Toolbox
 from fanjoin.kernel.values import to_text
+from fanjoin.planners.asking import ask_for_text
 from fanjoin.planners.compiler.linker import Linker
 from fanjoin.planners.examples import shown_calls
 from fanjoin.planners.extraction import without_label
@@ -96,7 +97,7 @@ class ReWOO:
             f"Question:\n{question}",
         )
         messages = conversation(run, self.solver_prompt, *given, run.output_request)
-        return without_label(await run.ask(messages, model=self.solver_model, purpose="solve"))
+        return await ask_for_text(run, messages, purpose="solve", model=self.solver_model)
 
     async def _gather(
         self, run: Run, messages: list[Message], tools: Toolbox

@@ -69,7 +69,7 @@ class ArgumentReader:
     )
 
     def __init__(
-        self, scanner: Scanner, interrupts: Callable[[], Reading[object]], *, references: bool
+        self, scanner: Scanner, interrupts: Callable[[], Reading[object]] | None, *, references: bool
     ) -> None:
         self._in, self._interrupts, self._references = scanner, interrupts, references
         self._open_parens = 0
@@ -258,7 +258,7 @@ class ArgumentReader:
         """Pass a line break, and tell whether the call goes on."""
         self._in.advance()
         yield from self._in.skip(_SPACES)
-        self.interrupted = yield from self._in.sees(self._interrupts())
+        self.interrupted = self._interrupts is not None and (yield from self._in.sees(self._interrupts()))
         return not self.interrupted
 
 

@@ -21,6 +21,7 @@ class State:
     score: float = 0
     final: bool = False
     """It is at the depth cap, or is an answer, so it is not expanded."""
+    childless: bool = False
 
 
 class Solved(Exception):
@@ -50,8 +51,11 @@ class Problem:
         self.best: State | None = None
         """The best of the states that got furthest."""
 
-    async def children(self, parents: Sequence[State]) -> list[list[State]]:
-        """For each parent, in the order proposed. All expand at once; each child is judged as it comes."""
+    async def children(self, parents: Sequence[State], rivals: Sequence[State] = ()) -> list[list[State]]:
+        """For each parent, in the order proposed. All expand at once; each child is judged as it comes.
+
+        A vote's shares mean nothing outside it, so the `rivals` that the children will meet take part in it.
+        """
         families: list[list[tuple[int, State]]] = [[] for _ in parents]
         self.expanded += len(parents)
         try:
@@ -71,11 +75,13 @@ class Problem:
             for family in families
         ]
         states = [state for family in ordered for state in family]
+        for parent, family in zip(parents, families, strict=True):
+            parent.childless = not family
         if self._roles.vote is not None and states:
-            for state, score in zip(
-                states, await self._roles.vote(self._run, [state.path for state in states]), strict=True
-            ):
-                state.score = score
+            candidates = [*rivals, *states]
+            shares = await self._roles.vote(self._run, [state.path for state in candidates])
+            for state, share in zip(candidates, shares, strict=True):
+                state.score = share
         self.pruned += sum(not self._survives(state) for state in states)
         for state in filter(self._survives, states):
             if self.best is None or _progress(state) > _progress(self.best):

@@ -20,11 +20,10 @@ async def by_level(
     """Beam search keeps the best of each level, and breadth-first search the best of each parent."""
     level = [State(())]
     while parents := [state for state in level if not state.final]:
-        children = [
-            child for family in await problem.children(parents) for child in best_of(family, per_parent)
-        ]
         # Where there is a goal, a final state has missed it, and only takes up room.
         answers = [] if problem.has_goal else [state for state in level if state.final]
+        families = await problem.children(parents, rivals=answers)
+        children = [child for family in families for child in best_of(family, per_parent)]
         if not (answers or children):
             break
         level = best_of([*answers, *children], per_level)

@@ -8,6 +8,7 @@ from fanjoin.kernel.errors import InvalidOutput
 from fanjoin.kernel.model import Message
 from fanjoin.kernel.output import MAX_REPAIRS
 from fanjoin.kernel.run import Run
+from fanjoin.planners.asking import ask_for_text
 from fanjoin.planners.judging import Score, choice
 from fanjoin.planners.prompting import conversation, numbered_list, section
 from fanjoin.planners.reading import ReplyReading
@@ -30,12 +31,13 @@ _LAST = 'This is the last step, so it must begin with "Final Answer: ".'
 _SCORE = "Score these steps from 0 (hopeless or wrong) to 10 (sure to be right)."
 _VOTE = "Reply with the number of the most promising candidate."
 
+_ANYTHING = re.compile(r".*", re.DOTALL)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)])\s+")
-_ANSWER = re.compile(r"(?i)\W{0,4}final answer\b")
+_ANSWER = re.compile(r"(?im)^\W{0,8}final answer\b")
 
 
 def is_answer(thought: object) -> bool:
-    return isinstance(thought, str) and bool(_ANSWER.match(thought))
+    return isinstance(thought, str) and bool(_ANSWER.search(thought))
 
 
 class _Lines(Parser[str]):
@@ -43,7 +45,14 @@ class _Lines(Parser[str]):
         while (yield from self.scanner.skip(WHITESPACE)):
             if not (yield from skip_thinking(self.scanner)):
                 line = (yield from self.scanner.rest_of_line()).strip()
-                if not (line.startswith("```") or line.endswith(":")):  # a fence, or "Possible steps:"
+                if is_answer(line) and line.rstrip("*: ").lower().endswith("final answer"):
+                    rest = [line, "\n"]  # the answer is on the lines below
+                    while piece := (yield from self.scanner.piece(_ANYTHING)):
+                        rest.append(piece)
+                    line = "".join(rest).strip()
+                if not (
+                    line.startswith("```") or line.rstrip("*").endswith(":")
+                ):  # a fence, or "Possible steps:"
                     self._found.append(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
 
 
@@ -59,7 +68,7 @@ class Thinkers:
             async with run.stream(messages, model=settings.proposer_model, purpose="propose") as reply:
                 reading = ReplyReading(run, reply, _Lines)
                 async for thought in reading:
-                    if reading.broken is None:  # or the line may be cut short
+                    if reading.broken is None and self._fits(path, thought):  # a broken line may be cut short
                         offer(offered, thought)
                         if (offered := offered + 1) == settings.branches:
                             return
@@ -69,19 +78,23 @@ class Thinkers:
                 raise reading.broken
             messages += [
                 Message("assistant", "(nothing)"),
-                Message("user", "Your reply held no step. Write one per line."),
+                Message(
+                    "user",
+                    "Your reply held no usable step. "
+                    + (_LAST if self._is_last(path) else _LIST.format(count=settings.branches)),
+                ),
             ]
         raise InvalidOutput(f"the 'propose' reply still held no step after {MAX_REPAIRS} repairs")
 
     async def sample_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
         settings, messages = self._settings, self._proposing(run, path, _SAMPLE)
 
+        def read(reply: str) -> str:
+            return reply.strip() if self._fits(path, reply) else ""
+
         async def sample(run: Run, place: int) -> None:
-            thought = await run.ask(
-                messages, model=settings.proposer_model, purpose="propose", temperature=settings.temperature
-            )
-            if thought := thought.strip():
-                offer(place, thought)
+            options = {"model": settings.proposer_model, "temperature": settings.temperature}
+            offer(place, await ask_for_text(run, messages, purpose="propose", read=read, **options))
 
         await run.map(sample, range(settings.branches))
 
@@ -109,7 +122,14 @@ class Thinkers:
             range(settings.judges),
         )
 
+    def _is_last(self, path: Path) -> bool:
+        return len(path) + 1 == self._settings.depth
+
+    def _fits(self, path: Path, thought: str) -> bool:
+        """Without a check of the caller's, a path can end only in what the model calls its answer."""
+        return is_answer(thought) or not self._is_last(path) or self._settings.solved is not None
+
     def _proposing(self, run: Run, path: Path, request: str) -> list[Message]:
-        last = _LAST if len(path) + 1 == self._settings.depth else ""
+        last = _LAST if self._is_last(path) else ""
         steps = section("Steps so far", numbered_list(path))
         return conversation(run, self._settings.proposer_prompt, self._question, steps, request, last)

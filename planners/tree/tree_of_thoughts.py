@@ -11,7 +11,7 @@ from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.model import Model
 from fanjoin.kernel.run import Run
 from fanjoin.planners.callbacks import awaited
-from fanjoin.planners.extraction import without_label
+from fanjoin.planners.extraction import extract_answer
 from fanjoin.planners.settings import check_settings, require_functions
 from fanjoin.planners.tree import searches
 from fanjoin.planners.tree.problem import Offer, Path, Problem, Roles, Solved, State
@@ -76,9 +76,7 @@ class TreeOfThoughts:
             if self.solved is not None and not solved:
                 raise Exhausted(f"no path was solved in {problem.expanded} expansions")
             # A path that just has no further thoughts is complete. One that was cut short is not.
-            if not states or not (
-                solved or states[0].final or not (problem.pruned or self._cut_short(problem))
-            ):
+            if not states or not (solved or states[0].final or states[0].childless):
                 raise Exhausted(
                     f"no path got to its end in {problem.expanded} expansions; {problem.pruned} were pruned"
                 )
@@ -97,11 +95,8 @@ class TreeOfThoughts:
             case "mcts":
                 return await searches.monte_carlo(problem, self.width, self.expansions)
 
-    def _cut_short(self, problem: Problem) -> bool:
-        return self.search == "mcts" and problem.expanded >= self.expansions
-
     def _answer(self, state: State) -> Any:
-        return state.path[-1] if callable(self.propose) else without_label(state.path[-1])
+        return state.path[-1] if callable(self.propose) else extract_answer(state.path[-1])
 
     def _roles(self, question: str) -> Roles:
         thinkers = Thinkers(self, question)
@@ -121,7 +116,10 @@ class TreeOfThoughts:
             return value
 
         async def solves(run: Run, path: Path) -> bool:
-            takes_path_alone = len(inspect.signature(own_solved).parameters) == 1
+            parameters = inspect.signature(own_solved).parameters.values()
+            takes_path_alone = [
+                each.default is each.empty and each.kind is not each.VAR_POSITIONAL for each in parameters
+            ].count(True) == 1
             return bool(
                 await awaited(own_solved(path) if takes_path_alone else own_solved(run, question, path))
             )

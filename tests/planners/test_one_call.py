@@ -30,6 +30,10 @@ async def test_an_empty_reply_gets_a_bounded_repair():
     [
         ("The answer is 3? No.\n**Final Answer:** 4\nand 5", "4\nand 5"),
         ("Final Answer: 3\nWait.\nFinal answer: 4", "4"),
+        ("Final Answer: 4\nThis final answer is sure.", "4\nThis final answer is sure."),
+        ("**Final Answer: 42**", "42"),
+        ("Final Answer: 2**8", "2**8"),
+        ("So.\n### Final Answer\n42", "42"),
         ("So the answer is 4.", "4."),
         ("2 + 2\n#### 4", "4"),
         ("#### Step 1\nIt is 4", "#### Step 1\nIt is 4"),
@@ -45,7 +49,7 @@ def test_the_answer_is_what_follows_the_last_sure_mark(reply, answer):
     "alike",
     [
         ["1,000", "$1000", "1000.0", "**1,000.00**.", 1000],
-        ["0.5", ".50"],
+        ["0.5", ".50", "0.5\n\nHope this helps!"],
         ["Oslo.", '"oslo"', "Answer: OSLO"],
         ["-3", "−3.0"],
     ],
@@ -70,6 +74,10 @@ def test_different_answers_do_not():
         "1.10.2",
         "1.1.2",
         "1,2,3",
+        "Python 3.10",
+        "Python 3.1",
+        {"is": "a", "why": "the answer is so"},
+        {"is": "b", "why": "the answer is so"},
     ]
     assert (len(set(map(vote_key, answers))), vote_key(" ")) == (len(answers), None)
 

@@ -63,7 +63,7 @@ STEPS = '["one", "two"]'
     "reply",
     [
         STEPS,
-        f"Here is my plan [1]:\n```json\n{STEPS}\n```\nGood luck!",
+        f"I use ['search'] in my plan [1]:\n```json\n{STEPS}\n```\nGood luck!",
         f'<think>["boom"]</think>{{"thought": "[x]", "action": {{"steps": {STEPS}}}}}',
         "{'plan': [{'step': 1, 'description': 'one'}, {'task': 'two', 'depends_on': 1},]}",
     ],
@@ -156,6 +156,52 @@ async def test_a_compiler_s_example_is_shown_as_a_plan_that_runs(shop):
     await solve(planner, model := cast('{"response": 1}'), shop.tools)
     result = await solve(planner, cast(model.requests[0].messages[2].text), shop.tools)
     assert result.tasks[1].value == ["<a>", "of <a>"]
+
+
+@pytest.mark.parametrize("ending", [{"more": True}, {}], ids=["a new stage", "a replan"])
+async def test_a_step_that_only_looks_like_a_finished_one_runs(shop, ending):
+    first, second = (
+        plan(call(1, "search", query=name), call(2, "send", text="to $1"), **more)
+        for name, more in (("ada", ending), ("bob", {}))
+    )
+    await solve(PlanAndExecute(), cast(first, second, check=["yes"] if ending else ["no", "yes"]), shop.tools)
+    assert shop.sent == ["to <ada>", "to <bob>"]
+
+
+async def test_a_restated_sentence_is_kept_only_until_something_before_it_changes():
+    model = cast(
+        plan("log in", "fetch", "sum up"), plan("log in", "fetch more", "sum up"), check=["no", "yes"]
+    )
+    await solve(PlanAndExecute(), model)
+    assert [task.partition("\n")[0] for task in model.said("react")] == [
+        "log in",
+        "fetch",
+        "sum up",
+        "fetch more",
+        "sum up",
+    ]
+
+
+@pytest.mark.parametrize(("key", "sent"), [("parameters", ["a"]), ("with", [])])
+async def test_arguments_under_another_key_are_read_or_refused_but_never_left_out(shop, key, sent):
+    async def purge(folder: str = "all"):
+        shop.sent.append(folder)
+
+    await solve(PlanAndExecute(), cast(plan({"tool": "purge", key: {"folder": "a"}})), [purge])
+    assert shop.sent == sent
+
+
+async def test_a_whole_reference_may_point_ahead_and_is_money_if_no_step_comes(shop):
+    result = await solve(
+        PlanAndExecute(),
+        cast(plan(call(1, "pair", a="$2", b="$5"), call(2, "search", query="a"))),
+        shop.tools,
+    )
+    assert result.tasks[0].value == ["<a>", "$5"]
+
+
+async def test_a_later_stage_may_have_nothing_left():
+    assert (await solve(PlanAndExecute(), cast(plan("one", more=True), plan()))).answer == "the answer"
 
 
 async def test_a_plan_that_breaks_off_makes_no_write(shop):

@@ -41,6 +41,8 @@ async def test_e10_is_not_e1_and_results_are_never_scanned(shop):
         ("search[a [b] c]", {"query": "a [b] c"}),
         ('search["a ] \\"b\\""]', {"query": 'a ] "b"'}),
         ('search[5" of rain, for $1]', {"query": '5" of rain, for $1'}),
+        ("echo[#e1]", {"value": None}),
+        ("search[{'query': 'a\nb'}]", {"query": "a\nb"}),
         ("search[one\ntwo]", {"query": "one\ntwo"}),
         ('pair[{"a": [1, "]"], "b": #E1}]', {"a": [1, "]"], "b": None}),
     ],
@@ -83,6 +85,11 @@ async def test_a_compiler_s_example_is_shown_in_this_language(shop):
         "#E1 = search[a]",
         '#E2 = pair[{"a": "#E1", "b": "of #E1"}]',
     ]
+
+
+async def test_an_empty_answer_is_not_finished(shop):
+    result = await solve(ReWOO(), Roles(plan=["#E1 = nothing[]"], solve=[""]), shop.tools)
+    assert (result.status, "'solve' reply was still empty" in result.reason) == ("failed", True)
 
 
 async def test_an_endless_plan_is_refused_at_its_cap(shop):

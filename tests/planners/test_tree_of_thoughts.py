@@ -40,7 +40,10 @@ async def test_each_search_finds_the_best_path(search, expanded, seconds):
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize(
     "solved",
-    [lambda path: path[-1] == "121", lambda run, question, path: asyncio.sleep(0, path[-1] == "121")],
+    [
+        lambda path, goal="121": path[-1] == goal,
+        lambda run, question, path: asyncio.sleep(0, path[-1] == "121"),
+    ],
 )
 async def test_each_search_gets_to_a_goal_that_the_judge_does_not_favour(search, solved):
     assert (await solve(tree(search=search, width=9, solved=solved))).answer == "121"
@@ -152,6 +155,34 @@ async def test_a_malformed_reply_gets_a_bounded_repair_and_a_named_failure(scrip
         True,
         True,
     )
+
+
+@pytest.mark.parametrize("propose", ["list", "sample"])
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("**Final Answer:**\n42", "42"),
+        ("Final Answer:\n- Paris\n- Rome", "- Paris\n- Rome"),
+        ("Sure! Here is the last step.\nFinal Answer: 42", "42"),
+        ("First, compute 6 * 7.", None),
+        ("", None),
+    ],
+)
+async def test_only_what_the_model_calls_its_answer_is_one(propose, reply, answer):
+    planner = TreeOfThoughts(propose=propose, branches=1, depth=1)
+    assert (await solve(planner, Roles(propose=[reply], judge=["5"]))).answer == answer
+
+
+async def test_an_early_answer_stands_in_the_later_votes():
+    model = Roles(propose=["Final Answer: right\nguess", "Final Answer: wrong"], judge=["1"])
+    assert (await solve(TreeOfThoughts(evaluate="vote"), model)).answer == "right"
+
+
+async def test_a_complete_path_is_an_answer_even_if_its_rivals_were_pruned():
+    planner = tree(
+        propose=lambda run, question, path: {(): ["9", "5"], ("5",): ["1"]}.get(path, []), prune_below=2
+    )
+    assert (await solve(planner)).answer == "9"
 
 
 class Recorded:
