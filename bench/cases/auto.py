@@ -24,6 +24,7 @@ CAPACITIES = {
     "600 rpm, by a bucket": ProviderQuota(rpm=600, enforcement="bucket"),
     "600 rpm, by a window": ProviderQuota(rpm=600),
     "600 rpm, by a window, with headers": ProviderQuota(rpm=600, sends_limits=True),
+    "120 rpm, by the second": ProviderQuota(rpm=120, enforcement="second"),
     "60 rpm, by the second": ProviderQuota(rpm=60, enforcement="second"),
     "60 rpm, by a window": ProviderQuota(rpm=60),
 }
