@@ -10,7 +10,7 @@ demo: .venv/.local
 	@$(BIN)/python examples/demo.py "$$QUESTION"
 
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # Downloads the demo model, and installs a wheel and a git URL into new environments.
 test-slow: .venv/.dev

@@ -56,11 +56,8 @@ class Exchange:
         reservation = await ledger.reserve(self._estimate, model.max_tokens)
         self._budget_cap, usage = reservation.reply_cap, None
         cap = reservation.reply_cap or model.max_tokens
-        expected, least = (
-            partial(accountant.expected, self._estimate, cap),
-            accountant.least(self._estimate, cap),
-        )
-        permit = Permit(model.limits, self._scope.caller(), expected, least)
+        expected = partial(accountant.expected, self._estimate, cap)
+        permit = Permit(model.limits, self._scope.caller(), expected, accountant.least(self._estimate, cap))
         try:
             await leg.begin(permit)
             self._receiver.sent(model)
@@ -78,11 +75,9 @@ class Exchange:
                 self._receiver.billed(usage)
 
     async def _read(self, leg: Leg, permit: Permit) -> bool:
+        request, count = replace(self._request, max_tokens=self._budget_cap), 0
         try:
-            async with aclosing(
-                self._model.stream(replace(self._request, max_tokens=self._budget_cap))
-            ) as parts:
-                count = 0
+            async with aclosing(self._model.stream(request)) as parts:
                 async for part in parts:
                     if not count:
                         permit.accepted(part.advertised if isinstance(part, Accepted) else {})
@@ -95,7 +90,7 @@ class Exchange:
             raise
         except Exception as error:
             failure = _as_model_error(leaf(error))
-            self._turned_away = not self._bytes
+            self._turned_away = not count or (failure.fault.kind == "throttled" and not self._bytes)
             permit.failed(failure.fault)
             if failure.fault.kind == "final":
                 leg.win()  # a second try would meet the same

@@ -1,6 +1,7 @@
 """Async tests run in virtual time. Those with threads or sockets are marked `real_time`, from `support`."""
 
 import asyncio
+import gc
 import random
 
 import pytest
@@ -28,6 +29,14 @@ def no_real_provider(monkeypatch):
 @pytest.fixture(autouse=True)
 def seeded_jitter():
     random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def leaks_are_found_at_once(request):
+    """Or an unclosed socket would fail whichever later test the collector happened to run in."""
+    yield
+    if request.node.get_closest_marker("looptime"):
+        gc.collect()
 
 
 @pytest.fixture

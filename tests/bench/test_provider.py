@@ -1,6 +1,7 @@
 """The simulated provider, in process and over HTTP."""
 
 import asyncio
+import re
 
 import httpx
 import pytest
@@ -67,8 +68,8 @@ async def test_each_fault_shows_both_ways(fault, cause):
     options = {"retries": 0, "timeout": 0.1 if fault == "stall" else 30}
     async with provider.serve() as url:
         for model in (provider.model(**options), OpenAIChat("m", base_url=url, **options)):
-            with pytest.raises(Exception, match=cause):
-                (await Kernel(ask, model=model).run("?")).raise_for_status()
+            async with Kernel(ask, model=model) as kernel:
+                assert re.search(cause, (await kernel.run("?")).reason)
 
 
 @real_time

@@ -133,6 +133,12 @@ async def test_openai_s_accounting_charges_the_cap_and_gives_nothing_back():
     assert (starts["anthropic"] < 5, starts["openai"] > 60, starts["strict"] > 60) == (True, True, True)
 
 
+@pytest.mark.parametrize(("faults", "billed"), [(Faults(server_error=1), 0), (Faults(cut=1), 4004)])
+async def test_a_request_that_was_accepted_is_billed_even_if_nothing_came(faults, billed):
+    model = SimulatedProvider(lambda _: "", faults=faults).model(retries=0)
+    assert (await run_all(model, [tokens(4004)]))[0].usage.input_tokens == billed
+
+
 @pytest.mark.parametrize(("cached", "waits"), [(0, True), (3990, False)])
 async def test_anthropic_s_accounting_passes_over_cached_input(cached, waits):
     usage = Usage(input_tokens=4000, cached_tokens=cached, output_tokens=1)
