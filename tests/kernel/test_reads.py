@@ -38,7 +38,7 @@ async def test_a_read_that_has_ended_is_no_cache_and_runs_share_nothing(shop, fe
 
 
 @pytest.mark.parametrize(
-    "keys", [[1, True], ["1", 1], [SecretStr("a"), SecretStr("b")], [object(), object()]], ids=str
+    "keys", [[1, True], ["1", 1], [SecretStr("a"), SecretStr("b")], [object(), object()]]
 )
 async def test_arguments_that_only_look_alike_are_not_shared(shop, fetch, keys):
     await solve(lambda run, _: run.map(lambda run, key: run.call(fetch, {"key": key}), keys))
