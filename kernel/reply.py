@@ -120,6 +120,7 @@ class _Delivery:
     def arrived(self, part: str | ToolCall | Reasoning) -> None:
         if self.call.first_token is None:
             self.call.first_token, self.call.error = self._scope.shared.recorder.now(), None
+            self._scope.shared.recorder.model_call_changed(self.call)
         if isinstance(part, str):
             self._texts.append(part)
         self._chars += len(part) if isinstance(part, str) else 1

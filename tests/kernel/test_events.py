@@ -28,6 +28,18 @@ async def test_events_come_as_things_happen_and_end_with_the_result(shop):
     assert {event.path for event in seen if event.type == "task"} == {"run/round1/1"}
 
 
+async def test_a_model_call_shows_its_fault_until_a_retry_brings_the_first_token():
+    model = Scripted([1, OSError("down")], [1, "It", 1, " is."], retries=1)
+    async with Kernel(lambda run, question: run.ask(question), model=model).stream("?") as events:
+        calls = [event.call async for event in events if event.type == "model_call"]
+    assert [(call.state, call.error, call.first_token is not None) for call in calls] == [
+        ("pending", None, False),
+        ("pending", "OSError: down", False),
+        ("pending", None, True),
+        ("done", None, True),
+    ]
+
+
 async def test_an_absent_reader_blocks_nothing_and_gets_one_event_for_each_task(shop):
     answer = "word " * 2000 + "end"
     model = Scripted("1. wait(1)\n2. echo($1)", chunked(f"Final Answer: {answer}", 2, 0.001))
