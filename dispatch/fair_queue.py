@@ -87,9 +87,8 @@ class FairQueue(Generic[T]):
         del lane.waiting[item]
         if not lane.waiting:
             del self._lanes[lane.party]
-            if len(self._turns) > 2 * len(
-                self._lanes
-            ):  # or a blocked queue would grow with every run that left
+            # A blocked queue must not grow with every run that left it.
+            if len(self._turns) > 2 * len(self._lanes):
                 self._turns = [turn for turn in self._turns if turn[-1].waiting]
                 heapq.heapify(self._turns)
 

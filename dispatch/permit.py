@@ -78,9 +78,8 @@ class Permit:
             if not self._loans and still_needed():
                 with anyio.CancelScope(shield=True), queueing():
                     await self._quota.reenter()
-                if (
-                    self._held or self._loans or not still_needed()
-                ):  # another branch of the call moved meanwhile
+                # Another branch of the call may have moved meanwhile.
+                if self._held or self._loans or not still_needed():
                     self._quota.leave()
                 else:
                     self._held = True

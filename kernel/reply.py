@@ -142,9 +142,8 @@ class _Delivery:
         self._logprobs: list[float] = []
         self._joiner, self._chars, self._delivered = CallJoiner(), 0, False
         self._reader = self._crew.spawn(self._read(delay))
-        self._reader.add_done_callback(
-            self._end
-        )  # unlike a `finally`, this runs even if the task never began
+        # Unlike a `finally`, this runs even if the task never began.
+        self._reader.add_done_callback(self._end)
 
     async def _read(self, delay: float | None) -> bool:
         """Tell whether the reply was read to its end."""

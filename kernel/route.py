@@ -33,9 +33,8 @@ class Route:
         self.model = model = min(self._untried, key=lambda each: now < each.down_until <= now + _DOWN_SECONDS)
         self._untried.remove(model)
         if -math.inf < model.down_until <= now:
-            model.down_until = (
-                now + _DOWN_SECONDS
-            )  # this call finds out whether it is back; the others stay away
+            # This call finds out whether it is back; the others stay away.
+            model.down_until = now + _DOWN_SECONDS
         self._retries = Retries(model.retries, self._deadline, waits_if_throttled=model.waits_if_throttled)
 
 

@@ -32,9 +32,8 @@ def _the_number(reply: Any) -> Any:
     text = _OUT_OF_TEN.sub("", reply)
     if leading := _LEADING.match(text):
         return leading[1]
-    if labelled := list(
-        _LABELLED.finditer(text)
-    ):  # later numbers are in the explanation, unless called final
+    # Later numbers are in the explanation, unless called final.
+    if labelled := list(_LABELLED.finditer(text)):
         said = next((each for each in labelled if each["final"]), labelled[0])
         return reply if _OTHER_SCALE.match(text, said.end()) else said["number"]
     found = set(_NUMBER.findall(extract_answer(text)))

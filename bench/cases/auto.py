@@ -64,9 +64,8 @@ async def measure(
     # In seconds of a place, or in requests times 60.
     used = sum(min(each.ended or end, end) - each.arrived if quota.concurrency else 60 for each in served)
     lost = statuses.total() - statuses["finished"]
-    saved_up = (
-        60 * (2 * full - full // 2) if quota.enforcement == "bucket" else 0
-    )  # at the start, and when restored
+    # A bucket is full at the start, and grows when it is restored.
+    saved_up = 60 * (2 * full - full // 2) if quota.enforcement == "bucket" else 0
     return Outcome(used / (phase * (2 * full + full // 2) + saved_up), 1 - len(served) / len(requests), lost)
 
 

@@ -72,9 +72,8 @@ class PlanParser(Parser[Statement]):
 
     @property
     def text(self) -> str:
-        return (
-            super().text + self._missing_end
-        )  # the plan ends at `join(`, without waiting for one more token
+        # The plan ends at `join(`, without waiting for one more token.
+        return super().text + self._missing_end
 
     def _read(self) -> Reading[None]:
         while (yield from self.scanner.skip(WHITESPACE)):

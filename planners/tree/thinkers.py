@@ -50,9 +50,8 @@ class _Lines(Parser[str]):
                     while piece := (yield from self.scanner.piece(_ANYTHING)):
                         rest.append(piece)
                     line = "".join(rest).strip()
-                if not (
-                    line.startswith("```") or line.rstrip("*").endswith(":")
-                ):  # a fence, or "Possible steps:"
+                # A fence is no thought, nor is a heading such as "Possible steps:".
+                if not (line.startswith("```") or line.rstrip("*").endswith(":")):
                     self._found.append(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
 
 

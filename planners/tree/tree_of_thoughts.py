@@ -116,13 +116,8 @@ class TreeOfThoughts:
             return value
 
         async def solves(run: Run, path: Path) -> bool:
-            parameters = inspect.signature(own_solved).parameters.values()
-            takes_path_alone = [
-                each.default is each.empty and each.kind is not each.VAR_POSITIONAL for each in parameters
-            ].count(True) == 1
-            return bool(
-                await awaited(own_solved(path) if takes_path_alone else own_solved(run, question, path))
-            )
+            args = (path,) if _takes_path_alone(own_solved) else (run, question, path)
+            return bool(await awaited(own_solved(*args)))
 
         by_model = thinkers.list_thoughts if self.propose == "list" else thinkers.sample_thoughts
         return Roles(
@@ -134,3 +129,9 @@ class TreeOfThoughts:
                 len(path) >= self.depth or (not callable(self.propose) and is_answer(path[-1]))
             ),
         )
+
+
+def _takes_path_alone(solved: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(solved).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return sum(each.default is each.empty for each in named) == 1

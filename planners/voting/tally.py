@@ -36,9 +36,8 @@ class Tally:
         return sorted(self._groups, key=lambda group: (-group.weight, min(group.answers)))
 
     def group_of(self, key: object) -> Group | None:
-        return next(
-            (group for group in self._groups if key in group.keys), None
-        )  # a key need not be hashable
+        # A key need not be hashable.
+        return next((group for group in self._groups if key in group.keys), None)
 
     def vote(self, sample: int, answer: Any, weight: float, key: object, group: Group | None) -> None:
         if group is None:
