@@ -1,6 +1,6 @@
 """Checks on settings, so that a caller's mistake raises where it is made."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 
 def require_count(name: str, value: object, *, least: int = 0) -> None:
@@ -16,6 +16,11 @@ def require_seconds(name: str, value: object) -> None:
 def require_choice(name: str, value: object, choices: Collection[str | None]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_known(refusal: str, names: Iterable[str], known: Collection[str]) -> None:
+    if unknown := set(names) - set(known):
+        raise TypeError(f"{refusal} {min(unknown)!r}; it takes {', '.join(known)}")
 
 
 def require_instance(name: str, value: object, kind: type) -> None:

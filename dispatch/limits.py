@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypedDict, Unpack
 
-from fanjoin.dispatch.checks import require_count
+from fanjoin.dispatch.checks import require_count, require_known
 from fanjoin.dispatch.quota import Quota
 from fanjoin.dispatch.rates import RATES
 
@@ -70,10 +70,7 @@ class Limits:
 
     def update(self, **changes: Unpack[Settings]) -> None:
         """Change the named settings at once. Calls in flight go on. A changed rate counts the last minute."""
-        if unknown := changes.keys() - Settings.__annotations__.keys():
-            raise TypeError(
-                f"Limits has no setting {min(unknown)!r}; it takes {', '.join(Settings.__annotations__)}"
-            )
+        require_known("Limits has no setting", changes, Settings.__annotations__)
         merged: dict[str, Any] = {**self._settings, **changes}
         settings = {name: value for name, value in merged.items() if value is not None}
         for name, value in settings.items():

@@ -46,5 +46,5 @@ def as_tool(
         )
 
     made = Tool(delegate, name=name, description=description, timeout=timeout, guard=guard)
-    made.delegates_writes = len(toolbox.without_writes()) < len(toolbox)
+    made.delegates_writes = any(each.may_write for each in toolbox)
     return made

@@ -1,4 +1,4 @@
-"""A ready task's call of its tool: permit, guard, budget, and then retries and hedges."""
+"""A ready task's call of its tool: budget, permit, guard, and then retries and hedges."""
 
 import asyncio
 from typing import TYPE_CHECKING, Any

@@ -8,7 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 from weakref import WeakValueDictionary
 
 from fanjoin.dispatch.admission import Admission
-from fanjoin.dispatch.checks import require_count, require_instance
+from fanjoin.dispatch.checks import require_count, require_instance, require_known
 from fanjoin.dispatch.crew import Crew, shielded
 from fanjoin.dispatch.permit import Permit
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, Ledger, caps
@@ -112,10 +112,7 @@ class Kernel:
     def _prepare(
         self, question: str, options: RunOptions, listeners: list[Listener]
     ) -> tuple[Scope, Planner]:
-        if unknown := options.keys() - RunOptions.__annotations__.keys():
-            raise TypeError(
-                f"a run has no option {min(unknown)!r}; it takes {', '.join(RunOptions.__annotations__)}"
-            )
+        require_known("a run has no option", options, RunOptions.__annotations__)
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         planner, model = given.get("planner", self._planner), given.get("model", self._model)
         instructions = given.get("instructions", self._instructions)
@@ -123,8 +120,7 @@ class Kernel:
         for name, text in (("question", question), ("instructions", instructions), ("run_id", run_id)):
             require_instance(name, text, str)
         require_planner(planner)
-        if model is not self._model:
-            require_model("model", model)
+        require_model("model", model)
         if "output" in given:
             output_type(given["output"])
 

@@ -84,7 +84,7 @@ class Round:
         self._unit.add(node, inputs)
         if node.tool.delegates_writes:
             self._write_after.append(self.ending_of([node]))
-        if node.tool.effect == "write" or node.tool.delegates_writes:
+        if node.tool.may_write:
             self._writers.append(node)
 
     async def turn_to_write(self, node: TaskNode) -> None:

@@ -89,6 +89,10 @@ class Tool(Generic[P, R]):
     def schema(self) -> dict[str, Any]:
         return self.signature.schema
 
+    @property
+    def may_write(self) -> bool:
+        return self.effect == "write" or self.delegates_writes
+
     @cached_property
     def parameters(self) -> list[str]:
         """The names that a model may use, in positional order."""
@@ -204,7 +208,7 @@ class Toolbox:
 
     def without_writes(self) -> list[AnyTool]:
         """What samples and branches are offered, since most of those are thrown away."""
-        return [each for each in self if each.effect != "write" and not each.delegates_writes]
+        return [each for each in self if not each.may_write]
 
     def get(self, name: str) -> AnyTool | None:
         return self._by_name.get(name)

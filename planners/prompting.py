@@ -51,10 +51,11 @@ def paragraphs(*texts: str) -> str:
     return "\n\n".join(text for text in texts if text)
 
 
-def conversation(run: Run, prompt: str, *texts: str) -> list[Message]:
-    """A role's prompt with the run's instructions, the history, and then what the role is given."""
+def conversation(run: Run, prompt: str, *texts: str, examples: Iterable[Message] = ()) -> list[Message]:
+    """A role's prompt with the run's instructions, its examples, the history, and what the role is given."""
     return [
         Message("system", paragraphs(prompt, run.instructions)),
+        *examples,
         *run.history,
         Message("user", paragraphs(*texts)),
     ]

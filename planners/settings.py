@@ -6,10 +6,11 @@ from typing import Any
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.budget import caps
 from fanjoin.kernel.model import require_model
+from fanjoin.planners.prompting import read_examples
 
 
 def check_settings(planner: Any, **least: int) -> None:
-    """Models, prompts and budgets are known by their names. Counts are given, with their least values."""
+    """Models, prompts, budgets and examples are known by name. Counts are given, with their least values."""
     for field in fields(planner):
         name, value = field.name, getattr(planner, field.name)
         if value is None and field.default is None:
@@ -22,6 +23,8 @@ def check_settings(planner: Any, **least: int) -> None:
             require_instance(name, value, str)
         elif name.endswith("budget"):
             caps(value)
+        elif name == "examples":
+            object.__setattr__(planner, name, read_examples(value))
 
 
 def require_functions(planner: Any, *names: str) -> None:

@@ -16,7 +16,7 @@ from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.joiner_parser import JoinerParser
 from fanjoin.planners.compiler.linker import Finish, Linker
 from fanjoin.planners.compiler.plan_parser import PlanParser
-from fanjoin.planners.prompting import Example, paragraphs, read_examples, reminder
+from fanjoin.planners.prompting import Example, paragraphs, reminder
 from fanjoin.planners.reading import ReplyReading, own_words
 from fanjoin.planners.settings import check_settings
 from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
@@ -46,7 +46,6 @@ class Compiler:
 
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
-        object.__setattr__(self, "examples", read_examples(self.examples))
 
     async def solve(self, run: Run, question: str) -> Any:
         # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.

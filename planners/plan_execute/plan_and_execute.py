@@ -14,7 +14,7 @@ from fanjoin.planners.callbacks import call_apart
 from fanjoin.planners.plan_execute import prompts
 from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
-from fanjoin.planners.prompting import Example, conversation, outcomes, paragraphs, read_examples, section
+from fanjoin.planners.prompting import Example, conversation, outcomes, paragraphs, section
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.reading import ReplyReading, own_words
 from fanjoin.planners.settings import check_settings, require_functions
@@ -57,8 +57,6 @@ class PlanAndExecute:
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_stages=1, max_steps=1, attempts=1, max_result_chars=1)
         require_planner(self.executor)
-        if self.examples is not None:
-            object.__setattr__(self, "examples", read_examples(self.examples))
         require_functions(self, "review")
 
     async def solve(self, run: Run, question: str) -> Any:
@@ -78,10 +76,9 @@ class _Project:
         self._known: dict[str, Entry] = {}
         self._entries: list[Entry] = []
         self._replanning = False
-        system, *rest = conversation(
-            run, paragraphs(settings.planner_prompt, describe_tools(run.tools)), question
-        )
-        self._messages = [system, *prompts.example_turns(settings.examples, run.tools), *rest]
+        prompt = paragraphs(settings.planner_prompt, describe_tools(run.tools))
+        examples = prompts.example_turns(settings.examples, run.tools)
+        self._messages = conversation(run, prompt, question, examples=examples)
 
     async def solve(self) -> Any:
         settings, run = self._settings, self._run

@@ -58,12 +58,11 @@ class Stage:
     ) -> None:
         self._settings, self._run, self._plan, self._known = settings, run, plan, known
         self._finished = [entry for entry in known.values() if entry.finished and replanning]
-        self._replaced: set[str] = set()
         self._or_text: dict[Promise, str] = {}
         self._forward: dict[str, list[Promise]] = {}
         self._ids: set[str] = set()
         self._step_tool, self._check_tool = Tool(self._execute, name="step"), Tool(self._check, name="check")
-        self._step_tool.delegates_writes = len(run.tools.without_writes()) < len(run.tools)
+        self._step_tool.delegates_writes = any(each.may_write for each in run.tools)
         self.entries: list[Entry] = []
         self.faults: list[str] = []
         self.provider_failure: ModelError | None = None
@@ -74,7 +73,6 @@ class Stage:
             return
         self._ids.add(step.id)
         if (entry := self._restated(step)) is None:
-            self._replaced.add(step.id)
             self.entries.append(entry := self._start(step))
         self._known[step.id] = entry
         for promise in self._forward.pop(step.id, ()):
@@ -95,10 +93,10 @@ class Stage:
         """The finished step that a replan merely repeats, with the same inputs."""
         if step.dependencies is None:  # a sentence is numbered anew, and needs all before it
             return next(
-                (each for each in self._finished if each.step.goal == step.goal and not self._replaced), None
+                (each for each in self._finished if each.step.goal == step.goal and not self.entries), None
             )
         named = {found[1] or found[2] for found in _REFERENCE.finditer(to_text(step.args))}
-        if self._replaced & {*step.dependencies, *named}:
+        if {each.step.id for each in self.entries} & {*step.dependencies, *named}:
             return None
         return next((each for each in self._finished if each.step == step), None)
 

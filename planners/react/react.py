@@ -13,7 +13,7 @@ from fanjoin.kernel.model import Message, Model
 from fanjoin.kernel.plan import Handle, Plan
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.planners.prompting import Example, outcomes, paragraphs, read_examples, reminder
+from fanjoin.planners.prompting import Example, outcomes, paragraphs, reminder
 from fanjoin.planners.react import prompts
 from fanjoin.planners.react.history import History
 from fanjoin.planners.react.native import NativeTurn
@@ -49,7 +49,6 @@ class ReAct:
         check_settings(self, max_tasks=1, max_result_chars=1, max_history_chars=1)
         require_instance("parallel", self.parallel, bool)
         require_choice("protocol", self.protocol, ("native", "text"))
-        object.__setattr__(self, "examples", read_examples(self.examples))
         for example in self.examples:
             if not example.answer or len(example.results) != len(prompts.calls_of(example)):
                 raise ValueError(

@@ -8,7 +8,7 @@ from fanjoin.planners.compiler.plan_parser import Call, Fault, Statement
 from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
 from fanjoin.planners.syntax.labels import skip_thinking
 from fanjoin.planners.syntax.scanner import Parser, Reading
-from fanjoin.planners.syntax.strings import MAX_NESTING, QUOTES, BadSyntax, Ref, Template
+from fanjoin.planners.syntax.strings import QUOTES, BadSyntax, Ref, Template
 
 _PROSE = re.compile(r"[^#<]*")
 # Every part is optional, because the scanner waits for as long as the text so far matches.
@@ -92,23 +92,21 @@ def _arguments(text: str, parameters: list[str]) -> Arguments:
     if _OBJECT.match(text):
         named = _Literal.of(_BARE_EVIDENCE.sub(lambda found: found[1] or f'"{found[2]}"', text))
         if isinstance(named, dict) and (named.keys() <= set(parameters) or len(parameters) > 1):
-            return Arguments(keywords={name: _linked(value, 0) for name, value in named.items()})
+            return Arguments(keywords={name: _linked(value) for name, value in named.items()})
     if (
         len(text) > 1
         and QUOTES.get(text[0]) == text[-1]
         and text[-1] not in text[1:-1].replace(f"\\{text[-1]}", "")
     ):
         text = text[1:-1].replace(f"\\{text[-1]}", text[-1])
-    return Arguments([_linked(text, 0)] if text else [])
+    return Arguments([_linked(text)] if text else [])
 
 
-def _linked(value: Any, depth: int) -> Any:
-    if depth > MAX_NESTING:
-        raise BadSyntax(f"bad syntax: values are nested more than {MAX_NESTING} deep")
+def _linked(value: Any) -> Any:
     if isinstance(value, list):
-        return [_linked(each, depth + 1) for each in value]
+        return [_linked(each) for each in value]
     if isinstance(value, dict):
-        return {key: _linked(each, depth + 1) for key, each in value.items()}
+        return {key: _linked(each) for key, each in value.items()}
     if not isinstance(value, str) or len(parts := _EVIDENCE.split(value)) == 1:
         return value
     return Template(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from fanjoin.kernel.errors import InvalidOutput
@@ -10,7 +11,7 @@ from fanjoin.kernel.output import MAX_REPAIRS
 from fanjoin.kernel.parameters import ToolContext
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools import Tool, Toolbox
+from fanjoin.kernel.tools import AnyTool, Tool, Toolbox
 from fanjoin.kernel.values import to_text
 from fanjoin.planners.asking import ask_for_text
 from fanjoin.planners.compiler.linker import Linker
@@ -22,7 +23,6 @@ from fanjoin.planners.prompting import (
     conversation,
     outcomes,
     paragraphs,
-    read_examples,
     section,
 )
 from fanjoin.planners.reading import ReplyReading, own_words
@@ -69,12 +69,11 @@ class ReWOO:
 
     def __post_init__(self) -> None:
         check_settings(self, max_tasks=1, max_result_chars=1)
-        object.__setattr__(self, "examples", read_examples(self.examples))
 
     async def solve(self, run: Run, question: str) -> str:
-        tools = Toolbox([*run.tools, *([] if "LLM" in run.tools else [Tool(self._work, name="LLM")])])
-        system, *rest = conversation(run, paragraphs(self.planner_prompt, describe_tools(tools)), question)
-        messages = [system, *_example_turns(self.examples, tools), *rest]
+        tools = Toolbox([*run.tools, *([] if "LLM" in run.tools else [self._worker])])
+        prompt = paragraphs(self.planner_prompt, describe_tools(tools))
+        messages = conversation(run, prompt, question, examples=_example_turns(self.examples, tools))
         for _ in range(1 + MAX_REPAIRS):
             plan, tasks, cut = await self._gather(run, messages, tools)
             texts = outcomes(tasks, each=self.max_result_chars, total=_MAX_EVIDENCE_CHARS, quoted=True)
@@ -120,6 +119,10 @@ class ReWOO:
             cut = reading.salvage(plan, answer=None)
             linker.close()
         return own_words(reading.parser.text), plan.tasks, cut
+
+    @cached_property
+    def _worker(self) -> AnyTool:
+        return Tool(self._work, name="LLM")
 
     async def _work(self, request: str, ctx: ToolContext[Any]) -> str:
         """Ask a language model, to reason over evidence or for common knowledge."""

@@ -61,6 +61,7 @@ async def test_inputs_arrive_as_written(shop, step, args):
         ('search("a")', "write #E2 = search[input]"),
         ("search[a", "never closed"),
         ("echo[#E9]", "unknown task"),
+        ('echo[{"value": ' + "[" * 70 + "]" * 70 + "}]", "nested more than 64"),
     ],
 )
 async def test_a_bad_step_is_rejected_and_stops_the_writes_but_not_the_rest(shop, step, cause):
