@@ -9,7 +9,7 @@ from fanjoin.kernel.output import PLAIN_REQUEST
 from fanjoin.planners.extraction import extract_answer
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
-_OUT_OF_TEN = re.compile(r"\s*(?:/|out of)\s*10\b")
+_OUT_OF_TEN = re.compile(r"(?<!\s)\s*+(?:/|out of)\s*+10\b")  # tried once for each run of spaces
 _OTHER_SCALE = re.compile(r"\s*(?:/|out of|%)")
 _LEADING = re.compile(r"[\s*#]*(\d+(?:\.\d+)?)[.*]*[ \t]*(?:\n|\Z)")
 _LABELLED = re.compile(

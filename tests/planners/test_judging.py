@@ -43,5 +43,9 @@ async def test_a_score_is_read_as_meant_or_not_at_all(reply, score):
     assert (await read(reply, Score), getattr(await read(reply, Critique), "score", None)) == (score, score)
 
 
+async def test_a_reply_full_of_spaces_is_still_read():
+    assert await read("Hm." + " " * 500_000 + "Score: 3 / 10", Score) == 3
+
+
 async def test_a_choice_is_not_overridden_by_its_explanation():
     assert await read("2\n\nChoice 1 ignores the tax.", choice(1, 2)) == 2
