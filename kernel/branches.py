@@ -23,17 +23,18 @@ class Branches(Generic[T]):
         scope: Scope,
         fn: Callable[[Any, Any], Awaitable[T]],
         items: Iterable[Any],
+        name: str | None,
         *,
         record: bool = False,
     ) -> None:
-        self._records = record
+        self._records, self._name = record, name or name_of(fn)
         self._scope, self._fn, self._items = scope, fn, list(items)
         self._unreported = set(range(len(self._items)))
         self._endings: OrderedDict[int, asyncio.Task[T]] = OrderedDict()
         self._ended = Bell()
 
     async def __aenter__(self) -> Self:
-        self._path = path = self._scope.path_for("map", [name_of(self._fn), self._items])
+        self._path = path = self._scope.path_for("map", [self._name, self._items])
         replay = self._scope.shared.replay
         record = replay.claim(path) if replay else None
         self._chosen_before = deque(record.choices if record else ())

@@ -167,6 +167,7 @@ class Run:
         planner: Planner,
         question: str,
         *,
+        name: str | None = None,
         tools: Iterable[ToolLike] | None = None,
         model: Model | None = None,
         instructions: str | None = None,
@@ -182,7 +183,7 @@ class Run:
         if scope.depth >= MAX_PLANNER_DEPTH:
             raise Exhausted(f"planners are nested more than {MAX_PLANNER_DEPTH} deep")
         child = scope.child(
-            scope.path_for("solve", [name_of(planner), question]),
+            scope.path_for("solve", [name or name_of(planner), question]),
             scope.next_position(),
             depth=scope.depth + 1,
             ledger=Ledger(caps(budget), scope.ledger),
@@ -198,21 +199,26 @@ class Run:
             return await solve_in(child, planner, question)
 
     async def map(
-        self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item], *, record: bool = False
+        self,
+        fn: Callable[["Run", Item], Awaitable[T]],
+        items: Iterable[Item],
+        *,
+        name: str | None = None,
+        record: bool = False,
     ) -> list[T]:
         """Run `fn(run, item)` for all items at once. Results are in order; an error cancels the rest.
 
         With `record`, a replay gets each result, as from `step`, and does not execute `fn` for it again.
         """
-        async with self._scope.waiting(), Branches(self._scope, fn, items, record=record) as branches:
+        async with self._scope.waiting(), Branches(self._scope, fn, items, name, record=record) as branches:
             return await branches.results()
 
     @asynccontextmanager
     async def as_completed(
-        self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item]
+        self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item], *, name: str | None = None
     ) -> AsyncIterator[AsyncIterator[tuple[int, T | Exception]]]:
         """Like `map`, giving each index with its value or exception as it ends. Leaving cancels the rest."""
-        async with self._scope.waiting(), Branches(self._scope, fn, items) as branches:
+        async with self._scope.waiting(), Branches(self._scope, fn, items, name) as branches:
             yield branches
 
     async def step(self, name: str, fn: Callable[[], T | Awaitable[T]]) -> T:

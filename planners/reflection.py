@@ -21,6 +21,9 @@ REVISE = (
 
 _MAX_DRAFT_CHARS = 200_000
 
+# Journals hold this name, so it must never change.
+_STORED_NAME = "_ask"
+
 
 async def _ask(run: Run, question: str) -> Any:
     return await run.ask(question, output=run.output, purpose="draft")
@@ -51,7 +54,10 @@ class Reflection:
 
     async def solve(self, run: Run, question: str) -> Any:
         task = f"Task:\n{question}"
-        best = draft = await run.solve(self.inner, question, model=self.writer_model, output=run.output)
+        name = _STORED_NAME if self.inner is _ask else None
+        best = draft = await run.solve(
+            self.inner, question, name=name, model=self.writer_model, output=run.output
+        )
         run.keep(best)
         scores: list[float] = []
         while True:

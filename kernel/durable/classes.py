@@ -30,7 +30,10 @@ class Classes:
         module, _, qualname = name.partition(":")
         alike = [each for each in self._hinted if each.__name__ == qualname.rpartition(".")[2]]
         exact = (each for each in alike if (each.__module__, each.__qualname__) == (module, qualname))
-        return next(exact, None) or _named.get(name) or _loaded(module, qualname) or next(iter(alike), None)
+        found = (
+            next(exact, None) or _named.get(name) or _loaded(module, qualname) or _exported(module, qualname)
+        )
+        return found or next(iter(alike), None)
 
     def _read(self, hint: Any) -> None:
         self._unread += get_args(hint)
@@ -50,3 +53,11 @@ def _loaded(module: str, qualname: str) -> type | None:
     for part in qualname.split("."):
         found = getattr(found, "__dict__", {}).get(part)
     return found if isinstance(found, type) else None
+
+
+def _exported(module: str, qualname: str) -> type | None:
+    """A class of our own may move between releases, but its public name stays."""
+    if not module.startswith("fanjoin."):
+        return None
+    packages = map(sys.modules.get, ("fanjoin", "fanjoin.adapters", "fanjoin.bench"))
+    return next(filter(None, (getattr(package, qualname, None) for package in packages)), None)

@@ -125,14 +125,25 @@ class Ended(Entry):
     """The path of the model call whose error ended the run."""
 
 
-_KINDS = {
-    kind.__name__.lower(): kind
-    for kind in (Begun, Replied, Called, Asked, Decided, Stepped, Chosen, TimedOut, Waited, Rebudgeted, Ended)
+# The names under which entries are stored. They must never change.
+_CLASSES: dict[str, type[Entry]] = {
+    "begun": Begun,
+    "replied": Replied,
+    "called": Called,
+    "asked": Asked,
+    "decided": Decided,
+    "stepped": Stepped,
+    "chosen": Chosen,
+    "timedout": TimedOut,
+    "waited": Waited,
+    "rebudgeted": Rebudgeted,
+    "ended": Ended,
 }
+_KINDS = {each: kind for kind, each in _CLASSES.items()}
 
 
 def dump(entry: Entry, kept: list[Any] | None) -> str:
-    return json.dumps({"kind": type(entry).__name__.lower()} | _plain(entry, kept), separators=(",", ":"))
+    return json.dumps({"kind": _KINDS[type(entry)]} | _plain(entry, kept), separators=(",", ":"))
 
 
 def load(run_id: str, line: str) -> Entry:
@@ -143,7 +154,7 @@ def load(run_id: str, line: str) -> Entry:
                 f"run {run_id!r} is stored in format {plain['format']}, and this fanjoin reads up to "
                 f"format {FORMAT}: upgrade it"
             )
-        entry: Entry = _record(_KINDS[plain.pop("kind")], plain)
+        entry: Entry = _record(_CLASSES[plain.pop("kind")], plain)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise JournalError(f"the journal of run {run_id!r} is damaged: {error!r} in {line[:80]!r}") from None
     return entry

@@ -32,6 +32,10 @@ _LAST = 'This is the last step, so it must begin with "Final Answer: ".'
 _SCORE = "Score these steps from 0 (hopeless or wrong) to 10 (sure to be right)."
 _VOTE = "Reply with the number of the most promising candidate."
 
+# Journals hold these names, so they must never change.
+_STORED_SAMPLE_NAME = "Thinkers.sample_thoughts.<locals>.sample"
+_STORED_POLL_NAME = "Thinkers._poll.<locals>.<lambda>"
+
 _ANYTHING = re.compile(r".*", re.DOTALL)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)])\s+")
 _ANSWER = re.compile(r"(?im)^\W{0,8}final answer\b")
@@ -101,7 +105,7 @@ class Thinkers:
             options = {"model": settings.proposer_model, "temperature": settings.temperature}
             offer(place, await ask_for_text(run, messages, purpose="propose", read=read, **options))
 
-        await run.map(sample, range(settings.branches))
+        await run.map(sample, range(settings.branches), name=_STORED_SAMPLE_NAME)
 
     async def score(self, run: Run, path: Path) -> float:
         """From 0 to 1."""
@@ -125,6 +129,7 @@ class Thinkers:
                 messages, output=output, model=settings.judge_model, purpose="judge", temperature=temperature
             ),
             range(settings.judges),
+            name=_STORED_POLL_NAME,
         )
 
     def _is_last(self, path: Path) -> bool:

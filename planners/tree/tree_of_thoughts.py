@@ -18,6 +18,9 @@ from fanjoin.planners.tree import searches
 from fanjoin.planners.tree.problem import Offer, Path, Problem, Roles, Solved, State
 from fanjoin.planners.tree.thinkers import JUDGE, PROPOSE, Thinkers, is_answer
 
+# Journals hold this name, so it must never change.
+_STORED_NAME = "TreeOfThoughts.solve.<locals>.explore"
+
 
 @dataclass(frozen=True, kw_only=True)
 class TreeOfThoughts:
@@ -83,7 +86,8 @@ class TreeOfThoughts:
                 )
             return states[0]
 
-        return self._answer(await run.solve(explore, question, tools=run.tools.without_writes()))
+        tools = run.tools.without_writes()
+        return self._answer(await run.solve(explore, question, name=_STORED_NAME, tools=tools))
 
     async def _search(self, problem: Problem) -> list[State]:
         match self.search:

@@ -23,6 +23,9 @@ MATCH = (
 )
 ARBITRATE = "The numbered answers to the question disagree. Reply with the number of the one that is right."
 
+# Journals hold this name, so it must never change.
+_STORED_NAME = "_Poll._sample"
+
 
 @dataclass(frozen=True)
 class SelfConsistency:
@@ -89,7 +92,7 @@ class _Poll:
         settings, tally = self._settings, self._tally
         skip_above = math.inf if settings.skip_above is None else settings.skip_above
         for numbers in self._waves():
-            async with self._run.as_completed(self._sample, numbers) as outcomes:
+            async with self._run.as_completed(self._sample, numbers, name=_STORED_NAME) as outcomes:
                 async for index, outcome in outcomes:
                     confidence = await self._count(numbers[index], outcome)
                     self._run.note(
