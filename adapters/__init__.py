@@ -12,7 +12,7 @@ from fanjoin.adapters.redis.limits import RedisLimits
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
 from fanjoin.adapters.temporal.client import TemporalRuns
 from fanjoin.adapters.temporal.worker import temporal_worker
-from fanjoin.kernel.model import ToolCall
+from fanjoin.kernel.models.model import ToolCall
 from fanjoin.kernel.records import Usage
 
 __all__ = [

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable
 from typing import Unpack
 
-from fanjoin.kernel.model import Model, ModelOptions, Part, Request
+from fanjoin.kernel.models.model import Model, ModelOptions, Part, Request
 
 
 class FunctionModel(Model):

@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Generic, Protocol, Self, TypeVar, assert_never
 
-from fanjoin.dispatch.bell import Bell
-from fanjoin.dispatch.crew import Crew
+from fanjoin.dispatch.concurrency import Bell, Crew
 from fanjoin.dispatch.graph import Circular, Command, Graph, Skip, Start
 
 

@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from fanjoin.dispatch.bell import Bell
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.permit import Permit
+from fanjoin.dispatch.concurrency import Bell, Crew
+from fanjoin.dispatch.limits.permit import Permit
 
 T = TypeVar("T")
 

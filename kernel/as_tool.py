@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from fanjoin.kernel.budget import Budget, caps
-from fanjoin.kernel.model import Model, require_model
-from fanjoin.kernel.parameters import ToolContext
+from fanjoin.kernel.models.model import Model, require_model
 from fanjoin.kernel.run import Planner, require_planner
-from fanjoin.kernel.tools import AnyTool, Approval, Guard, Tool, Toolbox, ToolLike
+from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.tools.tool import AnyTool, Approval, Guard, Tool, Toolbox, ToolLike
 
 
 def as_tool(

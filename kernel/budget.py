@@ -7,11 +7,11 @@ from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from typing import Any, Literal, NamedTuple
 
-from fanjoin.dispatch.bell import Bell
 from fanjoin.dispatch.checks import require_amount, require_count, require_instance, require_seconds
+from fanjoin.dispatch.concurrency import Bell
 from fanjoin.kernel.clock import Clock
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.records import Usage
 
 

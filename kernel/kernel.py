@@ -7,24 +7,23 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import Self, Unpack
 from weakref import WeakValueDictionary
 
-from fanjoin.dispatch.admission import Admission
-from fanjoin.dispatch.bell import Bell
 from fanjoin.dispatch.checks import require_count
-from fanjoin.dispatch.crew import Crew, shielded
-from fanjoin.dispatch.fair_queue import Caller, Party
-from fanjoin.kernel.approvals import Approver
+from fanjoin.dispatch.concurrency import Bell, Crew, shielded
+from fanjoin.dispatch.limits.admission import Admission
+from fanjoin.dispatch.limits.fair_queue import Caller, Party
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, caps
-from fanjoin.kernel.durable.memory import PausedRuns
-from fanjoin.kernel.events import Event, Mailbox
-from fanjoin.kernel.journal import Journal
-from fanjoin.kernel.model import Model
-from fanjoin.kernel.observer import Observer
-from fanjoin.kernel.order import Decisions, Order, ResumeOptions, RunOptions
-from fanjoin.kernel.recorder import Listener
-from fanjoin.kernel.result import Result
+from fanjoin.kernel.journal.memory import PausedRuns
+from fanjoin.kernel.journal.store import Journal
+from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.options import Decisions, Order, ResumeOptions, RunOptions
+from fanjoin.kernel.pausing.approvals import Approver
 from fanjoin.kernel.run import Planner
 from fanjoin.kernel.runner import Facilities, Place, Runner
-from fanjoin.kernel.tools import Toolbox, ToolLike
+from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+from fanjoin.kernel.trace.events import Event, Mailbox
+from fanjoin.kernel.trace.observer import Observer
+from fanjoin.kernel.trace.recorder import Listener
+from fanjoin.kernel.trace.result import Result
 
 Events = AbstractAsyncContextManager[AsyncIterator[Event]]
 

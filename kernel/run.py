@@ -4,22 +4,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar
 
-from fanjoin.kernel.activity import awaited
-from fanjoin.kernel.branches import Branches, name_of
 from fanjoin.kernel.budget import Budget, Ledger, caps
-from fanjoin.kernel.durable.entries import Stepped
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.model import Message, Model, Request, read_messages, require_model
-from fanjoin.kernel.output import output_type, without_thinking
-from fanjoin.kernel.plan import Plan
-from fanjoin.kernel.recorder import ROOT
+from fanjoin.kernel.journal.entries import Stepped
+from fanjoin.kernel.model_calls.reply import Reply, open_reply
+from fanjoin.kernel.models.model import Message, Model, Request, read_messages, require_model
+from fanjoin.kernel.models.output import output_type, without_thinking
+from fanjoin.kernel.nesting import Branches, name_of
+from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.records import ModelCall, Step, Task
-from fanjoin.kernel.reply import Reply, open_reply
-from fanjoin.kernel.round import Round
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.solving import solve_in
-from fanjoin.kernel.tools import Toolbox, ToolLike
-from fanjoin.kernel.values import to_json
+from fanjoin.kernel.tasks.plan import Plan
+from fanjoin.kernel.tasks.round import Round
+from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+from fanjoin.kernel.trace.recorder import ROOT
+from fanjoin.kernel.values.convert import to_json
 
 T = TypeVar("T")
 Item = TypeVar("Item")

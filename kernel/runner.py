@@ -7,29 +7,29 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fanjoin.dispatch.crew import Crew, shielded
-from fanjoin.dispatch.fair_queue import Party
-from fanjoin.dispatch.permit import Permit
-from fanjoin.kernel.approvals import Approvals
-from fanjoin.kernel.branches import name_of
+from fanjoin.dispatch.concurrency import Crew, shielded
+from fanjoin.dispatch.limits.fair_queue import Party
+from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.budget import Ledger, require_price
-from fanjoin.kernel.durable.entries import Begun, Decided, Ended, Rebudgeted, dump
-from fanjoin.kernel.durable.memory import PausedRuns
-from fanjoin.kernel.durable.past import Past
-from fanjoin.kernel.durable.replay import Replay
-from fanjoin.kernel.durable.sitting import Sitting
-from fanjoin.kernel.durable.transcript import Transcript
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
-from fanjoin.kernel.journal import Journal, Lease, UnknownRun
-from fanjoin.kernel.logs import log_listener
-from fanjoin.kernel.model import Model
-from fanjoin.kernel.observer import Observer
-from fanjoin.kernel.order import Order
-from fanjoin.kernel.recorder import ROOT, Listener, Recorder
-from fanjoin.kernel.result import Result, status_of
+from fanjoin.kernel.journal.entries import Begun, Decided, Ended, Rebudgeted, dump
+from fanjoin.kernel.journal.index import Past
+from fanjoin.kernel.journal.memory import PausedRuns
+from fanjoin.kernel.journal.store import Journal, Lease, UnknownRun
+from fanjoin.kernel.journal.writer import Transcript
+from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.nesting import name_of
+from fanjoin.kernel.options import Order
+from fanjoin.kernel.pausing.approvals import Approvals
+from fanjoin.kernel.pausing.supervisor import Sitting
+from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.scope import Scope, Shared
 from fanjoin.kernel.solving import solve_in
+from fanjoin.kernel.trace.logs import log_listener
+from fanjoin.kernel.trace.observer import Observer
+from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
+from fanjoin.kernel.trace.result import Result, status_of
 
 
 class Facilities(NamedTuple):

@@ -7,24 +7,24 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.fair_queue import Caller, Party
-from fanjoin.kernel.activity import Activity
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.fair_queue import Caller, Party
 from fanjoin.kernel.budget import Ledger
-from fanjoin.kernel.model import Message, Model
-from fanjoin.kernel.reads import ReadsInFlight
-from fanjoin.kernel.recorder import ROOT, Position, Recorder
-from fanjoin.kernel.tools import Toolbox
-from fanjoin.kernel.values import digest
-from fanjoin.kernel.writes import Gate, WriteLog
+from fanjoin.kernel.effects import Gate, WriteLog
+from fanjoin.kernel.models.model import Message, Model
+from fanjoin.kernel.pausing.idle import Activity
+from fanjoin.kernel.tasks.shared_reads import ReadsInFlight
+from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.kernel.trace.recorder import ROOT, Position, Recorder
+from fanjoin.kernel.values.convert import digest
 
 if TYPE_CHECKING:
-    from fanjoin.kernel.approvals import Approvals
-    from fanjoin.kernel.durable.replay import Replay
-    from fanjoin.kernel.durable.sitting import Sitting
-    from fanjoin.kernel.durable.transcript import Transcript
+    from fanjoin.kernel.journal.writer import Transcript
+    from fanjoin.kernel.pausing.approvals import Approvals
+    from fanjoin.kernel.pausing.supervisor import Sitting
+    from fanjoin.kernel.replay.replay import Replay
     from fanjoin.kernel.run import Run
-    from fanjoin.kernel.task_node import TaskNode
+    from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)

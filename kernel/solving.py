@@ -3,13 +3,13 @@
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.permit import Permit
-from fanjoin.kernel.durable.entries import TimedOut
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.errors import Exhausted, RunError, leaf
-from fanjoin.kernel.output import output_type
-from fanjoin.kernel.recorder import ROOT
+from fanjoin.kernel.journal.entries import TimedOut
+from fanjoin.kernel.models.output import output_type
 from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.trace.recorder import ROOT
 
 if TYPE_CHECKING:
     from fanjoin.kernel.run import Planner, Run

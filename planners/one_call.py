@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Run
-from fanjoin.planners.asking import ask_for_text
-from fanjoin.planners.extraction import extract_answer
-from fanjoin.planners.prompting import conversation
-from fanjoin.planners.settings import check_settings
+from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.extraction import extract_answer
+from fanjoin.planners.toolkit.prompting import conversation
+from fanjoin.planners.toolkit.settings import check_settings
 
 _ENDING = 'End with a line that holds "Final Answer: " and then the answer alone.'
 

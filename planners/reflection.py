@@ -3,12 +3,12 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Planner, Run, require_planner
-from fanjoin.planners.extraction import without_label
-from fanjoin.planners.judging import Critique
-from fanjoin.planners.prompting import conversation, section
-from fanjoin.planners.settings import check_settings
+from fanjoin.planners.toolkit.extraction import without_label
+from fanjoin.planners.toolkit.judging import Critique
+from fanjoin.planners.toolkit.prompting import conversation, section
+from fanjoin.planners.toolkit.settings import check_settings
 
 CRITIQUE = (
     "Review the draft as a reply to the task. Name its most important faults and how to mend them, "

@@ -7,7 +7,7 @@ import random
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fanjoin.adapters.servers import SERVERS
+from fanjoin.adapters.http.servers import SERVERS
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -32,6 +32,7 @@ async def test_fanjoin_installs_and_runs(way, tmp_path):
     assert {file.split("/")[0] for file in files} == {"fanjoin", record.parent.name, ".."}
     assert [file for file in files if file.startswith("..")] == ["../../../bin/fanjoin"]
     assert "fanjoin/py.typed" in files
+    assert not [file for file in files if file.startswith(("fanjoin/bench/cases", "fanjoin/bench/peers"))]
 
     run = (tmp_path / "env/bin/fanjoin", "run", "What is 6 times 7?", "--json")
     async with provider('1. calculate("6 * 7")\n2. finish($1)') as (url, _):

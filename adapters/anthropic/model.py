@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from fanjoin.adapters.anthropic.reader import MessageReader
-from fanjoin.adapters.conversation import cache_points, wire_name
-from fanjoin.adapters.http_model import HttpModel
-from fanjoin.adapters.schemas import strict_schema
-from fanjoin.adapters.thinking import laid_out
-from fanjoin.kernel.model import Message, Request, ToolCall
+from fanjoin.adapters.http.conversation import cache_points, wire_name
+from fanjoin.adapters.http.model import HttpModel
+from fanjoin.adapters.http.schemas import strict_schema
+from fanjoin.adapters.http.thinking import laid_out
+from fanjoin.kernel.models.model import Message, Request, ToolCall
 
 _DEFAULT_CAP = 8192  # the API requires one
 

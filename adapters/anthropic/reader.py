@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from fanjoin.adapters.provider_errors import stream_error
-from fanjoin.adapters.reply_reader import ReplyReader, count, reported_usage
-from fanjoin.adapters.thinking import Layout
-from fanjoin.kernel.model import Part, Reasoning, Request, ToolCall
+from fanjoin.adapters.http.provider_errors import stream_error
+from fanjoin.adapters.http.reply_reader import ReplyReader, count, reported_usage
+from fanjoin.adapters.http.thinking import Layout
+from fanjoin.kernel.models.model import Part, Reasoning, Request, ToolCall
 from fanjoin.kernel.records import Usage
 
 

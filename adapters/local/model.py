@@ -17,8 +17,8 @@ import httpx
 
 from fanjoin.adapters.local import server
 from fanjoin.adapters.openai_chat.model import OpenAIChat
-from fanjoin.dispatch.crew import shielded
-from fanjoin.dispatch.limits import Limits
+from fanjoin.dispatch.concurrency import shielded
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.errors import ModelError
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

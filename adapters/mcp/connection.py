@@ -10,8 +10,7 @@ from mcp.types import INTERNAL_ERROR, PARSE_ERROR, CallToolResult
 from pydantic_core import ValidationError, to_json
 
 from fanjoin.adapters.mcp.endpoints import Endpoint, HTTPRefusal
-from fanjoin.dispatch.bell import Bell
-from fanjoin.dispatch.crew import outlast
+from fanjoin.dispatch.concurrency import Bell, outlast
 from fanjoin.kernel.errors import ToolError, Unanswered, describe, leaf
 
 _MAX_PAGES = 1000

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from fanjoin.kernel.errors import ToolError
-from fanjoin.kernel.signature import SchemaSignature
+from fanjoin.kernel.tools.signature import SchemaSignature
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from fanjoin.adapters.mcp.results import result_schema, value_of
 from fanjoin.dispatch.checks import require_instance, require_known, require_seconds
-from fanjoin.kernel.signature import SchemaSignature
-from fanjoin.kernel.tools import AnyTool, Tool, ToolOptions
-from fanjoin.kernel.values import digest
+from fanjoin.kernel.tools.signature import SchemaSignature
+from fanjoin.kernel.tools.tool import AnyTool, Tool, ToolOptions
+from fanjoin.kernel.values.convert import digest
 
 if TYPE_CHECKING:
     import mcp

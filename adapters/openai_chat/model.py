@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from fanjoin.adapters.conversation import NOTHING, cache_points, wire_name
-from fanjoin.adapters.http_model import HttpModel
+from fanjoin.adapters.http.conversation import NOTHING, cache_points, wire_name
+from fanjoin.adapters.http.model import HttpModel
+from fanjoin.adapters.http.schemas import openai_format
 from fanjoin.adapters.openai_chat.reader import ChatReader
-from fanjoin.adapters.schemas import openai_format
-from fanjoin.kernel.model import Message, Request
+from fanjoin.kernel.models.model import Message, Request
 
 ALWAYS_REASONS = re.compile(r"(?:ft:)?(?:o\d|gpt-[5-9])")
 """OpenAI's models that refuse a temperature and log-probabilities."""

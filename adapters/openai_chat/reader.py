@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fanjoin.adapters.provider_errors import stream_error
-from fanjoin.adapters.reply_reader import ReplyReader, count, log_probs, reported_usage
-from fanjoin.kernel.model import Opaque, Part, Reasoning, Request, ToolCall
+from fanjoin.adapters.http.provider_errors import stream_error
+from fanjoin.adapters.http.reply_reader import ReplyReader, count, log_probs, reported_usage
+from fanjoin.kernel.models.model import Opaque, Part, Reasoning, Request, ToolCall
 from fanjoin.kernel.records import Usage
-from fanjoin.kernel.values import to_text
+from fanjoin.kernel.values.convert import to_text
 
 
 class _OpenCall(NamedTuple):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from fanjoin.adapters.conversation import wire_name
-from fanjoin.adapters.http_model import HttpModel
+from fanjoin.adapters.http.conversation import wire_name
+from fanjoin.adapters.http.model import HttpModel
+from fanjoin.adapters.http.schemas import openai_format
+from fanjoin.adapters.http.thinking import laid_out
 from fanjoin.adapters.openai_chat.model import ALWAYS_REASONS
 from fanjoin.adapters.openai_responses.reader import ResponseReader
-from fanjoin.adapters.schemas import openai_format
-from fanjoin.adapters.thinking import laid_out
-from fanjoin.kernel.model import Message, Request, ToolCall
+from fanjoin.kernel.models.model import Message, Request, ToolCall
 
 
 class OpenAIResponses(HttpModel):

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from fanjoin.kernel.model import Message, Request, ToolCall
+from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.kernel.records import ModelCall, Task, Usage
-from fanjoin.kernel.values import preview
+from fanjoin.kernel.values.convert import preview
 
 Attributes = dict[str, str | int | float | bool]
 Record = Task | ModelCall

@@ -16,7 +16,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from fanjoin.adapters.otel import attributes
 from fanjoin.adapters.otel.attributes import Attributes, Record
 from fanjoin.adapters.otel.instruments import Instruments
-from fanjoin.kernel.model import Request
+from fanjoin.kernel.models.model import Request
 from fanjoin.kernel.records import ModelCall, Task, Usage
 
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from fanjoin.dispatch.checks import require_instance
-from fanjoin.kernel.observer import Watch
+from fanjoin.kernel.trace.observer import Watch
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

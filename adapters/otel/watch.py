@@ -11,10 +11,10 @@ from fanjoin.adapters.otel.attributes import Attributes
 from fanjoin.adapters.otel.calls import Calls
 from fanjoin.adapters.otel.instruments import Instruments
 from fanjoin.kernel.errors import describe
-from fanjoin.kernel.events import Event, ModelCallEvent, ResultEvent, TaskEvent
-from fanjoin.kernel.model import Message, Request
+from fanjoin.kernel.models.model import Message, Request
 from fanjoin.kernel.records import ModelCall, total_usage
-from fanjoin.kernel.result import Result
+from fanjoin.kernel.trace.events import Event, ModelCallEvent, ResultEvent, TaskEvent
+from fanjoin.kernel.trace.result import Result
 
 
 class RunWatch:

@@ -9,12 +9,12 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
-from fanjoin.adapters import stored
 from fanjoin.adapters.redis import link
 from fanjoin.adapters.redis.link import LinkError
 from fanjoin.adapters.redis.store import Store
-from fanjoin.adapters.threads import Threads
-from fanjoin.kernel.journal import Journal, JournalError, Lease, StoredRun
+from fanjoin.adapters.stores import stored
+from fanjoin.adapters.stores.threads import Threads
+from fanjoin.kernel.journal.store import Journal, JournalError, Lease, StoredRun
 
 T = TypeVar("T")
 

@@ -20,9 +20,9 @@ from fanjoin.adapters.redis import link
 from fanjoin.adapters.redis.link import Link
 from fanjoin.adapters.redis.member import Claim, Member
 from fanjoin.dispatch.faults import Fault
-from fanjoin.dispatch.limits import Limits, Settings
-from fanjoin.dispatch.quota import Quota, Ticket
-from fanjoin.dispatch.rates import Amounts
+from fanjoin.dispatch.limits.limits import Limits, Settings
+from fanjoin.dispatch.limits.quota import Quota, Ticket
+from fanjoin.dispatch.limits.rates import Amounts
 
 _LONGEST_LINE = 64
 _LATE = 0.1  # of the half second by which the minute is too long

@@ -19,10 +19,10 @@ from typing import Any
 
 from fanjoin.adapters.redis import link
 from fanjoin.adapters.redis.link import Link, LinkError
-from fanjoin.dispatch import pause
 from fanjoin.dispatch.faults import Refused
-from fanjoin.dispatch.meter import WINDOW
-from fanjoin.dispatch.rates import Amounts
+from fanjoin.dispatch.limits import pause
+from fanjoin.dispatch.limits.meter import WINDOW
+from fanjoin.dispatch.limits.rates import Amounts
 
 _FORMAT = 1
 _KEEP_TURN_SECONDS = 0.5

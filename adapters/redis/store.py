@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fanjoin.adapters import stored
 from fanjoin.adapters.redis.link import Link, LinkError
-from fanjoin.kernel.journal import JournalError, StoredRun
+from fanjoin.adapters.stores import stored
+from fanjoin.kernel.journal.store import JournalError, StoredRun
 
 _RUNS_A_CALL = 200
 

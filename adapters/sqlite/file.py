@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from fanjoin.adapters.stored import FORMAT, decoded, newer
-from fanjoin.kernel.journal import JournalError
+from fanjoin.adapters.stores.stored import FORMAT, decoded, newer
+from fanjoin.kernel.journal.store import JournalError
 
 LOCK_SECONDS = 5.0
 

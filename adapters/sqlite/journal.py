@@ -10,9 +10,9 @@ from pathlib import Path
 from sqlite3 import Connection, Cursor
 from typing import Any
 
-from fanjoin.adapters import stored
 from fanjoin.adapters.sqlite.worker import Worker
-from fanjoin.kernel.journal import Journal, Lease, StoredRun
+from fanjoin.adapters.stores import stored
+from fanjoin.kernel.journal.store import Journal, Lease, StoredRun
 
 
 class SQLiteJournal(Journal):

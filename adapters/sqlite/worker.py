@@ -13,8 +13,8 @@ from typing import Any, Generic, TypeVar
 
 from fanjoin.adapters.sqlite.file import File, explained
 from fanjoin.adapters.sqlite.owner import Owner
-from fanjoin.adapters.threads import Threads
-from fanjoin.kernel.journal import JournalError
+from fanjoin.adapters.stores.threads import Threads
+from fanjoin.kernel.journal.store import JournalError
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]

@@ -9,12 +9,12 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from fanjoin.adapters.temporal.protocol import ACTIVITY, Job
-from fanjoin.dispatch.admission import Overloaded
-from fanjoin.dispatch.crew import Crew
-from fanjoin.kernel.activity import awaited
-from fanjoin.kernel.durable.state import as_decisions, read_state
-from fanjoin.kernel.journal import Journal, JournalError, RunBusy
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.admission import Overloaded
+from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
+from fanjoin.kernel.pausing.idle import awaited
+from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
 
 Options = Callable[[str], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 

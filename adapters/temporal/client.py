@@ -15,10 +15,10 @@ from fanjoin.adapters.temporal.protocol import (
     workflow_id,
 )
 from fanjoin.dispatch.checks import require_instance, require_seconds
-from fanjoin.kernel.durable.state import RunState, queue_run, read_state
-from fanjoin.kernel.journal import Journal
-from fanjoin.kernel.model import Message
-from fanjoin.kernel.order import Decisions, read_verdicts
+from fanjoin.kernel.journal.store import Journal
+from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.options import Decisions, read_verdicts
+from fanjoin.kernel.replay.stored_runs import RunState, queue_run, read_state
 
 if TYPE_CHECKING:
     from temporalio.client import Client, WorkflowHandle

@@ -7,7 +7,7 @@ from importlib import import_module
 
 from fanjoin.bench import cases
 
-CASES = [name for _, name, _ in pkgutil.iter_modules(cases.__path__) if name not in ("__main__", "load")]
+CASES = [name for _, name, _ in pkgutil.iter_modules(cases.__path__) if name not in ("__main__", "support")]
 
 if unknown := set(sys.argv[1:]) - set(CASES):
     sys.exit(f"there is no benchmark {min(unknown)!r}; choose from {', '.join(CASES)}")

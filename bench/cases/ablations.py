@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
-from fanjoin.bench.cases.load import Table
+from fanjoin.bench.cases.support.load import Table
 from fanjoin.bench.comparison.report import times
 from fanjoin.bench.comparison.results import Speedup, Summary, Trial
 from fanjoin.bench.comparison.running import compare
-from fanjoin.bench.provider import Latency
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.bench.workloads.solver import Habits
-from fanjoin.bench.workloads.workload import Workload
+from fanjoin.bench.simulation.provider import Latency
+from fanjoin.bench.simulation.solver import Habits
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.bench.simulation.workload import Workload
 from fanjoin.planners.compiler.compiler import Compiler
 
 QUESTIONS = 300

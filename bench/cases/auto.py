@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import replace
 from typing import NamedTuple
 
-from fanjoin.bench.cases.load import Table, ask, saturate
-from fanjoin.bench.enforcement import ProviderQuota
-from fanjoin.bench.provider import Latency, SimulatedProvider
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.dispatch.limits import Limits
+from fanjoin.bench.cases.support.load import Table, ask, saturate
+from fanjoin.bench.simulation.enforcement import ProviderQuota
+from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.kernel import Kernel
 
 PHASE = 300

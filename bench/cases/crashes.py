@@ -18,9 +18,9 @@ from itertools import count, cycle
 from pathlib import Path
 
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
-from fanjoin.bench.cases.load import Table
-from fanjoin.bench.errands import EFFECTS, Witness, errand_kernel, faults, recorded_marks
-from fanjoin.kernel.journal import UnknownRun
+from fanjoin.bench.cases.support.crash_agent import EFFECTS, Witness, errand_kernel, faults, recorded_marks
+from fanjoin.bench.cases.support.load import Table
+from fanjoin.kernel.journal.store import UnknownRun
 from fanjoin.kernel.kernel import Kernel
 
 KILLS = 200

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from fanjoin.bench.cases.load import Table, ask, fullest_minute, public_data, saturate
-from fanjoin.bench.enforcement import ProviderQuota
-from fanjoin.bench.provider import Latency, SimulatedProvider
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.limits import Limits
+from fanjoin.bench.cases.support.load import Table, ask, fullest_minute, public_data, saturate
+from fanjoin.bench.simulation.enforcement import ProviderQuota
+from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.kernel import Kernel
 

@@ -12,15 +12,14 @@ from pathlib import Path
 
 from fanjoin.adapters.redis.journal import RedisJournal
 from fanjoin.adapters.temporal.client import TemporalRuns
-from fanjoin.bench.cases.load import Table
-from fanjoin.bench.errands import EFFECTS, Witness, errand_kernel, faults, recorded_marks
-from fanjoin.bench.servers import redis_server
-from fanjoin.bench.temporal_server import temporal_server
+from fanjoin.bench.cases.support.crash_agent import EFFECTS, Witness, errand_kernel, faults, recorded_marks
+from fanjoin.bench.cases.support.load import Table
+from fanjoin.bench.cases.support.servers import redis_server, temporal_server
 
 _AGENT = """
 from pathlib import Path
 from fanjoin.adapters import RedisJournal
-from fanjoin.bench.errands import Witness, errand_kernel
+from fanjoin.bench.cases.support.crash_agent import Witness, errand_kernel
 
 journal = RedisJournal({url!r}, lease_seconds={lease})
 kernel = errand_kernel(Witness(Path("witness")), journal, nested=False, seconds=0.3)

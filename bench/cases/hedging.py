@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from fanjoin.bench.cases.load import Table, ask, public_data
-from fanjoin.bench.provider import Latency, SimulatedProvider
-from fanjoin.bench.virtual_time import in_virtual_time
+from fanjoin.bench.cases.support.load import Table, ask, public_data
+from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.kernel.kernel import Kernel
 
 CALLS = 10_000

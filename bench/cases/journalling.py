@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
-from fanjoin.bench.cases.load import Table
-from fanjoin.bench.workloads.workload import Workload
-from fanjoin.kernel.journal import Journal
+from fanjoin.bench.cases.support.load import Table
+from fanjoin.bench.simulation.workload import Workload
+from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.tools import Effect, tool
+from fanjoin.kernel.tools.tool import Effect, tool
 from fanjoin.planners.compiler.compiler import Compiler
 
 PAIRS = 10

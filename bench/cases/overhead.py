@@ -7,8 +7,8 @@ import time
 from typing import Any, NamedTuple
 
 from fanjoin.adapters import OpenAIChat
-from fanjoin.bench.cases.load import Table
-from fanjoin.bench.provider import CHARS_PER_TOKEN, Latency, SimulatedProvider
+from fanjoin.bench.cases.support.load import Table
+from fanjoin.bench.simulation.provider import CHARS_PER_TOKEN, Latency, SimulatedProvider
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.planners.compiler.compiler import Compiler
 

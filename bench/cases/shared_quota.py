@@ -16,11 +16,11 @@ from pathlib import Path
 
 from fanjoin.adapters.function_model import FunctionModel
 from fanjoin.adapters.redis.limits import RedisLimits
-from fanjoin.bench.cases.load import Table, ask, fullest_minute, saturate
-from fanjoin.bench.servers import redis_server
-from fanjoin.dispatch.limits import Settings
+from fanjoin.bench.cases.support.load import Table, ask, fullest_minute, saturate
+from fanjoin.bench.cases.support.servers import redis_server
+from fanjoin.dispatch.limits.limits import Settings
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.model import Part, Request
+from fanjoin.kernel.models.model import Part, Request
 from fanjoin.kernel.records import Usage
 
 RPM, TPM, PLACES = 1200, 600_000, 16

@@ -2,17 +2,17 @@
 
 import asyncio
 
-from fanjoin.bench.cases.load import Table, ask
-from fanjoin.bench.provider import Latency, SimulatedProvider
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.limits import Limits
+from fanjoin.bench.cases.support.load import Table, ask
+from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.as_tool import as_tool
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.model import Request
-from fanjoin.kernel.result import Result
-from fanjoin.kernel.tools import tool
+from fanjoin.kernel.models.model import Request
+from fanjoin.kernel.tools.tool import tool
+from fanjoin.kernel.trace.result import Result
 from fanjoin.planners.compiler.compiler import Compiler
 
 ONE_SECOND = Latency(first_token=1, sigma=0, tokens_per_second=1e9)

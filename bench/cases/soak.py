@@ -5,14 +5,14 @@ import gc
 import tracemalloc
 from collections import Counter
 
-from fanjoin.bench.cases.load import Table
-from fanjoin.bench.provider import Faults, Latency, SimulatedProvider
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.dispatch.limits import Limits
+from fanjoin.bench.cases.support.load import Table
+from fanjoin.bench.simulation.provider import Faults, Latency, SimulatedProvider
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.model import Request
-from fanjoin.kernel.result import Result
-from fanjoin.kernel.tools import tool
+from fanjoin.kernel.models.model import Request
+from fanjoin.kernel.tools.tool import tool
+from fanjoin.kernel.trace.result import Result
 from fanjoin.planners.compiler.compiler import Compiler
 
 FAULTS = Faults(throttle=0.025, server_error=0.025, stall=0.025, cut=0.025)

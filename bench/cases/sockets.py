@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from fanjoin.adapters import OpenAIChat
-from fanjoin.bench.cases.load import Table, ask
-from fanjoin.bench.provider import Latency, SimulatedProvider
+from fanjoin.bench.cases.support.load import Table, ask
+from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
 from fanjoin.kernel.kernel import Kernel
 
 REPLY = "word" * 20

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from fanjoin.adapters import OpenAIChat
-from fanjoin.bench.cases.load import Table
+from fanjoin.bench.cases.support.load import Table
 from fanjoin.bench.comparison.estimates import percentile
-from fanjoin.bench.provider import Latency
 from fanjoin.bench.questions.question import Question
+from fanjoin.bench.simulation.provider import Latency
+from fanjoin.bench.simulation.workload import Workload
+from fanjoin.bench.simulation.world import ToolTime
 from fanjoin.bench.tuning.tuner import tune
-from fanjoin.bench.workloads.workload import Workload
-from fanjoin.bench.workloads.world import ToolTime
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.limits import Limits
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.result import Result
-from fanjoin.kernel.tools import tool
+from fanjoin.kernel.tools.tool import tool
+from fanjoin.kernel.trace.result import Result
 from fanjoin.planners.compiler.compiler import Compiler
 
 SPEED = 4

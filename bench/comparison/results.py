@@ -10,8 +10,8 @@ from typing import Any, Self
 
 from fanjoin.bench.comparison.estimates import NEVER, interval_of_median, median_ratio, percentile, ratio
 from fanjoin.bench.questions.question import Question
-from fanjoin.kernel.result import Result
-from fanjoin.kernel.values import to_text
+from fanjoin.kernel.trace.result import Result
+from fanjoin.kernel.values.convert import to_text
 
 
 @dataclass(frozen=True, kw_only=True)

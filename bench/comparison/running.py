@@ -11,10 +11,10 @@ from fanjoin.bench.questions.question import Question
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.model import Model
-from fanjoin.kernel.result import Result
+from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Planner, require_planner
-from fanjoin.kernel.tools import Toolbox, ToolLike
+from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+from fanjoin.kernel.trace.result import Result
 from fanjoin.planners.compiler.compiler import Compiler
 from fanjoin.planners.react.react import ReAct
 

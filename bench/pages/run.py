@@ -14,7 +14,7 @@ from fanjoin.bench.traces.critical_path import Stretch, phases
 from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span
 from fanjoin.kernel.records import ModelCall, Task
-from fanjoin.kernel.values import preview, shorten
+from fanjoin.kernel.values.convert import preview, shorten
 
 _MOST_TITLE_CHARS = 160
 _MOST_VALUE_CHARS = 4000

@@ -11,7 +11,7 @@ from fanjoin.bench.traces.critical_path import Phase, Stretch, critical_path, ph
 from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span, span_tree
 from fanjoin.kernel.records import ModelCall, Task
-from fanjoin.kernel.values import preview
+from fanjoin.kernel.values.convert import preview
 
 PHASES: dict[Phase, str] = {
     "first-token": "Before the first token",

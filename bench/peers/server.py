@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from fanjoin.bench.http_server import HttpRequest, HttpResponse, serve
 from fanjoin.bench.peers.workloads import ANSWER, KEYS, tokens, value_of
+from fanjoin.bench.simulation.http_server import HttpRequest, HttpResponse, serve
 
 # The peers' clients insist on fields that the simulated provider leaves out.
 _ENVELOPE = {"id": "chatcmpl-1", "created": 1_700_000_000, "model": "scripted"}

@@ -5,7 +5,7 @@ import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
-from fanjoin.bench.provider import CHARS_PER_TOKEN
+from fanjoin.bench.simulation.provider import CHARS_PER_TOKEN
 
 Runner = Callable[[], Awaitable[Any]]
 NumberTool = Callable[[int], Awaitable[int]]

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from fanjoin.bench.questions.question import Question
-from fanjoin.kernel.values import to_text
-from fanjoin.planners.extraction import extract_answer
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.planners.toolkit.extraction import extract_answer
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each sign counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+[+#]*")

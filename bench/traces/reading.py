@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
-from fanjoin.kernel.result import TRACE_VERSION, Result
+from fanjoin.kernel.trace.result import TRACE_VERSION, Result
 
 Source = Result | Mapping[str, Any] | str | os.PathLike[str]
 """A result, its `trace`, or the path of a file or folder."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fanjoin.bench.traces.reading import Trace
-from fanjoin.kernel.recorder import ROOT
 from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.trace.recorder import ROOT
 
 AT_ONCE = 0.01
 """On a real clock, what follows at once follows a little later."""

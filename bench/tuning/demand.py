@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fanjoin.bench.tuning.replay import MODEL
 from fanjoin.bench.tuning.script import Script
-from fanjoin.dispatch.meter import WINDOW
-from fanjoin.kernel.accounting import Accountant, Accounting
+from fanjoin.dispatch.limits.meter import WINDOW
+from fanjoin.kernel.models.tokens import Accountant, Accounting
 from fanjoin.kernel.records import Task
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fanjoin.bench.comparison.estimates import percentile
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.tuning.demand import CONCURRENCY, Caps, Demand
 from fanjoin.bench.tuning.replay import replay
 from fanjoin.bench.tuning.script import Script
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.dispatch.limits import Limits
-from fanjoin.kernel.accounting import Accounting
+from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.kernel.models.tokens import Accounting
 
 _CALLS = 3000  # in the usual replay: about a second's work
 _FEWEST_RUNS, _MOST_RUNS = 20, 600

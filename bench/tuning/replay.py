@@ -9,13 +9,13 @@ from typing import Any
 from fanjoin.bench.traces.causes import Step
 from fanjoin.bench.traces.spans import Span
 from fanjoin.bench.tuning.script import Script
-from fanjoin.dispatch.crew import Crew
-from fanjoin.dispatch.limits import Limits
-from fanjoin.kernel.accounting import Accounting
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import TaskFailed
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.model import (
+from fanjoin.kernel.model_calls.reply import Reply
+from fanjoin.kernel.models.model import (
     BYTES_PER_TOKEN,
     Message,
     Model,
@@ -24,12 +24,12 @@ from fanjoin.kernel.model import (
     ToolCall,
     estimate_input_tokens,
 )
-from fanjoin.kernel.parameters import ToolContext
-from fanjoin.kernel.plan import Handle, Plan, Promise
+from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import ModelCall, Task
-from fanjoin.kernel.reply import Reply
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools import AnyTool, Tool
+from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
+from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.tools.tool import AnyTool, Tool
 
 MODEL = ""
 """Stands for the models, among the names of tools that have limits."""

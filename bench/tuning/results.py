@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from fanjoin.bench.tuning.forecast import Forecast
-from fanjoin.dispatch.limits import Limits
+from fanjoin.dispatch.limits.limits import Limits
 
 REPORT_VERSION = 1
 

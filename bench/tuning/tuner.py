@@ -12,8 +12,8 @@ from fanjoin.bench.tuning.replay import MODEL
 from fanjoin.bench.tuning.results import Tuning, Use
 from fanjoin.bench.tuning.script import Script
 from fanjoin.dispatch.checks import require_instance, require_seconds
-from fanjoin.dispatch.limits import Limits
-from fanjoin.kernel.accounting import Accounting
+from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import Task
 
 _SAFE_LOAD = 0.85  # above it, a small rise in traffic makes a large one in waiting

@@ -8,19 +8,19 @@ from itertools import count
 from typing import Any, TypeVar
 
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.model import Message, Model
-from fanjoin.kernel.plan import Handle, Plan
+from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
+from fanjoin.kernel.tasks.plan import Handle, Plan
 from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.joiner_parser import JoinerParser
-from fanjoin.planners.compiler.linker import Finish, Linker
-from fanjoin.planners.compiler.plan_parser import PlanParser
-from fanjoin.planners.prompting import Example, paragraphs, reminder
-from fanjoin.planners.reading import ReplyReading, own_words
-from fanjoin.planners.settings import check_settings
-from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
-from fanjoin.planners.tool_list import describe_tools
+from fanjoin.planners.language.linker import Finish, Linker
+from fanjoin.planners.language.plan_parser import PlanParser
+from fanjoin.planners.toolkit.prompting import Example, paragraphs, reminder
+from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.settings import check_settings
+from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.toolkit.tool_list import describe_tools
 
 P = TypeVar("P", bound=PlanParser)
 

@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Collection
 
-from fanjoin.planners.compiler.plan_parser import Opening, PlanParser
-from fanjoin.planners.syntax.answers import AnswerReader, Audience
-from fanjoin.planners.syntax.labels import Label, read_label
-from fanjoin.planners.syntax.scanner import Reading
+from fanjoin.planners.language.answers import AnswerReader, Audience
+from fanjoin.planners.language.labels import Label, read_label
+from fanjoin.planners.language.plan_parser import Opening, PlanParser
+from fanjoin.planners.language.scanner import Reading
 
 _NUMBER = re.compile(r"[ \t*#-]{0,64}(?P<digit>[0-9]?)")
 _GAP = re.compile(r"\s{0,64}")

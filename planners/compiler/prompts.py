@@ -6,10 +6,10 @@ nothing but the tools and the instructions. So every call finds its prefix in th
 
 from collections.abc import Iterable, Iterator
 
-from fanjoin.kernel.model import Message
+from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.values import to_text
-from fanjoin.planners.prompting import COMPARISON, IMAGINARY, Example, outcomes, paragraphs, reminder
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.planners.toolkit.prompting import COMPARISON, IMAGINARY, Example, outcomes, paragraphs, reminder
 
 PLANNER = """\
 Answer the user's question by planning calls of the tools below. Reply with the plan alone: \

@@ -4,25 +4,25 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanjoin.kernel.approvals import DENIED
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import Exhausted, InvalidOutput, TaskFailed
-from fanjoin.kernel.model import Message, Model
-from fanjoin.kernel.output import MAX_REPAIRS
+from fanjoin.kernel.models.model import Message, Model
+from fanjoin.kernel.models.output import MAX_REPAIRS
+from fanjoin.kernel.pausing.approvals import DENIED
 from fanjoin.kernel.run import Planner, Run, require_planner
-from fanjoin.kernel.tools import tool
-from fanjoin.kernel.values import to_json
-from fanjoin.planners.asking import ask_for_text
-from fanjoin.planners.callbacks import call_apart
+from fanjoin.kernel.tools.tool import tool
+from fanjoin.kernel.values.convert import to_json
 from fanjoin.planners.plan_execute import prompts
 from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
-from fanjoin.planners.prompting import Example, conversation, outcomes, paragraphs, section
 from fanjoin.planners.react.react import ReAct
-from fanjoin.planners.reading import ReplyReading, own_words
-from fanjoin.planners.settings import check_settings, require_functions
-from fanjoin.planners.stopping import give_up
-from fanjoin.planners.tool_list import describe_tools
+from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.prompting import Example, conversation, outcomes, paragraphs, section
+from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.settings import check_settings, require_functions
+from fanjoin.planners.toolkit.stopping import give_up
+from fanjoin.planners.toolkit.tool_list import describe_tools
 
 _MAX_REPORT_CHARS = 100_000
 

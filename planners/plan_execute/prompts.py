@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fanjoin.kernel.model import Message
-from fanjoin.kernel.tools import Toolbox
-from fanjoin.kernel.values import to_text
-from fanjoin.planners.examples import shown_calls
-from fanjoin.planners.prompting import IMAGINARY, Example
+from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.planners.toolkit.examples import shown_calls
+from fanjoin.planners.toolkit.prompting import IMAGINARY, Example
 
 PLAN = """\
 Break the user's task into a few steps, and reply with JSON alone: {"steps": [...]}. A step has:

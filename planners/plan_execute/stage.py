@@ -4,16 +4,16 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.kernel.arguments import Reference
 from fanjoin.kernel.errors import Exhausted, ModelError, Rejected, RunError, ToolError, feedback
-from fanjoin.kernel.parameters import ToolContext
-from fanjoin.kernel.plan import Handle, Plan, Promise
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools import Tool
-from fanjoin.kernel.values import preview, to_text
-from fanjoin.planners.judging import Check
+from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
+from fanjoin.kernel.tasks.references import Reference
+from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.tools.tool import Tool
+from fanjoin.kernel.values.convert import preview, to_text
 from fanjoin.planners.plan_execute.steps import Step
-from fanjoin.planners.prompting import conversation, paragraphs, section
+from fanjoin.planners.toolkit.judging import Check
+from fanjoin.planners.toolkit.prompting import conversation, paragraphs, section
 
 if TYPE_CHECKING:
     from fanjoin.planners.plan_execute.plan_and_execute import PlanAndExecute

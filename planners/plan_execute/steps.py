@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanjoin.planners.syntax.arguments import ArgumentReader
-from fanjoin.planners.syntax.labels import skip_thinking
-from fanjoin.planners.syntax.scanner import Parser, Reading
-from fanjoin.planners.syntax.strings import MAX_NESTING, BadSyntax
+from fanjoin.planners.language.arguments import ArgumentReader
+from fanjoin.planners.language.labels import skip_thinking
+from fanjoin.planners.language.scanner import Parser, Reading
+from fanjoin.planners.language.strings import MAX_NESTING, BadSyntax
 
 _PROSE = re.compile(r"[^\[{<]*")
 _OPENS_LIST = re.compile(r"(?:\A|[\n:]|```\w*)\s*\Z")  # within a sentence, a list of words is no plan

@@ -3,9 +3,9 @@
 from collections import deque
 from dataclasses import replace
 
-from fanjoin.kernel.model import Message
-from fanjoin.planners.prompting import fit, paragraphs
+from fanjoin.kernel.models.model import Message
 from fanjoin.planners.react.prompts import OMITTED
+from fanjoin.planners.toolkit.prompting import fit, paragraphs
 
 
 class History:

@@ -5,14 +5,14 @@ import re
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from fanjoin.kernel.model import Message, Opaque, ToolCall
-from fanjoin.kernel.values import shorten
+from fanjoin.kernel.models.model import Message, Opaque, ToolCall
+from fanjoin.kernel.values.convert import shorten
+from fanjoin.planners.language.answers import Audience
+from fanjoin.planners.language.arguments import Arguments
+from fanjoin.planners.language.labels import Label, read_label, strip_thinking
+from fanjoin.planners.language.scanner import Reading
+from fanjoin.planners.language.strings import MAX_NESTING
 from fanjoin.planners.react.turn import Action, Turn
-from fanjoin.planners.syntax.answers import Audience
-from fanjoin.planners.syntax.arguments import Arguments
-from fanjoin.planners.syntax.labels import Label, read_label, strip_thinking
-from fanjoin.planners.syntax.scanner import Reading
-from fanjoin.planners.syntax.strings import MAX_NESTING
 
 _OBSERVATION = re.compile(r"^[ \t*]*Observation(?: \d+)?\**:", re.MULTILINE | re.IGNORECASE)
 

@@ -7,24 +7,24 @@ from itertools import count
 from typing import Literal
 
 from fanjoin.dispatch.checks import require_choice, require_instance
-from fanjoin.kernel.arguments import Reference
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.model import Message, Model
-from fanjoin.kernel.plan import Handle, Plan
+from fanjoin.kernel.model_calls.reply import Reply
+from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.reply import Reply
 from fanjoin.kernel.run import Run
-from fanjoin.planners.prompting import Example, outcomes, paragraphs, reminder
+from fanjoin.kernel.tasks.plan import Handle, Plan
+from fanjoin.kernel.tasks.references import Reference
+from fanjoin.planners.language.strings import BadSyntax
 from fanjoin.planners.react import prompts
 from fanjoin.planners.react.history import History
 from fanjoin.planners.react.native import NativeTurn
 from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
-from fanjoin.planners.reading import ReplyReading, own_words
-from fanjoin.planners.settings import check_settings
-from fanjoin.planners.stopping import LAST_CALL, RepeatWatch, give_up
-from fanjoin.planners.syntax.strings import BadSyntax
-from fanjoin.planners.tool_list import describe_tools
+from fanjoin.planners.toolkit.prompting import Example, outcomes, paragraphs, reminder
+from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.settings import check_settings
+from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.toolkit.tool_list import describe_tools
 
 
 @dataclass(frozen=True, kw_only=True)

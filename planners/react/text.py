@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from fanjoin.kernel.model import Message, Opaque
+from fanjoin.kernel.models.model import Message, Opaque
+from fanjoin.planners.language.answers import Audience
+from fanjoin.planners.language.arguments import ArgumentReader, Arguments
+from fanjoin.planners.language.labels import Kind, Label, opens_thinking, read_label
+from fanjoin.planners.language.scanner import WHITESPACE, Reading
+from fanjoin.planners.language.strings import QUOTES, BadSyntax
 from fanjoin.planners.react.turn import Action, Turn
-from fanjoin.planners.reading import own_words
-from fanjoin.planners.syntax.answers import Audience
-from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
-from fanjoin.planners.syntax.labels import Kind, Label, opens_thinking, read_label
-from fanjoin.planners.syntax.scanner import WHITESPACE, Reading
-from fanjoin.planners.syntax.strings import QUOTES, BadSyntax
+from fanjoin.planners.toolkit.reading import own_words
 
 _NAME = re.compile(r"[ \t*`]{0,64}(?P<name>[\w.-]{0,128})[*`]{0,8}[ \t]{0,8}")
 _GAP = re.compile(r"\s{0,64}")

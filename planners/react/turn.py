@@ -3,10 +3,10 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field
 
-from fanjoin.kernel.model import Message, Opaque
-from fanjoin.planners.syntax.answers import AnswerReader, Audience
-from fanjoin.planners.syntax.arguments import Arguments
-from fanjoin.planners.syntax.scanner import Parser
+from fanjoin.kernel.models.model import Message, Opaque
+from fanjoin.planners.language.answers import AnswerReader, Audience
+from fanjoin.planners.language.arguments import Arguments
+from fanjoin.planners.language.scanner import Parser
 
 
 @dataclass(frozen=True, slots=True)

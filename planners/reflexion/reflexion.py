@@ -7,16 +7,16 @@ from typing import Any
 
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import Exhausted, ModelError, RunError, feedback
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Planner, Run, require_planner
-from fanjoin.kernel.values import preview
-from fanjoin.planners.callbacks import call_apart
-from fanjoin.planners.judging import Check
-from fanjoin.planners.prompting import conversation, outcomes, paragraphs, section
+from fanjoin.kernel.values.convert import preview
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.reflexion.memory import Lesson, LessonStore, Memory
-from fanjoin.planners.settings import check_settings, require_functions
+from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.judging import Check
+from fanjoin.planners.toolkit.prompting import conversation, outcomes, paragraphs, section
+from fanjoin.planners.toolkit.settings import check_settings, require_functions
 
 JUDGE = "Decide whether the attempt solves the task rightly and in full. If it does not, say what is wrong."
 REFLECT = (

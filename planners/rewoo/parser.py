@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from fanjoin.kernel.tools import Toolbox
-from fanjoin.planners.compiler.plan_parser import Call, Fault, Statement
-from fanjoin.planners.syntax.arguments import ArgumentReader, Arguments
-from fanjoin.planners.syntax.labels import skip_thinking
-from fanjoin.planners.syntax.scanner import Parser, Reading
-from fanjoin.planners.syntax.strings import QUOTES, BadSyntax, Ref, Template
+from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.planners.language.arguments import ArgumentReader, Arguments
+from fanjoin.planners.language.labels import skip_thinking
+from fanjoin.planners.language.plan_parser import Call, Fault, Statement
+from fanjoin.planners.language.scanner import Parser, Reading
+from fanjoin.planners.language.strings import QUOTES, BadSyntax, Ref, Template
 
 _PROSE = re.compile(r"[^#<]*")
 # Every part is optional, because the scanner waits for as long as the text so far matches.

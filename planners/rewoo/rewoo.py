@@ -6,29 +6,22 @@ from functools import cached_property
 from typing import Any
 
 from fanjoin.kernel.errors import InvalidOutput
-from fanjoin.kernel.model import Message, Model
-from fanjoin.kernel.output import MAX_REPAIRS
-from fanjoin.kernel.parameters import ToolContext
+from fanjoin.kernel.models.model import Message, Model
+from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools import AnyTool, Tool, Toolbox
-from fanjoin.kernel.values import to_text
-from fanjoin.planners.asking import ask_for_text
-from fanjoin.planners.compiler.linker import Linker
-from fanjoin.planners.examples import shown_calls
-from fanjoin.planners.extraction import without_label
-from fanjoin.planners.prompting import (
-    IMAGINARY,
-    Example,
-    conversation,
-    outcomes,
-    paragraphs,
-    section,
-)
-from fanjoin.planners.reading import ReplyReading, own_words
+from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.tools.tool import AnyTool, Tool, Toolbox
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.planners.language.linker import Linker
 from fanjoin.planners.rewoo.parser import EvidenceParser
-from fanjoin.planners.settings import check_settings
-from fanjoin.planners.tool_list import describe_tools
+from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.examples import shown_calls
+from fanjoin.planners.toolkit.extraction import without_label
+from fanjoin.planners.toolkit.prompting import IMAGINARY, Example, conversation, outcomes, paragraphs, section
+from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.settings import check_settings
+from fanjoin.planners.toolkit.tool_list import describe_tools
 
 PLAN = """\
 Plan all the evidence that the user's question needs, without waiting for any of it. \

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.run import Run
-from fanjoin.planners.callbacks import call_apart
+from fanjoin.planners.toolkit.callbacks import call_apart
 
 Path = tuple[Any, ...]
 Offer = Callable[[int, Any], None]

@@ -5,16 +5,16 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from fanjoin.kernel.errors import InvalidOutput
-from fanjoin.kernel.model import Message
-from fanjoin.kernel.output import MAX_REPAIRS
-from fanjoin.kernel.reply import Reply
+from fanjoin.kernel.model_calls.reply import Reply
+from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Run
-from fanjoin.planners.asking import ask_for_text
-from fanjoin.planners.judging import Score, choice
-from fanjoin.planners.prompting import conversation, numbered_list, section
-from fanjoin.planners.reading import ReplyReading
-from fanjoin.planners.syntax.labels import skip_thinking
-from fanjoin.planners.syntax.scanner import WHITESPACE, Parser, Reading
+from fanjoin.planners.language.labels import skip_thinking
+from fanjoin.planners.language.scanner import WHITESPACE, Parser, Reading
+from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.judging import Score, choice
+from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
+from fanjoin.planners.toolkit.reading import ReplyReading
 from fanjoin.planners.tree.problem import Offer, Path
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fanjoin.dispatch.checks import require_choice
-from fanjoin.kernel.activity import awaited
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.run import Run
-from fanjoin.planners.callbacks import call_apart
-from fanjoin.planners.extraction import extract_answer
-from fanjoin.planners.settings import check_settings, require_functions
+from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.extraction import extract_answer
+from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.tree import searches
 from fanjoin.planners.tree.problem import Offer, Path, Problem, Roles, Solved, State
 from fanjoin.planners.tree.thinkers import JUDGE, PROPOSE, Thinkers, is_answer

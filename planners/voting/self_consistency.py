@@ -6,15 +6,15 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from fanjoin.dispatch.checks import require_choice
-from fanjoin.kernel.activity import awaited
 from fanjoin.kernel.errors import Exhausted, RunError
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.run import Planner, Run, require_planner
-from fanjoin.planners.extraction import vote_key
-from fanjoin.planners.judging import choice
 from fanjoin.planners.one_call import ChainOfThought
-from fanjoin.planners.prompting import conversation, numbered_list, section
-from fanjoin.planners.settings import check_settings, require_functions
+from fanjoin.planners.toolkit.extraction import vote_key
+from fanjoin.planners.toolkit.judging import choice
+from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
+from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.voting.tally import Group, Tally
 
 MATCH = (

@@ -3,23 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fanjoin.dispatch.admission import Overloaded
 from fanjoin.dispatch.faults import Throttled
-from fanjoin.dispatch.limits import Limits
+from fanjoin.dispatch.limits.admission import Overloaded
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.as_tool import as_tool
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import Exhausted, InvalidOutput, ModelError, RunError, TaskFailed, ToolError
-from fanjoin.kernel.journal import JournalError, RunBusy, UnknownRun
+from fanjoin.kernel.journal.store import JournalError, RunBusy, UnknownRun
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.model import Message
-from fanjoin.kernel.parameters import ToolContext
-from fanjoin.kernel.price import Price
+from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.records import Pending
-from fanjoin.kernel.result import Result
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools import tool
+from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.tools.tool import tool
+from fanjoin.kernel.trace.result import Result
 from fanjoin.planners.compiler.compiler import Compiler
-from fanjoin.planners.prompting import Example
+from fanjoin.planners.toolkit.prompting import Example
 
 # A program uses one or two strategies, so the others are imported on first use.
 _STRATEGIES = {

@@ -5,7 +5,7 @@ import pytest
 
 from fanjoin import Budget, Kernel, Limits, ModelError, ToolContext, tool
 from fanjoin.bench.cases import hedging
-from fanjoin.bench.cases.load import ask
+from fanjoin.bench.cases.support.load import ask
 from fanjoin.dispatch.faults import Fault
 from support.models import Scripted
 from support.runs import nothing_left_running, solve

@@ -1,7 +1,7 @@
 import pytest
 
 from fanjoin import ChainOfThought, PlanAndSolve
-from fanjoin.planners.extraction import extract_answer, vote_key
+from fanjoin.planners.toolkit.extraction import extract_answer, vote_key
 from support import data
 from support.models import Scripted
 from support.runs import solve

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import httpx
 
 from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses, ToolCall, Usage
-from fanjoin.kernel.model import Message, Reasoning, Request, TokenCap
+from fanjoin.kernel.models.model import Message, Reasoning, Request, TokenCap
 from support.provider import DONE, event
 
 ADAPTERS = (OpenAIChat, OpenAIResponses, Anthropic)

@@ -3,7 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 
-from fanjoin.bench.http_server import HttpResponse, serve
+from fanjoin.bench.simulation.http_server import HttpResponse, serve
 
 
 def event(delta=None, finish=None, **fields):

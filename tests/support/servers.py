@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from fanjoin.bench import servers
+from fanjoin.bench.cases.support import servers
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 

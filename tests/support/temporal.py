@@ -1,4 +1,4 @@
-from fanjoin.bench import temporal_server as servers
+from fanjoin.bench.cases.support import servers
 from support.servers import require
 
 

@@ -18,7 +18,7 @@ from fanjoin.bench.peers.workloads import (
     paced,
     tokens,
 )
-from fanjoin.kernel.model import Request
+from fanjoin.kernel.models.model import Request
 
 
 def graph(steps: list[Step], work: GraphTool) -> Runner:

@@ -11,13 +11,14 @@ import typer
 
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
 from fanjoin.bench.pages.markup import printable
-from fanjoin.cli import asking, display, journals
-from fanjoin.cli.exits import BAD_INPUT, stop
-from fanjoin.cli.waterfall import one_line
-from fanjoin.kernel.durable.state import read_state
-from fanjoin.kernel.journal import Journal
-from fanjoin.kernel.result import Status
-from fanjoin.kernel.values import shorten, to_json, to_text
+from fanjoin.cli.options import journals
+from fanjoin.cli.terminal import asking, display
+from fanjoin.cli.terminal.exits import BAD_INPUT, stop
+from fanjoin.cli.terminal.waterfall import one_line
+from fanjoin.kernel.journal.store import Journal
+from fanjoin.kernel.replay.stored_runs import read_state
+from fanjoin.kernel.trace.result import Status
+from fanjoin.kernel.values.convert import shorten, to_json, to_text
 
 _STATUSES = (*get_args(Status), "running", "interrupted")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}

@@ -14,13 +14,14 @@ from rich.console import Console
 from fanjoin import Kernel, Limits
 from fanjoin.bench.comparison.running import PLANNERS
 from fanjoin.bench.pages.tuning import tuning_page
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.bench.simulation.workload import WORKLOADS, Workload
 from fanjoin.bench.traces.reading import Trace, read_traces
 from fanjoin.bench.tuning import results, tuner
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.bench.workloads.workload import WORKLOADS, Workload
-from fanjoin.cli import display, saved
-from fanjoin.cli.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
-from fanjoin.cli.waterfall import one_line
+from fanjoin.cli.options import saved
+from fanjoin.cli.terminal import display
+from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
+from fanjoin.cli.terminal.waterfall import one_line
 from fanjoin.dispatch.checks import require_choice
 
 _WIDTH = 100

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from fanjoin.bench import viewing
+from fanjoin.bench.pages import view as viewing
 from fanjoin.bench.pages.markup import printable
-from fanjoin.cli import display, saved
-from fanjoin.cli.exits import BAD_INPUT, stop
+from fanjoin.cli.options import saved
+from fanjoin.cli.terminal import display
+from fanjoin.cli.terminal.exits import BAD_INPUT, stop
 
 
 def view(

@@ -12,9 +12,10 @@ import typer
 from fanjoin import Kernel
 from fanjoin.adapters.temporal.protocol import TASK_QUEUE
 from fanjoin.adapters.temporal.worker import GRACE_SECONDS, MAX_RUNS, temporal_worker
-from fanjoin.cli import display, journals, toolkits
-from fanjoin.cli.exits import BAD_INPUT, NOT_FINISHED, stop
-from fanjoin.kernel.journal import UnknownRun
+from fanjoin.cli.options import journals, toolkits
+from fanjoin.cli.terminal import display
+from fanjoin.cli.terminal.exits import BAD_INPUT, NOT_FINISHED, stop
+from fanjoin.kernel.journal.store import UnknownRun
 
 if TYPE_CHECKING:
     from temporalio.worker import Worker

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from fanjoin.bench.provider import CHARS_PER_TOKEN, Latency
-from fanjoin.bench.workloads.workload import ANSWER_TOKENS, Workload
-from fanjoin.bench.workloads.world import ToolTime
+from fanjoin.bench.simulation.provider import CHARS_PER_TOKEN, Latency
+from fanjoin.bench.simulation.workload import ANSWER_TOKENS, Workload
+from fanjoin.bench.simulation.world import ToolTime
 
 _ABOUT_TOOLS = ("tool_time", "tool_sigma", "seed")
 _MOST_SIGMA = 10  # beyond it, a draw may overflow

@@ -14,16 +14,17 @@ from fanjoin import Budget, ModelError
 from fanjoin.bench.comparison.report import Report
 from fanjoin.bench.comparison.running import PLANNERS
 from fanjoin.bench.questions.marking import is_right
-from fanjoin.bench.virtual_time import in_virtual_time
-from fanjoin.bench.workloads.workload import WORKLOADS
-from fanjoin.cli import display, models, strategies, toolkits
+from fanjoin.bench.simulation.virtual_time import in_virtual_time
+from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.cli.compare import jobs, output
 from fanjoin.cli.compare.assumptions import Assumptions
-from fanjoin.cli.compare.sitting import Sitting
-from fanjoin.cli.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
+from fanjoin.cli.compare.progress import Sitting
+from fanjoin.cli.options import models, strategies, toolkits
+from fanjoin.cli.terminal import display
+from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
 from fanjoin.dispatch.checks import require_count, require_seconds
 from fanjoin.kernel.budget import DEFAULT_CAPS
-from fanjoin.kernel.price import Price
+from fanjoin.kernel.models.price import Price
 
 _ASSUMED = Assumptions()
 _SIMULATED_QUESTIONS, _PAID_QUESTIONS = 30, 6

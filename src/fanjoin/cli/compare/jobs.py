@@ -8,13 +8,14 @@ from fanjoin import ReAct
 from fanjoin.bench.comparison.running import PLANNERS, refuse_writes
 from fanjoin.bench.questions.files import read_questions
 from fanjoin.bench.questions.question import Question
-from fanjoin.bench.workloads.workload import WORKLOADS
-from fanjoin.cli import display, strategies, toolkits
+from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.cli.compare.assumptions import Assumptions
+from fanjoin.cli.options import strategies, toolkits
+from fanjoin.cli.terminal import display
 from fanjoin.dispatch.checks import require_choice
-from fanjoin.kernel.model import Model
+from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Planner
-from fanjoin.kernel.tools import Toolbox
+from fanjoin.kernel.tools.tool import Toolbox
 
 _SIMULABLE = (*PLANNERS, "rewoo")
 

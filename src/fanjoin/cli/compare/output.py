@@ -10,10 +10,10 @@ from pathlib import Path
 from fanjoin.bench.comparison.report import HEADINGS, Report, Section, summary_row, times
 from fanjoin.bench.comparison.results import Trial
 from fanjoin.bench.pages.comparison import comparison_page
-from fanjoin.cli import display
-from fanjoin.cli.exits import BAD_INPUT, stop
-from fanjoin.cli.waterfall import one_line
-from fanjoin.kernel.values import shorten
+from fanjoin.cli.terminal import display
+from fanjoin.cli.terminal.exits import BAD_INPUT, stop
+from fanjoin.cli.terminal.waterfall import one_line
+from fanjoin.kernel.values.convert import shorten
 
 _WIDTH = 100
 _MOST_REASONS = 3

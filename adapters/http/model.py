@@ -1,0 +1,232 @@
+"""What every model behind HTTP shares: its settings, and one streamed request for each reply."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, ClassVar, Unpack
+
+import httpx
+
+from fanjoin.adapters.http.connections import Connections
+from fanjoin.adapters.http.conversation import tidy, with_call_ids
+from fanjoin.adapters.http.endpoint import Endpoint
+from fanjoin.adapters.http.listed_prices import listed_price
+from fanjoin.adapters.http.provider_errors import status_error, transport_error
+from fanjoin.adapters.http.reply_reader import ReplyReader
+from fanjoin.adapters.http.schemas import with_own_root
+from fanjoin.adapters.http.sse import MAX_EVENT_CHARS
+from fanjoin.adapters.http.thinking import only_own
+from fanjoin.adapters.http.watchdog import Watchdog
+from fanjoin.dispatch.checks import require_count, require_seconds
+from fanjoin.dispatch.faults import Fault
+from fanjoin.dispatch.http_faults import advertised_limits
+from fanjoin.kernel.errors import CutOff, ModelError
+from fanjoin.kernel.models.model import Accepted, Model, ModelOptions, Part, Request, TokenCap
+from fanjoin.kernel.models.tokens import Accounting
+from fanjoin.kernel.records import Usage
+
+# Once a reply is whole, all that is worth waiting for is its usage, and then the connection's reuse.
+_USAGE_SECONDS = 1.0
+_DRAIN_SECONDS = 0.02
+_ERROR_BODY_SECONDS = 10
+
+_ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|response.format|text\.format|output_config", re.IGNORECASE)
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class HttpModel(Model):
+    """A format gives `_fields` for the request and a `_reader` for the reply."""
+
+    _maker: ClassVar[str]
+    _route: ClassVar[str]
+    _reader: ClassVar[type[ReplyReader]]
+    _cap_fields: ClassVar[tuple[str, ...]]
+    _dispensable: ClassVar[dict[str, str]]
+    """Fields that a reply can do without, and the words by which a server refuses each."""
+    _headers: ClassVar[Mapping[str, str]] = {}
+    _accounting: ClassVar[Accounting | None] = None
+    _use_proxies = True
+    _call_ids: re.Pattern[str] | None = None
+    _least_cap = 1
+    _signs_its_context = False
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        provider: str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        max_tokens: int | None = None,
+        timeout: float | None = None,
+        options: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        client: httpx.AsyncClient | None = None,
+        **calling: Unpack[ModelOptions],
+    ) -> None:
+        """
+        Args:
+            provider: Such as "groq". It gives the base URL and the key's variable their defaults.
+            max_tokens: A cap on every reply.
+            timeout: Seconds that a reply may make no progress. By default 180, and 60 in mid-text.
+            options: More fields for every request, such as `{"temperature": 0}`. `None` removes a field.
+            client: The caller's own client, which is never closed.
+            calling: `limits`, `retries`, `hedge`, `fallbacks`, `accounting` and `price`.
+        """
+        if timeout is not None:
+            require_seconds("timeout", timeout)
+        self._timeout = timeout
+        self._endpoint = endpoint = Endpoint(
+            provider or self._maker, base_url, self._route, api_key, {**self._headers, **(headers or {})}
+        )
+        self._options: dict[str, Any] = json.loads(json.dumps(dict(options or {})))
+        self._not_taken = {field for field, value in self._options.items() if value is None}
+        self._refused_schemas: set[str] = set()
+        self._cap_field = ""
+        for field in self._cap_fields:
+            if (cap := self._options.pop(field, None)) is not None:
+                self._cap_field, max_tokens = field, cap
+        calling.setdefault("accounting", self._accounting or ("openai" if endpoint.at_openai else "strict"))
+        super().__init__(name, max_tokens=max_tokens, **calling)
+        self.provider = endpoint.server.provider
+        self.price = self.price or listed_price(name, endpoint.url)
+        self._origin = f"{name} at {endpoint.url.host}{self._route}"
+        self._suit_server()
+        self._cap_field = self._cap_field or self._cap_fields[0]
+        if self.max_tokens is not None:
+            require_count("max_tokens", self.max_tokens, least=self._least_cap)
+        self._connections = Connections(
+            endpoint.url, endpoint.headers, client=client, use_proxies=self._use_proxies
+        )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r} at {self._endpoint.address})"
+
+    async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
+        if request.max_tokens is not None and request.max_tokens < self._least_cap:
+            yield Usage()  # the budget leaves less than the provider would accept, so nothing is sent
+            yield TokenCap()
+            return
+        request, origin = self._as_sent(request)
+        body, reader = self._body(request), self._reader(request, origin)
+        watchdog, lease = Watchdog(self._timeout), None
+        try:
+            self._endpoint.require_key()
+            # A lone surrogate in some result must not fail the request.
+            lease = await watchdog.wait(self._connections.post(_encode(body).encode(errors="replace")))
+            await self._require_success(lease.response, watchdog, request, body)
+            yield Accepted(advertised_limits(dict(lease.response.headers.items())))
+            chunks = lease.response.aiter_bytes()
+            try:
+                while (chunk := await watchdog.wait(anext(chunks, None))) is not None:
+                    part: Part | None = None
+                    for part in reader.feed(chunk):
+                        yield part
+                    if part is None:
+                        watchdog.sign_of_life()
+                    else:
+                        watchdog.progress(in_text=isinstance(part, str))
+                    if reader.done or reader.stop_reason:
+                        watchdog.hurry(_DRAIN_SECONDS if reader.done else _USAGE_SECONDS)
+            except (TimeoutError, httpx.TransportError):
+                if not (reader.done or reader.stop_reason):
+                    raise
+            for part in reader.end():
+                yield part
+            return
+        except CutOff:
+            raise
+        except Exception as error:  # of any kind, since the caller's client may quote the key too
+            failure = self._endpoint.failure(
+                self.name, error if isinstance(error, ModelError) else transport_error(error)
+            )
+        finally:
+            watchdog.stop()
+            if lease is not None:
+                await self._connections.release(lease)
+        raise failure  # from here, it does not carry the first error and a key in that
+
+    async def aclose(self) -> None:
+        await self._connections.aclose()
+
+    @abstractmethod
+    def _suit_server(self) -> None:
+        """Apply what is known of this provider and model before any request."""
+
+    @abstractmethod
+    def _fields(self, request: Request) -> dict[str, Any]:
+        """The request's body, but for the model's name and the cap. A field that is `None` is left out."""
+
+    def _adapt(self, request: Request, body: Mapping[str, Any], reason: str) -> bool:
+        """Learn from a refused request, and tell whether the next would differ."""
+        refused = {
+            field
+            for field, words in self._dispensable.items()
+            if field in body
+            and body[field] != self._options.get(field)
+            and re.search(words, reason, re.IGNORECASE)
+        }
+        self._not_taken |= refused
+        if not refused and request.output_schema and _ABOUT_THE_SCHEMA.search(reason):
+            self._refused_schemas.add(_encode(request.output_schema))
+            return True
+        return bool(refused)
+
+    def _as_sent(self, request: Request) -> tuple[Request, str]:
+        messages, origin = only_own(
+            tidy(request.messages), request.tools, self._origin, bound=self._signs_its_context
+        )
+        schema = request.output_schema and with_own_root(request.output_schema)
+        if schema and (schema.get("type") != "object" or _encode(schema) in self._refused_schemas):
+            schema = None  # the prompt still asks for it
+        if self._call_ids is not None:
+            messages = with_call_ids(messages, self._call_ids)
+        cap = request.max_tokens or self.max_tokens
+        return replace(request, messages=tuple(messages), output_schema=schema, max_tokens=cap), origin
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        fields = {"model": self.name, "stream": True, **self._fields(request)}
+        body = {
+            name: value for name, value in fields.items() if value is not None and name not in self._not_taken
+        }
+        for name, given in self._options.items():
+            if isinstance(given, dict) and isinstance(body.get(name), dict):
+                body[name] = body[name] | given
+            elif name == "tools" and name in body:
+                body[name] = body[name] + given
+            elif given is not None and not (name == "temperature" and name in body):
+                body[name] = given
+        if request.temperature:
+            body.pop("seed", None)  # or every sample would be the same
+        if request.max_tokens:
+            body[self._cap_field] = request.max_tokens
+        return body
+
+    async def _require_success(
+        self, response: httpx.Response, watchdog: Watchdog, request: Request, body: Mapping[str, Any]
+    ) -> None:
+        if not response.is_success:
+            watchdog.hurry(_ERROR_BODY_SECONDS)
+            error = status_error(
+                response.status_code, response.headers, await _error_body(response, watchdog)
+            )
+            # llama-cpp-python answers a field that it does not know with 500.
+            if response.status_code in (400, 422, 500) and self._adapt(request, body, error.reason):
+                error.fault = Fault("stale")
+            raise error
+        if "html" in response.headers.get("content-type", ""):
+            raise ModelError(
+                "the reply is a web page, not a completion (check the base URL)", fault=Fault("unavailable")
+            )
+
+
+async def _error_body(response: httpx.Response, watchdog: Watchdog) -> bytes:
+    """As much of it as comes: the status says enough if the rest breaks off."""
+    body, chunks = bytearray(), response.aiter_bytes()
+    with suppress(httpx.HTTPError, OSError):
+        while len(body) < MAX_EVENT_CHARS and (chunk := await watchdog.wait(anext(chunks, None))) is not None:
+            body += chunk
+    return bytes(body)

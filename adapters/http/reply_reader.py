@@ -1,0 +1,133 @@
+"""Reading a body in any provider's format, and telling a whole reply from a broken one. No I/O."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+from fanjoin.adapters.http.conversation import wire_name
+from fanjoin.adapters.http.provider_errors import stream_error
+from fanjoin.adapters.http.sse import MAX_EVENT_CHARS, EventReader
+from fanjoin.dispatch.faults import Fault
+from fanjoin.kernel.errors import CutOff, ModelError
+from fanjoin.kernel.models.model import LogProbs, Part, Reasoning, Request, TokenCap
+from fanjoin.kernel.records import Usage
+
+# The reasons that providers give for ending a reply. Any other is taken for the model's own choice.
+_CAPPED = re.compile(r"length|max_(?:output_)?tokens|context_window")
+_FAILED = re.compile(r"error|abort|insufficient|malformed|failed|cancelled")
+_FORBIDDEN = re.compile(r"filter|safety|sensitive|recitation|prohibited|incomplete")
+
+_MAX_REFUSAL_CHARS = 4000
+
+
+class ReplyReader(ABC):
+    """A format gives `_event` for each event of a stream, and `_whole` for a server that does not stream."""
+
+    _expected: str
+    """What the format calls a reply."""
+
+    def __init__(self, request: Request, origin: str) -> None:
+        self._request, self._origin = request, origin
+        self._events = EventReader()
+        self._streams: bool | None = None
+        self._body = bytearray()
+        self._refusal = ""
+        self.stop_reason: str | None = None
+        """Once it is set the reply is whole, though its usage may be still to come."""
+        self.done = False
+        """Nothing more is to come."""
+
+    def feed(self, chunk: bytes) -> Iterator[Part]:
+        if self._streams is None and (start := chunk.lstrip()[:1]):
+            self._streams = start not in b"{["  # servers mislabel both kinds
+        if self._streams:
+            for kind, data in self._events.feed(chunk):
+                self.done = self.done or data.strip() == "[DONE]"
+                if not self.done and _is_of_the_reply(kind, data):
+                    yield from self._read(kind, data)
+        elif len(self._body) + len(chunk) > MAX_EVENT_CHARS:
+            raise ModelError(
+                f"the server sent a body of more than {MAX_EVENT_CHARS:,} bytes", fault=Fault("final")
+            )
+        else:
+            self._body += chunk
+
+    def end(self) -> Iterator[Part]:
+        """Raise unless the reply ended as the model meant it to, or at its token cap."""
+        if self._streams is None:
+            raise ModelError("the reply was empty; some servers answer so when the prompt is too long")
+        if not self._streams:
+            yield from self._read("", self._body.decode(errors="replace"))
+        yield from self._last_parts()
+        reason = str(self.stop_reason).lower()
+        if self._refusal or reason == "refusal":
+            raise ModelError(f"the model refused: {self._refusal or 'no reason given'}", fault=Fault("final"))
+        if not self.stop_reason:
+            said = self._events.stray_text()
+            raise ModelError("the stream ended before the reply did" + (said and f": {said}"))
+        if reason == "pause_turn":
+            raise CutOff("the provider paused the reply, as its own tools took too many steps")
+        if _CAPPED.search(reason):
+            yield TokenCap()
+        elif (failed := _FAILED.search(reason)) or _FORBIDDEN.search(reason):
+            fault = Fault("transient" if failed else "final")
+            raise ModelError(f"the provider stopped the reply: {self.stop_reason}", fault=fault)
+
+    @abstractmethod
+    def _event(self, event: Any) -> Iterator[Part]: ...
+
+    @abstractmethod
+    def _whole(self, reply: Any) -> Iterator[Part]: ...
+
+    def _last_parts(self) -> Iterator[Part]:
+        yield from ()
+
+    def _read(self, kind: str, data: str) -> Iterator[Part]:
+        try:
+            body = json.loads(data)
+            if kind == "error" or isinstance(body, list):
+                raise stream_error(body)
+            if self._streams:
+                yield from self._event(body)
+            elif body.get("error") and "usage" not in body:
+                raise stream_error(body)
+            else:
+                yield from self._whole(body)
+        except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
+            raise ModelError(
+                data if kind == "error" else f"the reply is not {self._expected}: {data}"
+            ) from None
+
+    def _refuse(self, words: str) -> Reasoning:
+        """A refusal is paid for, but must not be read as a plan or an answer."""
+        self._refusal = (self._refusal + words)[:_MAX_REFUSAL_CHARS]
+        return Reasoning(words)
+
+    def _tool_name(self, sent: str) -> str:
+        names = [tool.name for tool in self._request.tools] if sent else []
+        return sent if sent in names else next((name for name in names if wire_name(name) == sent), sent)
+
+
+def _is_of_the_reply(kind: str, data: str) -> bool:
+    """A gateway may add events under names of its own, and they may hold anything."""
+    if kind in ("", "message", "error"):
+        return bool(data.strip())
+    return kind != "ping" and data.lstrip().startswith("{")
+
+
+def reported_usage(prompt: int, reply: int, *, final: bool = True, **details: Any) -> Usage:
+    """Servers send zero, or nothing, for what they have not counted. The kernel estimates that part."""
+    return Usage(
+        input_tokens=prompt, output_tokens=reply, estimated=not (final and prompt and reply), **details
+    )
+
+
+def log_probs(tokens: Any) -> LogProbs:
+    return LogProbs(tuple(float(token["logprob"]) for token in tokens))
+
+
+def count(*spellings: Any) -> int:
+    """Of tokens, from the first field that a server has filled."""
+    return max(int(next(filter(None, spellings), 0)), 0)

@@ -1,0 +1,77 @@
+"""Sending a model's thinking back to it: to that model alone, while it is valid, and in its place. No I/O."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fanjoin.kernel.models.model import Message, Opaque, ToolCall, ToolSpec
+from fanjoin.kernel.values.convert import digest
+
+
+def only_own(
+    messages: Sequence[Message], tools: Sequence[ToolSpec], origin: str, *, bound: bool
+) -> tuple[list[Message], str]:
+    """Leave out the opaque fields that are not of `origin`. Also gives the origin of the next reply's.
+
+    Claude's signatures are `bound` to all that came before them, and are refused once any of it has
+    changed, as when a history is trimmed. So there, all that came before is part of the origin.
+    """
+    if bound:
+        origin = digest([origin, [[tool.name, tool.description, tool.schema] for tool in tools]])
+    sent = []
+    for message in messages:
+        if message.opaque:
+            message = replace(message, opaque=tuple(each for each in message.opaque if each.origin == origin))
+        if bound:
+            origin = digest(
+                [origin, message.role, message.text, [each.arguments for each in message.tool_calls]]
+            )
+        sent.append(message)
+    return sent, origin
+
+
+class Layout:
+    """Notes the order of a reply's thinking, text and calls, for the formats that want it kept."""
+
+    def __init__(self, origin: str) -> None:
+        self._origin = origin
+        self._notes: list[Opaque] = []
+        self._needed = False
+
+    def note(
+        self, kind: str, fields: dict[str, Any], *, chars: int = 0, needed: bool = False
+    ) -> list[Opaque]:
+        """Give the notes so far, once any is `needed`. `kind` is "text", "call" or "thinking"."""
+        self._notes.append(Opaque(self._origin, json.dumps([kind, chars, fields], ensure_ascii=False)))
+        self._needed |= needed
+        if not self._needed:
+            return []
+        notes, self._notes = self._notes, []
+        return notes
+
+
+def laid_out(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
+    """A reply's text, calls and thinking (`None`) in their first order, each with the fields noted for it."""
+    pieces = [each for each in _pieces(message) if not isinstance(each[0], str) or each[0].strip()]
+    while pieces and pieces[-1][0] is None:
+        pieces.pop()  # what it led to was cut off, and it is refused without that
+    return pieces
+
+
+def _pieces(message: Message) -> Iterator[tuple[str | ToolCall | None, dict[str, Any]]]:
+    notes = [json.loads(each.data) for each in message.opaque]
+    texts_left = sum(kind == "text" for kind, _, _ in notes)
+    text, calls = message.text, iter(message.tool_calls)
+    for kind, chars, fields in notes:
+        if kind == "thinking":
+            yield None, fields
+        elif kind == "text":
+            texts_left -= 1
+            end = chars if texts_left else len(text)
+            yield text[:end], fields
+            text = text[end:]
+        elif call := next(calls, None):
+            yield call, fields
+    yield text, {}
+    yield from ((call, {}) for call in calls)

@@ -1,0 +1,63 @@
+"""Steady demand on a model, and what a provider's log says about it."""
+
+import asyncio
+import gzip
+import json
+import os
+import sys
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from fanjoin.dispatch.concurrency import Crew
+from fanjoin.kernel.kernel import Kernel
+from fanjoin.kernel.run import Run
+
+Table = list[list[str]]
+"""A row of headings, and then the rows."""
+
+
+async def ask(run: Run, question: str) -> str:
+    return str(await run.ask(question))
+
+
+async def saturate(
+    kernel: Kernel, question: Callable[[], str], *, clients: int, seconds: float
+) -> Counter[str]:
+    """Each client starts a run when its last has ended. Gives the count of each status."""
+    statuses, clock = Counter[str](), asyncio.get_running_loop().time
+    until = clock() + seconds
+
+    async def client() -> None:
+        while clock() < until:
+            statuses[(await kernel.run(question())).status] += 1
+
+    async with Crew() as crew:
+        await asyncio.gather(*(crew.spawn(client()) for _ in range(clients)))
+    return statuses
+
+
+def fullest_minute(charges: Iterable[tuple[float, int]]) -> int:
+    """The most that any 60 seconds hold, both ends included."""
+    window: deque[tuple[float, int]] = deque()
+    total = most = 0
+    for time, amount in sorted(charges):
+        window.append((time, amount))
+        total += amount
+        while window[0][0] < time - 60:
+            total -= window.popleft()[1]
+        most = max(most, total)
+    return most
+
+
+def public_data(name: str) -> list[Any]:
+    """The rows of a data set under FANJOIN_DATA. If it is absent, this says so and gives none."""
+    path = Path(os.environ.get("FANJOIN_DATA", ""), name)
+    if not path.is_file():
+        print(f"Left out: {name} is absent. Set FANJOIN_DATA to the folder that holds it.", file=sys.stderr)
+        return []
+    data = path.read_bytes()
+    return [
+        json.loads(line) for line in (gzip.decompress(data) if path.suffix == ".gz" else data).splitlines()
+    ]

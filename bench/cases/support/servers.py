@@ -1,0 +1,81 @@
+"""Server programs on loopback, for the length of a benchmark or a test."""
+
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+_START_SECONDS = 60
+_TEMPORAL = (
+    "env TEMPORAL_VERSION_CHECK_DISABLED=1 temporal server start-dev --ip 127.0.0.1 --headless"
+    " --dynamic-config-value frontend.enableServerVersionCheck=false --port"
+)
+
+
+class Server:
+    """Entering starts it on a free port, in a folder of its own. Leaving kills it, and deletes the folder.
+
+    Args:
+        command: Gives the command line for a port.
+        ready: What the program prints once it serves.
+    """
+
+    def __init__(self, scheme: str, command: Callable[[int], Sequence[str]], *, ready: str) -> None:
+        self._command, self._ready = command, ready
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port: int = spare.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self.url = f"{scheme}://{self.address}"
+
+    def __enter__(self) -> Self:
+        self._folder = tempfile.TemporaryDirectory()
+        try:
+            self.start()
+        except BaseException:
+            self._folder.cleanup()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._folder.cleanup()
+
+    def start(self) -> None:
+        """After `kill`, it finds its port and its files again."""
+        log, deadline = Path(self._folder.name, "output"), time.monotonic() + _START_SECONDS
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                self._command(self.port),
+                cwd=log.parent,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        while self._ready not in (said := log.read_text(errors="replace")):
+            if self.process.returncode is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"{self._command(self.port)[0]} did not start:\n{said}")
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(0.01)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+def redis_server(*options: str) -> Server:
+    """By default it keeps nothing on disk."""
+    return Server(
+        "redis",
+        lambda port: ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", "", *options],
+        ready="Ready to accept connections",
+    )
+
+
+def temporal_server() -> Server:
+    """Temporal's development server, which keeps nothing on disk."""
+    return Server("grpc", lambda port: [*_TEMPORAL.split(), str(port)], ready="Server:")

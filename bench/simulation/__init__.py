@@ -1,0 +1,1 @@
+"""A simulated provider and workloads, which run in virtual time."""

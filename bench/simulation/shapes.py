@@ -1,0 +1,142 @@
+"""The five shapes of question: which calls each needs, and how its answer follows from their results."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+from fanjoin.bench.simulation import world
+from fanjoin.bench.simulation.world import invent_name
+
+Fact = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class ResultOf:
+    """An earlier step, counted from 1. `each` makes a call for each item, in the last step only."""
+
+    step: int
+    each: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    fact: Fact
+    args: dict[str, Any]
+
+    @property
+    def inputs(self) -> list[ResultOf]:
+        return [value for value in self.args.values() if isinstance(value, ResultOf)]
+
+    @property
+    def fans_out(self) -> bool:
+        return any(needed.each for needed in self.inputs)
+
+
+@dataclass(frozen=True)
+class Problem:
+    question: str
+    steps: Sequence[Step]
+    """Those that can be made sooner come first."""
+    conclude: Callable[[Sequence[Any]], Any] | None = None
+    """Takes the result of every call, in order. Without it, the last result is the answer."""
+
+    def calls(self, results: Sequence[Any]) -> list[Step]:
+        """The calls that have no result yet and can be written out, given the results of the first few."""
+        calls: list[Step] = []
+        for step in self.steps:
+            if any(needed.step > len(results) for needed in step.inputs):
+                break
+            choices: list[dict[str, Any]] = [{}]
+            for name, value in step.args.items():
+                values = [value]
+                if isinstance(value, ResultOf):
+                    values = results[value.step - 1] if value.each else [results[value.step - 1]]
+                choices = [args | {name: each} for args in choices for each in values]
+            calls += [Step(step.fact, args) for args in choices]
+        return calls[len(results) :]
+
+    def answer_from(self, results: Sequence[Any]) -> str:
+        return str(self.conclude(results) if self.conclude else results[-1])
+
+    def true_answer(self) -> str:
+        results: list[Any] = []
+        while calls := self.calls(results):
+            results += [call.fact(**call.args) for call in calls]
+        return self.answer_from(results)
+
+
+def two_lookups(chance: random.Random) -> Problem:
+    """Two lookups, as in HotpotQA's comparisons."""
+    titles = [invent_name(chance) for _ in range(2)]
+
+    def older(articles: Sequence[str]) -> str:
+        return min(zip(map(_year, articles), titles, strict=True))[1]
+
+    return Problem(f"Which film came out first, {' or '.join(titles)}?", _searches(titles), older)
+
+
+def eight_lookups(chance: random.Random) -> Problem:
+    """Eight lookups, as in Movie Recommendation."""
+    titles = [invent_name(chance) for _ in range(8)]
+    given, options = titles[:4], titles[4:]
+
+    def nearest(articles: Sequence[str]) -> str:
+        years = list(map(_year, articles))
+        gaps = [abs(year - sum(years[:4]) / 4) for year in years[4:]]
+        return min(zip(gaps, options, strict=True))[1]
+
+    question = f"Which film is nearest in time to {', '.join(given)}? Options: {', '.join(options)}."
+    return Problem(question, _searches(titles), nearest)
+
+
+def arithmetic(chance: random.Random) -> Problem:
+    """Four lookups that feed arithmetic, as in ParallelQA."""
+    towns = [invent_name(chance) for _ in range(4)]
+    towns.sort(key=world.population, reverse=True)
+    return Problem(
+        "How many more people live in {} and {} together than in {} and {}?".format(*towns),
+        [
+            *(Step(world.population, {"town": town}) for town in towns),
+            Step(world.add, {"a": ResultOf(1), "b": ResultOf(2)}),
+            Step(world.add, {"a": ResultOf(3), "b": ResultOf(4)}),
+            Step(world.subtract, {"a": ResultOf(5), "b": ResultOf(6)}),
+        ],
+    )
+
+
+def chain(chance: random.Random) -> Problem:
+    """Four lookups, each of which needs the one before."""
+    pupil = invent_name(chance)
+    return Problem(
+        f"Who taught the teacher of the teacher of the teacher of {pupil}?",
+        [Step(world.teacher, {"person": person}) for person in (pupil, *map(ResultOf, (1, 2, 3)))],
+    )
+
+
+def fan_out(chance: random.Random) -> Problem:
+    """A lookup for each of the two to eight items that a first lookup gives."""
+    band = invent_name(chance)
+
+    def oldest(results: Sequence[Any]) -> Any:
+        members, *years = results
+        return min(zip(years, members, strict=True), key=itemgetter(0))[1]
+
+    steps = [Step(world.members, {"band": band}), Step(world.born, {"person": ResultOf(1, each=True)})]
+    return Problem(f"Who is the oldest member of the band {band}?", steps, oldest)
+
+
+SHAPES: dict[str, Callable[[random.Random], Problem]] = {
+    shape.__name__.replace("_", "-"): shape
+    for shape in (two_lookups, eight_lookups, arithmetic, chain, fan_out)
+}
+
+
+def _searches(titles: Sequence[str]) -> list[Step]:
+    return [Step(world.search, {"title": title}) for title in titles]
+
+
+def _year(article: str) -> int:
+    return int(re.findall(r"\d{4}", article)[0])

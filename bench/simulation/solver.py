@@ -1,0 +1,144 @@
+"""A model that is always right.
+
+It knows which calls each question needs. All else it reads from the request: which planner is asking,
+what has been done so far, and the results, from which alone it works out the answer.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fanjoin.bench.simulation.shapes import Problem, ResultOf, Step
+from fanjoin.kernel.models.model import Message, Request, ToolCall
+from fanjoin.planners.compiler.prompts import PLANNER
+from fanjoin.planners.rewoo import rewoo
+
+_FILLER = " is the answer, going by the results of the calls that I made"
+_NO_ANSWER = "I could not find out"
+_NOT_DONE = re.compile(r"(?:failed|rejected|skipped): ")
+_EVIDENCE = re.compile(r"^#E\d+ = (?!\w+\[)(.*)$", re.MULTILINE)
+_RESULT = re.compile(r"^\$\d+ (?:= (.*)|\(.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Habits:
+    """Which parts of the plan language the model uses."""
+
+    finish: bool = False
+    """Where the answer is just the last result."""
+    each: bool = True
+    """Or else it replans once it has the list."""
+    one_call_replans: bool = True
+    """Or else the joiner only says `Replan`, and the planner is asked again."""
+
+
+class Solver:
+    def __init__(
+        self, problems: Iterable[Problem], *, habits: Habits, answer_chars: int, thought_chars: int
+    ) -> None:
+        self._problems = {problem.question: problem for problem in problems}
+        self._habits, self._answer_chars = habits, answer_chars
+        self._thought = (
+            "<think>".ljust(thought_chars - len("</think>"), ".") + "</think>" if thought_chars else ""
+        )
+
+    def __call__(self, request: Request) -> str | list[str | ToolCall]:
+        reply = self._reply(request)
+        return self._thought + reply if isinstance(reply, str) else [self._thought, *reply]
+
+    def _reply(self, request: Request) -> str | list[ToolCall]:
+        problem, since = self._find_question(request.messages)
+        if request.tools:
+            return self._react(problem, since, parallel=request.parallel_tool_calls)
+        prompt = request.messages[0].text
+        if prompt.startswith(PLANNER):
+            return self._join(problem, since) if since else self._plan(problem)
+        if prompt.startswith(rewoo.PLAN):
+            return _evidence_plan(problem)
+        if prompt.startswith(rewoo.SOLVE):
+            return self._answer(problem, _EVIDENCE.findall(request.messages[-1].text))
+        raise ValueError("the simulated model knows only the prompts of the compiler, ReWOO and native ReAct")
+
+    def _find_question(self, messages: Sequence[Message]) -> tuple[Problem, Sequence[Message]]:
+        for index, message in reversed(list(enumerate(messages))):
+            if asked := self._problems.keys() & message.text.splitlines():
+                return self._problems[min(asked)], messages[index + 1 :]
+        raise ValueError("the simulated model knows only the questions of its workload")
+
+    def _react(self, problem: Problem, since: Sequence[Message], *, parallel: bool) -> str | list[ToolCall]:
+        texts = [message.text for message in since if message.role == "tool"]
+        calls = [] if any(map(_NOT_DONE.match, texts)) else problem.calls(list(map(_value, texts)))
+        return [
+            ToolCall(call.fact.__name__, _compact(call.args), id=f"call_{number}")
+            for number, call in enumerate(calls if parallel else calls[:1], len(texts) + 1)
+        ] or self._answer(problem, texts)
+
+    def _plan(self, problem: Problem) -> str:
+        habits = self._habits
+        steps = [step for step in problem.steps if habits.each or not step.fans_out]
+        if habits.finish and problem.conclude is None:
+            # The sentence is as long as any other answer will be, once the result stands in it.
+            answer = problem.true_answer()
+            sentence = self._sentence(answer).replace(answer, f"${{{len(steps)}}}", 1)
+            return _numbered(steps, 1, f"finish({json.dumps(sentence)})")
+        return _numbered(steps, 1)
+
+    def _join(self, problem: Problem, since: Sequence[Message]) -> str:
+        texts = [
+            text for message in since if message.role == "user" for text in _RESULT.findall(message.text)
+        ]
+        if not all(texts):
+            return f"Final Answer: {self._sentence(_NO_ANSWER)}"
+        results = list(map(_value, texts))
+        if any("each(" in message.text for message in since if message.role == "assistant"):
+            results += results.pop()
+        if not (calls := problem.calls(results)):
+            return f"Final Answer: {self._sentence(problem.answer_from(results))}"
+        plan = _numbered(calls, len(results) + 1)
+        if not _RESULT.search(since[-1].text):  # the planner is being asked again
+            return plan
+        return f"Replan:\n{plan}" if self._habits.one_call_replans else "Replan:"
+
+    def _answer(self, problem: Problem, texts: Sequence[str]) -> str:
+        results = list(map(_value, texts))
+        stumped = any(map(_NOT_DONE.match, texts)) or problem.calls(results)
+        return self._sentence(_NO_ANSWER if stumped else problem.answer_from(results))
+
+    def _sentence(self, answer: str) -> str:
+        room = max(self._answer_chars - len(answer), 0)
+        return answer + _FILLER[:room].ljust(room, ".")
+
+
+def _numbered(steps: Sequence[Step], first: int, ending: str = "join()") -> str:
+    calls = [f"{step.fact.__name__}({', '.join(map(_written, step.args.values()))})" for step in steps]
+    return "\n".join(f"{number}. {call}" for number, call in enumerate([*calls, ending], first))
+
+
+def _evidence_plan(problem: Problem) -> str:
+    """ReWOO has neither `each` nor a replan, so it must leave out calls whose number it cannot know."""
+    lines = []
+    for number, step in enumerate(problem.steps, 1):
+        args = {n: f"#E{v.step}" if isinstance(v, ResultOf) else v for n, v in step.args.items()}
+        if not step.fans_out:
+            text = _compact(args) if len(args) > 1 else "".join(args.values())
+            lines.append(f"#E{number} = {step.fact.__name__}[{text}]")
+    return "\n".join(lines)
+
+
+def _compact(args: dict[str, Any]) -> str:
+    return json.dumps(args, separators=(",", ":"))
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, ResultOf):
+        return f"each(${value.step})" if value.each else f"${value.step}"
+    return json.dumps(value)
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -1,0 +1,67 @@
+"""A built-in workload, ready to run."""
+
+import random
+
+from fanjoin.bench.questions.question import Question
+from fanjoin.bench.simulation.enforcement import ProviderQuota
+from fanjoin.bench.simulation.provider import CHARS_PER_TOKEN, Faults, Latency, SimulatedProvider
+from fanjoin.bench.simulation.shapes import SHAPES
+from fanjoin.bench.simulation.solver import Habits, Solver
+from fanjoin.bench.simulation.world import ToolTime, slow_tool
+from fanjoin.dispatch.checks import require_choice, require_count
+
+WORKLOADS = tuple(SHAPES)
+ANSWER_TOKENS = 20
+
+
+class Workload:
+    """`questions` of one shape, the `tools` that they need, and a `provider` whose model answers them.
+
+        work = Workload("eight-lookups")
+        kernel = Kernel(Compiler(), model=work.provider.model(), tools=work.tools)
+        result = await kernel.run(work.questions[0].text)
+
+    The model serves `Compiler()`, `ReWOO()` and `ReAct()`, serial or parallel, in process or over HTTP.
+
+    Args:
+        size: How many questions there are.
+        thought_tokens: Written at the start of every reply.
+        hedge: Whether the tools are hedged.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        size: int = 100,
+        seed: int = 0,
+        latency: Latency | None = None,
+        tool_time: ToolTime | None = None,
+        answer_tokens: int = ANSWER_TOKENS,
+        thought_tokens: int = 0,
+        chars_per_token: int = CHARS_PER_TOKEN,
+        quota: ProviderQuota | None = None,
+        faults: Faults | None = None,
+        habits: Habits | None = None,
+        hedge: bool = False,
+    ) -> None:
+        require_choice("the workload", name, SHAPES)
+        require_count("size", size, least=1)
+        require_count("answer_tokens", answer_tokens, least=1)
+        require_count("thought_tokens", thought_tokens)
+        shape, chance = SHAPES[name], random.Random(f"{seed} {name}")
+        problems = [shape(chance) for _ in range(size)]
+        facts = dict.fromkeys(step.fact for step in problems[0].steps)
+        solver = Solver(
+            problems,
+            habits=habits or Habits(),
+            answer_chars=answer_tokens * chars_per_token,
+            thought_chars=thought_tokens * chars_per_token,
+        )
+
+        self.name, self.description = name, shape.__doc__ or name
+        self.questions = [Question(problem.question, problem.true_answer()) for problem in problems]
+        self.tools = [slow_tool(fact, tool_time or ToolTime(), seed=seed, hedge=hedge) for fact in facts]
+        self.provider = SimulatedProvider(
+            solver, latency=latency, quota=quota, faults=faults, chars_per_token=chars_per_token, seed=seed
+        )

@@ -1,1 +1,0 @@
-"""The built-in workloads: questions of known shape, with simulated tools and a simulated model."""

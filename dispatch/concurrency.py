@@ -1,0 +1,115 @@
+"""Ownership of asyncio tasks: whatever a crew starts has ended by the time it has stopped.
+
+An anyio task group would cancel again at every await, which aborts the clean-up in a tool's
+`finally`, and would let one stray `CancelledError` cancel its siblings. A crew cancels each task
+once and then waits, however often its own caller is cancelled meanwhile.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection, Coroutine
+from typing import Any, Self, TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+Ended = Callable[[asyncio.Task[Any]], None]
+
+
+class Bell:
+    """Wakes everyone who waits. Use it as `while not condition: await bell.wait()`."""
+
+    __slots__ = ("_waiters",)
+
+    def __init__(self) -> None:
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def wait(self) -> asyncio.Future[None]:
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        return waiter
+
+    def ring(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+
+class Crew:
+    __slots__ = ("_children", "_parent", "_tasks", "stopping")
+
+    def __init__(self, parent: "Crew | None" = None) -> None:
+        """A `parent` stops this crew if its owner has not, once the parent's own tasks have ended."""
+        self.stopping = False
+        self._parent = parent
+        self._tasks: dict[asyncio.Task[Any], Ended | None] = {}
+        self._children: dict[Crew, None] = {}
+        if parent is not None:
+            if parent.stopping:
+                raise asyncio.CancelledError
+            parent._children[self] = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def spawn(self, work: Coroutine[Any, Any, T], ended: Ended | None = None) -> asyncio.Task[T]:
+        """`ended` is like a done callback, at a fraction of the cost. It must take the task's error."""
+        if self.stopping:
+            work.close()
+            raise asyncio.CancelledError
+        task = asyncio.get_running_loop().create_task(work)
+        self._tasks[task] = ended
+        task.add_done_callback(self._forget)
+        return task
+
+    def cancel(self) -> None:
+        """Begin to stop, without waiting."""
+        self._cancel_outermost()
+
+    async def stop(self) -> None:
+        try:
+            await outlast(self._cancel_outermost)
+        finally:
+            if self._parent is not None:
+                self._parent._children.pop(self, None)
+
+    def _cancel_outermost(self) -> list[asyncio.Task[Any]]:
+        if not self.stopping:
+            self.stopping = True
+            for task in self._tasks:
+                task.cancel()
+        return list(self._tasks) or [task for child in self._children for task in child._cancel_outermost()]
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        (self._tasks.pop(task) or _mark_error_seen)(task)
+
+
+def _mark_error_seen(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled():
+        task.exception()  # its owner may have left already, and asyncio would print it
+
+
+async def outlast(unfinished: Callable[[], Collection[asyncio.Task[Any]]]) -> None:
+    """Wait until no task is unfinished. A cancellation that comes meanwhile is raised afterwards."""
+    cancelled = None
+    while tasks := unfinished():
+        try:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait(tasks)
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        raise cancelled
+
+
+async def shielded(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` to its end, even if the caller is cancelled."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(_mark_error_seen)
+    await outlast(lambda: () if task.done() else (task,))
+    return task.result()

@@ -1,0 +1,84 @@
+"""What one request holds against a quota, and tells it."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+
+import anyio
+
+from fanjoin.dispatch.faults import Fault
+from fanjoin.dispatch.limits.fair_queue import Caller
+from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.dispatch.limits.quota import Ticket
+from fanjoin.dispatch.limits.rates import Amounts
+
+_NOTHING: Amounts = {}
+
+
+class Permit:
+    """Giving it back when it is not held does nothing.
+
+    Args:
+        expected: Gives the tokens to reserve.
+        least: The tokens that the request takes even if its reply is empty.
+    """
+
+    __slots__ = ("_held", "_loans", "_quota", "_ticket")
+
+    def __init__(
+        self,
+        limits: Limits,
+        caller: Caller,
+        expected: Callable[[], Amounts] = dict,
+        least: Amounts = _NOTHING,
+    ) -> None:
+        self._quota = limits._quota
+        self._ticket = Ticket(caller, expected, least)
+        self._held = False
+        self._loans = 0
+
+    async def take(self, *, only_if_spare: bool = False) -> bool:
+        """Raises `Refused` if waiting could not help."""
+        if only_if_spare:
+            self._held = await self._quota.enter_if_spare(self._ticket)
+        else:
+            await self._quota.enter(self._ticket)
+            self._held = True
+        return self._held
+
+    def postpone(self) -> None:
+        """The request was held up after its admission, and counts from now."""
+        self._quota.postpone(self._ticket)
+
+    def accepted(self, advertised: Amounts = _NOTHING) -> None:
+        self._quota.accepted(self._ticket, advertised)
+
+    def failed(self, fault: Fault) -> None:
+        self._quota.failed(self._ticket, fault, self._quota.in_flight - self._held)
+
+    def settle(self, used: Amounts) -> None:
+        self._quota.settle(self._ticket, used)
+
+    def give_back(self) -> None:
+        if self._held:
+            self._held = False
+            self._quota.leave()
+
+    @asynccontextmanager
+    async def lent(
+        self, still_needed: Callable[[], bool], queueing: Callable[[], AbstractContextManager[None]]
+    ) -> AsyncIterator[None]:
+        """Free the place while its holder waits for children, who may need that very place."""
+        self._loans += 1
+        self.give_back()
+        try:
+            yield
+        finally:
+            self._loans -= 1
+            if not self._loans and still_needed():
+                with anyio.CancelScope(shield=True), queueing():
+                    await self._quota.reenter()
+                # Another branch of the call may have moved meanwhile.
+                if self._held or self._loans or not still_needed():
+                    self._quota.leave()
+                else:
+                    self._held = True

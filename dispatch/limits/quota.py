@@ -1,0 +1,280 @@
+"""The turnstile behind a `Limits`.
+
+Calls wait in a fair queue. When a place is free, one of them becomes the head, and waits in its own task
+until the pause, the pace and the last minute all allow it. Nobody passes the head, so small requests
+cannot starve a large one.
+"""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.faults import Fault, Refused
+from fanjoin.dispatch.limits.capacity import Capacity
+from fanjoin.dispatch.limits.fair_queue import Caller, FairQueue
+from fanjoin.dispatch.limits.history import Start
+from fanjoin.dispatch.limits.meter import WINDOW, Entry, Meter
+from fanjoin.dispatch.limits.pause import Pause, too_long
+from fanjoin.dispatch.limits.rates import Amounts, Rates
+
+_TICK = 1e-6
+_NOTICEABLE_WAIT = 0.002
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Ticket:
+    caller: Caller
+    expected: Callable[[], Amounts]
+    """Asked at admission, because estimates improve while a call waits."""
+    least: Amounts
+    entries: dict[str, Entry] = field(default_factory=dict)
+    start: Start | None = None
+    turn: asyncio.Future[None] | None = None
+    admitted: bool = False
+
+
+@dataclass(slots=True)
+class Tally:
+    admitted: int = 0
+    waits: int = 0
+    wait_seconds: float = 0
+    throttles: int = 0
+
+
+class Quota:
+    def __init__(self) -> None:
+        self.tally, self.pause, self.rates = Tally(), Pause(), Rates()
+        self.capacity: Capacity | None = None
+        self._cap = math.inf
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._empty()
+
+    def _empty(self) -> None:
+        self.in_flight = 0
+        self._queue = FairQueue[Ticket]()
+        self._head: Ticket | None = None
+        self._returning: deque[asyncio.Future[None]] = deque()
+        self._choosing = False
+        self._changed, self._configured = Bell(), Bell()
+
+    @property
+    def queued(self) -> int:
+        return len(self._queue) + (self._head is not None)
+
+    def load(self) -> tuple[int, int]:
+        """How many calls work, and how many wait."""
+        return self.in_flight, self.queued
+
+    def now(self) -> float:
+        return 0 if self._loop is None else self._loop.time()
+
+    def places(self) -> float:
+        return self._cap if self.capacity is None else self.capacity.window
+
+    def configure(self, concurrency: int | Literal["auto"] | None, rates: Amounts, burst: int | None) -> None:
+        self._cap = concurrency if isinstance(concurrency, int) else math.inf
+        self.capacity = (self.capacity or Capacity()) if concurrency == "auto" else None
+        self.rates.declare(rates, burst, keep_advertised=self.capacity is not None)
+        self._configured.ring()
+        self._wake()
+
+    async def enter(self, ticket: Ticket) -> None:
+        """Take a place, and charge the ticket. Raises `Refused`."""
+        self._attach()
+        if refusal := self._refusal(ticket):
+            raise refusal
+        arrived = self.now()
+        # Under a cap a call queues even if there is room, so that the best of several newcomers gets it.
+        unlimited = not self.rates.meters and self.places() == math.inf and not self.queued
+        admitted = unlimited and await self._admit_without_waiting(ticket)
+        while not ((admitted or await self._wait_turn(ticket)) and await self._confirm(ticket)):
+            admitted = False
+            await self._configured.wait()  # only a new limit can help it now
+        if (waited := self.now() - arrived) > _NOTICEABLE_WAIT:
+            self.tally.waits += 1
+            self.tally.wait_seconds += waited
+
+    async def enter_if_spare(self, ticket: Ticket) -> bool:
+        """Like `enter`, unless the call would have to wait, or anyone else does."""
+        return not self.queued and await self._admit_without_waiting(ticket)
+
+    async def reenter(self) -> None:
+        """Take back a place that was lent. That is no new request, so it goes before them all."""
+        self._returning.append(turn := asyncio.get_running_loop().create_future())
+        self._wake()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self._vacate()
+            raise
+
+    def leave(self) -> None:
+        self._vacate()
+
+    def postpone(self, ticket: Ticket) -> None:
+        entries = ticket.entries
+        entries |= {name: entry.meter.postpone(entry, self.now()) for name, entry in entries.items()}
+
+    def accepted(self, ticket: Ticket, advertised: Amounts) -> None:
+        if self.capacity is not None and ticket.start is not None:
+            self.capacity.accepted(ticket.start, self.now())
+            self.rates.learn(advertised)
+            self._wake()
+
+    def failed(self, ticket: Ticket, fault: Fault, others_in_flight: int) -> None:
+        if fault.kind in ("throttled", "transient"):
+            self._begin_pause(fault.retry_after or 0)
+        if fault.kind == "throttled":
+            self.tally.throttles += 1
+            if self.capacity is not None and ticket.start is not None:
+                self.capacity.throttled(ticket.start, self.now(), others_in_flight, fault.retry_after or 0)
+                self.rates.learn(fault.advertised)
+        self._wake()
+
+    def settle(self, ticket: Ticket, used: Amounts) -> None:
+        for name, entry in ticket.entries.items():
+            if name in used:
+                entry.meter.settle(entry, used[name], self.now())
+        self._wake()
+
+    async def _confirm(self, ticket: Ticket) -> bool:
+        """A shared quota asks the other processes here. Unless it gives true, it has undone the admission."""
+        return True
+
+    def _undo(self, ticket: Ticket) -> None:
+        self.settle(ticket, dict.fromkeys(ticket.entries, 0))
+        ticket.entries, ticket.admitted = {}, False
+        self._vacate()
+
+    def _vacate(self) -> None:
+        self.in_flight -= 1
+        self._wake()
+
+    def _begin_pause(self, seconds: float) -> None:
+        if self.pause.begin(self.now(), seconds):
+            for each in self._queue.items():
+                if each.turn is not None and not each.turn.done() and (refusal := self._refusal(each)):
+                    each.turn.set_exception(refusal)
+            self._wake()
+
+    async def _wait_turn(self, ticket: Ticket) -> bool:
+        """Gives false if the call stood aside, as it cannot start before its deadline."""
+        ticket.turn = asyncio.get_running_loop().create_future()
+        self._queue.add(ticket, ticket.caller)
+        self._wake()
+        try:
+            await ticket.turn
+            if self._head is ticket:
+                while not await self._admit_without_waiting(ticket):
+                    if self._misses_deadline(ticket):
+                        return False
+                    await self._wait_for_change(ticket)
+                await self._admit_followers()
+            return True
+        except asyncio.CancelledError:
+            if ticket.admitted:  # in the same instant
+                self._undo(ticket)
+            raise
+        finally:
+            self._queue.discard(ticket)
+            if self._head is ticket:
+                self._head = None
+                self._wake()
+
+    async def _admit_followers(self) -> None:
+        """If each had to become the head first, a busy event loop would let only a few through a second."""
+        while follower := self._next_in_line():
+            if not await self._admit_without_waiting(follower):
+                self._head = follower
+                return
+
+    async def _admit_without_waiting(self, ticket: Ticket) -> bool:
+        now = self.now()
+        if self._opens_at(ticket, now) > now or self._refusal(ticket):
+            return False
+        self.tally.admitted += 1
+        self.pause.started(now)
+        for name, meter, amount in self._charges(ticket):
+            ticket.entries[name] = await meter.admit(amount, now)
+        if self.capacity is not None:
+            ticket.start = self.capacity.started(now, self.in_flight, in_demand=bool(self._queue))
+        self.in_flight += 1
+        ticket.admitted = True
+        return True
+
+    async def _wait_for_change(self, ticket: Ticket) -> None:
+        if refusal := self._refusal(ticket):
+            raise refusal
+        opening, loop = self._opens_at(ticket, self.now()), asyncio.get_running_loop()
+        alarm = loop.call_at(opening + _TICK, self._changed.ring) if opening < math.inf else None
+        try:
+            await self._changed.wait()
+        finally:
+            if alarm is not None:
+                alarm.cancel()
+
+    def _charges(self, ticket: Ticket) -> list[tuple[str, Meter, int]]:
+        return self.rates.charges({"rpm": 1, **ticket.expected()}) if self.rates.meters else []
+
+    def _opens_at(self, ticket: Ticket, now: float) -> float:
+        if self.in_flight >= self.places():
+            return math.inf
+        moments = [meter.opens_at(amount, now) for _, meter, amount in self._charges(ticket)]
+        return max(self.pause.next_start, self.capacity.next_start if self.capacity else now, *moments)
+
+    def _misses_deadline(self, ticket: Ticket) -> bool:
+        deadline = ticket.caller.deadline
+        if self.in_flight or deadline > self.now() + WINDOW:  # a call in flight may yet give tokens back
+            return False
+        return not all(meter.fits_by(amount, deadline) for _, meter, amount in self._charges(ticket))
+
+    def _refusal(self, ticket: Ticket) -> Refused | None:
+        if misfit := self.rates.misfit(ticket.least):
+            return Refused(misfit)
+        if self.pause.until > max(ticket.caller.deadline, self.now()):
+            return too_long(self.pause.until - self.now())
+        return None
+
+    def _wake(self) -> None:
+        while self._returning and self.in_flight < self.places():
+            if not (turn := self._returning.popleft()).done():
+                self.in_flight += 1
+                turn.set_result(None)
+        if self._head is not None:
+            self._changed.ring()
+        elif self._queue and not self._choosing and self._loop is not None:
+            # Two turns of the loop later, so that tasks that are just starting can queue and be compared.
+            self._choosing = True
+            self._loop.call_soon(self._loop.call_soon, self._choose)
+
+    def _choose(self) -> None:
+        self._choosing = False
+        self._head = self._head or self._next_in_line()
+
+    def _next_in_line(self) -> Ticket | None:
+        """Wakes the ticket, which must by then be admitted or be the head."""
+        while self._queue and self.in_flight < self.places():
+            ticket = self._queue.pop()
+            if ticket.turn is not None and not ticket.turn.done():
+                ticket.turn.set_result(None)
+                return ticket
+        return None
+
+    def _attach(self) -> None:
+        """A quota may outlive its event loop, as one at a module's top level does."""
+        old, new = self._loop, asyncio.get_running_loop()
+        if old is new:
+            return
+        if old is not None and old.is_running() and (self.in_flight or self.queued):
+            raise RuntimeError("these Limits are in use on another event loop; give each loop its own")
+        other_clock = old is not None and abs(old.time() - new.time()) > 1  # one of them is in virtual time
+        if other_clock:
+            self.pause, self.capacity = Pause(), self.capacity and Capacity()
+        self.rates.restart(forget=other_clock)
+        self._loop = new
+        self._empty()

@@ -1,1 +1,0 @@
-"""Runs that can be resumed: what is recorded, and how it is replayed."""

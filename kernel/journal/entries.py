@@ -1,0 +1,203 @@
+"""What a journal holds for a run, as records and as lines of JSON. docs/journal.md describes the format.
+
+Loading leaves each field that holds a user's value as it was stored: its classes are known only once the
+tool or type that it belongs to is at hand.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal
+
+from fanjoin.kernel.journal.store import JournalError
+from fanjoin.kernel.models.model import Message, Opaque, ToolCall
+from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
+from fanjoin.kernel.values.codec import Encoder
+
+FORMAT = 1
+
+ReplyPart = str | ToolCall | Opaque
+Ending = Literal["done", "cut", "interrupted", "failed", "refused"]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Entry:
+    path: str = ""
+    time: float = 0
+    optional: bool = False
+    """Whether a faithful replay may fail to come this way again."""
+    refusals: Sequence[str | None] = ()
+    """Of the budgets around it, innermost first, if any had refused a call by then."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Begun(Entry):
+    format: int = FORMAT
+    question: str
+    history: Sequence[Message]
+    instructions: str
+    caps: dict[str, float]
+    planner: str
+    """Empty if the run was only queued. The kernel that starts it then begins it again, with its settings."""
+    tools: list[str]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Replied(Entry):
+    """More of a model's reply, or its end."""
+
+    call: ModelCall
+    parts: Sequence[ReplyPart]
+    afresh: bool
+    """Whether these parts are the reply's first."""
+    ending: Ending | None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Called(Entry):
+    """How a task ended or, while it is "pending", that it is about to start."""
+
+    task: Task
+    position: Sequence[int] | None
+    """An item of an `each` has none."""
+    arguments: str = ""
+    """Their digest, from before the tool could change them. Empty if none was taken."""
+    runs_planner: bool = False
+    denied: bool = False
+    over_budget: bool = False
+    details: dict[str, Any] | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Asked(Entry):
+    pending: Pending
+    arguments: str
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Decided(Entry):
+    id: str
+    verdict: bool | str
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Stepped(Entry):
+    name: str
+    value: Any
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Chosen(Entry):
+    """Which branch a planner was given next."""
+
+    index: int
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TimedOut(Entry):
+    """A nested planner met its deadline. `value` is what it had kept."""
+
+    value: Any
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Waited(Entry):
+    """Time that no budget is charged for."""
+
+    seconds: float
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Rebudgeted(Entry):
+    caps: dict[str, float]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Ended(Entry):
+    status: str
+    value: Any
+    """The answer, or the partial one."""
+    reason: str | None
+    details: dict[str, Any]
+    waiting: list[str] = field(default_factory=list)
+    """The ids of what is pending."""
+    cause: str | None = None
+    """The path of the model call whose error ended the run."""
+
+
+# The names under which entries are stored. They must never change.
+_CLASSES: dict[str, type[Entry]] = {
+    "begun": Begun,
+    "replied": Replied,
+    "called": Called,
+    "asked": Asked,
+    "decided": Decided,
+    "stepped": Stepped,
+    "chosen": Chosen,
+    "timedout": TimedOut,
+    "waited": Waited,
+    "rebudgeted": Rebudgeted,
+    "ended": Ended,
+}
+_KINDS = {each: kind for kind, each in _CLASSES.items()}
+
+
+def dump(entry: Entry, kept: list[Any] | None) -> str:
+    return json.dumps({"kind": _KINDS[type(entry)]} | _plain(entry, kept), separators=(",", ":"))
+
+
+def load(run_id: str, line: str) -> Entry:
+    try:
+        plain = json.loads(line)
+        if plain.get("format", FORMAT) > FORMAT:
+            raise JournalError(
+                f"run {run_id!r} is stored in format {plain['format']}, and this fanjoin reads up to "
+                f"format {FORMAT}: upgrade it"
+            )
+        entry: Entry = _record(_CLASSES[plain.pop("kind")], plain)
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise JournalError(f"the journal of run {run_id!r} is damaged: {error!r} in {line[:80]!r}") from None
+    return entry
+
+
+def _plain(record: Any, kept: list[Any] | None) -> dict[str, Any]:
+    plain = {each.name: getattr(record, each.name) for each in fields(record)}
+    for name, value in plain.items():
+        if name == "value":
+            plain[name] = Encoder(kept).encode(value)
+        elif name == "args":
+            plain[name] = {key: Encoder(kept).encode(each) for key, each in value.items()}
+        elif name in ("task", "pending"):
+            plain[name] = _plain(value, kept)
+        elif name == "items":
+            plain[name] = [_plain(each, kept) for each in value]
+        elif name in ("history", "parts"):
+            plain[name] = [each if isinstance(each, str) else asdict(each) for each in value]
+        elif name == "call":
+            plain[name] = asdict(value) | {"reply": ""}  # its parts say it
+    return plain
+
+
+def _record(kind: Callable[..., Any], plain: dict[str, Any]) -> Any:
+    return kind(**{name: _READERS[name](each) if name in _READERS else each for name, each in plain.items()})
+
+
+def _parts(plain: list[Any]) -> tuple[ReplyPart, ...]:
+    return tuple(
+        each if isinstance(each, str) else Opaque(**each) if "origin" in each else ToolCall(**each)
+        for each in plain
+    )
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "task": lambda plain: _record(Task, plain),
+    "items": lambda plain: tuple(_record(Task, each) for each in plain),
+    "needs": tuple,
+    "pending": lambda plain: _record(Pending, plain),
+    "call": lambda plain: _record(ModelCall, plain),
+    "usage": lambda plain: Usage(**plain),
+    "history": lambda plain: tuple(_record(Message, each) for each in plain),
+    "parts": _parts,
+    "tool_calls": _parts,
+    "opaque": _parts,
+}

@@ -1,0 +1,175 @@
+"""A run's entries, sorted by what they are about. No I/O."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from fanjoin.kernel.budget import Budget, caps
+from fanjoin.kernel.journal.entries import (
+    Asked,
+    Begun,
+    Called,
+    Chosen,
+    Decided,
+    Ended,
+    Entry,
+    Rebudgeted,
+    Replied,
+    TimedOut,
+    Waited,
+    load,
+)
+from fanjoin.kernel.journal.store import JournalError
+from fanjoin.kernel.records import ModelCall, Pending, Usage, total_usage
+
+
+class Piece(NamedTuple):
+    order: int
+    entry: Replied
+
+
+@dataclass(eq=False, repr=False)
+class Record:
+    """All that is known of one path."""
+
+    last: Entry
+    order: int
+    takes: list[list[Piece]] = field(default_factory=list)
+    """The attempts at a reply, as far as its reader had them."""
+    asked: list[Asked] = field(default_factory=list)
+    choices: list[int] = field(default_factory=list)
+    called: Called | None = None
+    starts: int = 0
+    """How often its call was about to start."""
+
+    @property
+    def call(self) -> ModelCall:
+        return self.takes[-1][-1].entry.call
+
+
+class Past:
+    def __init__(self, run_id: str, lines: Sequence[str], budget: Budget | None = None) -> None:
+        """If a `budget` changes the run's caps, what the old ones refused is forgotten."""
+        entries = [load(run_id, line) for line in lines]
+        if not entries or not isinstance(entries[0], Begun):
+            raise JournalError(f"the journal of run {run_id!r} is damaged: its first entry is missing")
+        begun = next(each for each in reversed(entries) if isinstance(each, Begun))
+        stored_caps = next(each.caps for each in reversed(entries) if isinstance(each, Begun | Rebudgeted))
+        self.begun, self.caps = begun, caps(budget, stored_caps)
+        self.is_rebudgeted = rebudgeted = self.caps != stored_caps
+        self.seconds = max(entry.time for entry in entries)
+        self.ended = entries[-1] if isinstance(entries[-1], Ended) else None
+        self.is_over = self.ended is not None and self.ended.status in (
+            ("finished",) if rebudgeted else ("finished", "exhausted")
+        )
+        self.has_lost_values = any('{"$":"lost"' in line for line in lines)
+        self.verdicts: dict[str, bool | str] = {}
+        self.asked: dict[str, Pending] = {}
+        self.records: dict[str, Record] = {}
+        self._decided_at: dict[str, float] = {}
+        self._waits: list[Waited] = []
+        if rebudgeted and not self.is_over:
+            entries.append(Rebudgeted(caps=self.caps))
+        for order, entry in enumerate(_standing(entries, self.ended if self.is_over else None)):
+            self._sort(entry, order)
+        self._paths = sorted(self.records)
+
+    def under(self, path: str) -> list[str]:
+        return self._paths[bisect_left(self._paths, f"{path}/") : bisect_left(self._paths, f"{path}0")]
+
+    def last_try(self, path: str) -> int:
+        """The number of the last try of a tool that made any call through its `ctx.run`."""
+        tries = (re.match(r"/try(\d+)/", each[len(path) :]) for each in self.under(path))
+        return max((int(each[1]) for each in tries if each), default=1)
+
+    def spent_under(self, path: str, *, whole_run: bool) -> tuple[float, int, Usage]:
+        """Seconds, tool calls and the use of models."""
+        records = [self.records[each] for each in self.under(path)]
+        calls = [each.call for each in records if each.takes]
+        tasks = [each.called.task for each in records if each.called]
+        starts = [call.ready for call in calls] + [task.planned for task in tasks]
+        since = 0 if whole_run else min(starts, default=0)
+        until = self.seconds if whole_run else max((each.last.time for each in records), default=0)
+        waited = sum(each.seconds for each in self._waits if since < each.time <= until)
+        if not whole_run:  # its clock also stood still while others worked
+            for asked in (each for record in records for each in record.asked):
+                waited += min(self._decided_at.get(asked.pending.id, until), until) - asked.time
+        return (
+            max(until - since - waited, 0),
+            sum(task.attempts > 0 for task in tasks),
+            total_usage([call.usage for call in calls if call.started is not None]),
+        )
+
+    def _sort(self, entry: Entry, order: int) -> None:
+        match entry:
+            case Decided():
+                self.verdicts[entry.id], self._decided_at[entry.id] = entry.verdict, entry.time
+            case Waited():
+                self._waits.append(entry)
+        if not entry.path:
+            return
+        record = self.records.setdefault(entry.path, Record(entry, order))
+        record.last, record.order = entry, order
+        match entry:
+            case Replied():
+                if entry.afresh or not record.takes:
+                    record.takes.append([])
+                record.takes[-1].append(Piece(order, entry))
+            case Called():
+                record.called = entry
+                record.starts += entry.task.state == "pending"
+            case Asked():
+                record.asked.append(entry)
+                self.asked[entry.pending.id] = entry.pending
+            case Chosen():
+                record.choices.append(entry.index)
+
+
+def _standing(entries: list[Entry], final: Entry | None) -> list[Entry]:
+    """The entries that bind a replay. What only led up to a failure does not, or it would fail again."""
+    kept: list[Entry] = []
+    for entry in entries:
+        if isinstance(entry, Rebudgeted):
+            kept = [again for each in kept if (again := _without_refusal(each))]
+        elif isinstance(entry, Ended) and entry.status in ("failed", "exhausted") and entry is not final:
+            _reopen_last(kept, entry.cause)
+        kept.append(entry)
+    return kept
+
+
+def _without_refusal(entry: Entry) -> Entry | None:
+    if not (entry.refusals and entry.refusals[-1]):
+        return entry
+    return _reopened(replace(entry, refusals=(), optional=True))
+
+
+def _reopen_last(entries: list[Entry], cause: str | None) -> None:
+    """From the last progress on, or from the `cause` if a sibling made progress after that."""
+    start = next((at + 1 for at in reversed(range(len(entries))) if _is_progress(entries[at])), 0)
+    start = min(start, next((at for at in reversed(range(len(entries))) if entries[at].path == cause), start))
+    entries[start:] = [
+        replace(again, optional=True) for each in entries[start:] if (again := _reopened(each))
+    ]
+
+
+def _is_progress(entry: Entry) -> bool:
+    match entry:
+        case Replied():
+            return entry.ending == "done" and not entry.refusals
+        case Called(task=task):
+            return task.state in ("pending", "done")
+    return not isinstance(entry, Chosen | TimedOut | Waited)
+
+
+def _reopened(entry: Entry) -> Entry | None:
+    """The entry without a failure that need not happen again. A tool's own outcome always stands."""
+    match entry:
+        case Replied() if entry.ending != "done":
+            return replace(entry, ending=None, optional=True) if entry.call.started is not None else None
+        case Called(task=task) if task.state not in ("pending", "done") and not entry.denied:
+            return entry if task.attempts and not entry.runs_planner else None
+        case Chosen() | TimedOut():
+            return None
+    return entry

@@ -1,0 +1,203 @@
+"""The seam between the kernel and a model."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Protocol, TypedDict, get_args
+
+from fanjoin.dispatch.checks import require_choice, require_count, require_instance
+from fanjoin.dispatch.hedging import Hedging
+from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.kernel.models.price import Price
+from fanjoin.kernel.models.tokens import Accountant, Accounting
+from fanjoin.kernel.records import Usage
+
+Role = Literal["system", "user", "assistant", "tool"]
+_ROLES = get_args(Role)
+
+BYTES_PER_TOKEN = 4
+_TOKENS_PER_MESSAGE = 4
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A native tool call. A model may stream it in pieces that share an `id`; planners get it whole."""
+
+    name: str
+    arguments: str
+    """JSON text, exactly as the model wrote it."""
+    _: KW_ONLY
+    id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """Thinking that the provider sends apart from the reply. It is counted, and never read as a plan."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TokenCap:
+    """The provider ended the reply because it reached a cap on its length."""
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The provider has taken the request, and may have said what its limits are."""
+
+    advertised: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class LogProbs:
+    """Of some of the reply's tokens."""
+
+    values: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """What a provider wants sent back unchanged with its reply, such as the signature of its thinking."""
+
+    origin: str
+    """Who can read it. Every other adapter leaves it out."""
+    data: str
+
+
+Part = str | ToolCall | Reasoning | Opaque | Usage | TokenCap | Accepted | LogProbs
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    text: str
+    _: KW_ONLY
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    """The call that a "tool" message answers."""
+    opaque: tuple[Opaque, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_choice("role", self.role, _ROLES)
+        require_instance("text", self.text, str)
+
+
+class ToolSpec(Protocol):
+    """What a model is told of a tool."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def schema(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    messages: tuple[Message, ...]
+    purpose: str = "ask"
+    tools: tuple[ToolSpec, ...] = ()
+    """Offered for native tool calls."""
+    parallel_tool_calls: bool = True
+    max_tokens: int | None = None
+    """Set when a token budget caps the reply."""
+    temperature: float | None = None
+    """Set when replies should differ. A model that takes no temperature leaves it out."""
+    logprobs: bool = False
+    output_schema: Mapping[str, Any] | None = None
+    """Set when the whole reply must be JSON that fits it. The prompt says so too."""
+
+
+class ModelOptions(TypedDict, total=False):
+    """What every model takes."""
+
+    limits: Limits | None
+    retries: int
+    """Further tries after a fault that may pass. Being throttled has its own allowance, unless this is 0."""
+    hedge: bool | float
+    """Race a second request against a late first token, for at most this share of calls (`True`: 0.1)."""
+    fallbacks: "Iterable[Model]"
+    """Models that take over, in this order, when this one is down."""
+    accounting: Accounting
+    """How the provider counts tokens against its quota."""
+    price: Price | None
+    """It overrides a cost that the provider reports, which may be in another currency."""
+
+
+class Model(ABC):
+    """An adapter gives `stream`. The rest is how the kernel calls it, and what it has learnt from that."""
+
+    provider = "unknown"
+    """As OpenTelemetry's conventions name it."""
+    caps_replies = True
+    """Whether it can be trusted to stop at a request's `max_tokens`."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_tokens: int | None = None,
+        limits: Limits | None = None,
+        retries: int = 2,
+        hedge: bool | float = False,
+        fallbacks: "Iterable[Model]" = (),
+        accounting: Accounting = "strict",
+        price: Price | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ValueError(f"a model needs a name, and {name!r} is none")
+        if max_tokens is not None:
+            require_count("max_tokens", max_tokens, least=1)
+        self.name, self.max_tokens, self.retries = name, max_tokens, retries
+        self.limits = Limits() if limits is None else limits  # even without caps, a pause is for everyone
+        require_instance("limits", self.limits, Limits)
+        require_count("retries", retries)
+        require_instance("fallbacks", fallbacks, Iterable)
+        self.fallbacks = tuple(fallbacks)
+        for each in self.fallbacks:
+            require_model("each fallback", each)
+        if price is not None:
+            require_instance("price", price, Price)
+        self.price = price
+        self.waits_if_throttled = retries > 0
+        self.hedging = Hedging(hedge)
+        self.accountant = Accountant(accounting)
+        self.down_until = -math.inf
+
+    def with_fallbacks(self) -> "list[Model]":
+        return [self, *(each for fallback in self.fallbacks for each in fallback.with_fallbacks())]
+
+    @abstractmethod
+    def stream(self, request: Request) -> AsyncGenerator[Part, None]:
+        """Make one request, and give its reply as it comes. Closing the generator abandons it."""
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Close the connections that the model owns, if any. It can be used again afterwards."""
+
+
+def read_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
+    read = tuple(messages)
+    for message in read:
+        require_instance("each message", message, Message)
+    return read
+
+
+def require_model(name: str, value: object) -> None:
+    if not isinstance(value, Model):
+        raise TypeError(f"{name} must be a model such as OpenAIChat(...), not {type(value).__name__}")
+
+
+def byte_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def estimate_input_tokens(request: Request) -> int:
+    texts = [message.text for message in request.messages]
+    texts += [call.name + call.arguments for message in request.messages for call in message.tool_calls]
+    texts += [opaque.data for message in request.messages for opaque in message.opaque]
+    texts += [tool.name + tool.description + json.dumps(tool.schema) for tool in request.tools]
+    return sum(map(byte_length, texts)) // BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE * len(request.messages)

@@ -1,0 +1,99 @@
+"""What a caller asks of a kernel, checked before anything starts."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypedDict
+
+from fanjoin.dispatch.checks import require_instance, require_known
+from fanjoin.kernel.budget import Budget, caps, require_price
+from fanjoin.kernel.models.model import Message, Model, read_messages, require_model
+from fanjoin.kernel.models.output import output_type
+from fanjoin.kernel.pausing.approvals import Approver, Verdict
+from fanjoin.kernel.run import Planner, require_planner
+from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+
+Decisions = Iterable[str] | Mapping[str, str]
+
+
+class ResumeOptions(TypedDict, total=False):
+    context: Any
+    """Any object, for tools and guards. The model never sees it."""
+    output: Any
+    """A type that the answer is validated into."""
+    planner: Planner | None
+    model: Model | None
+    tools: Iterable[ToolLike] | None
+    budget: Budget | None
+    approver: Approver | None
+
+
+class RunOptions(ResumeOptions, total=False):
+    history: Iterable[Message] | None
+    """The conversation so far, such as an earlier result's `messages`."""
+    instructions: str | None
+    run_id: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Order:
+    planner: Planner
+    model: Model
+    tools: Toolbox
+    caps: dict[str, float]
+    instructions: str = ""
+    approver: Approver | None = None
+    budget: Budget | None = None
+    """As it was given for this run, to be laid over the stored caps if the run exists."""
+    question: str | None = None
+    """A run that is resumed has its own."""
+    run_id: str | None = None
+    history: tuple[Message, ...] = ()
+    context: Any = None
+    output: Any = None
+    verdicts: dict[str, Verdict] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_planner(self.planner)
+        require_model("model", self.model)
+        require_price(self.caps, self.model, self.planner)
+        require_instance("instructions", self.instructions, str)
+        if self.approver is not None and not callable(self.approver):
+            raise TypeError("approver must be a function of (pending, context)")
+        if self.output is not None:
+            output_type(self.output)
+
+    def to_run(self, question: str, options: RunOptions) -> Self:
+        require_known("a run has no option", options, RunOptions.__annotations__)
+        require_instance("question", question, str)
+        require_instance("run_id", options.get("run_id") or "", str)
+        return self._with(options, question=question)
+
+    def to_resume(self, run_id: str, approve: Iterable[str], deny: Decisions, options: ResumeOptions) -> Self:
+        require_known("resuming has no option", options, ResumeOptions.__annotations__)
+        require_instance("run_id", run_id, str)
+        return self._with(options, run_id=run_id, verdicts=read_verdicts(approve, deny))
+
+    def _with(self, options: Mapping[str, Any], **changes: Any) -> Self:
+        changes |= {name: value for name, value in options.items() if value is not None}
+        if "tools" in changes:
+            changes["tools"] = Toolbox(changes["tools"])
+        if "history" in changes:
+            changes["history"] = read_messages(changes["history"])
+        return replace(self, caps=caps(changes.get("budget"), self.caps), **changes)
+
+
+def read_verdicts(approve: Iterable[str], deny: Decisions) -> dict[str, Verdict]:
+    approved, denied = _ids("approve", approve), _ids("deny", deny)
+    if both := set(approved) & set(denied):
+        raise ValueError(f"the call {min(both)!r} is both approved and denied")
+    reasons = deny if isinstance(deny, Mapping) else {}
+    verdicts: dict[str, Verdict] = dict.fromkeys(approved, True)
+    verdicts |= {id: str(reasons[id]) if reasons.get(id) else False for id in denied}
+    return verdicts
+
+
+def _ids(name: str, given: Iterable[str]) -> list[str]:
+    ids = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(each, str) for each in ids):
+        raise TypeError(f"{name} takes ids, as in {name}=[each.id for each in result.pending]")
+    return ids

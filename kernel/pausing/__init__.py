@@ -1,0 +1,1 @@
+"""Approvals, and pausing a run that has nothing else to wait for."""

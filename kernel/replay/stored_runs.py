@@ -1,0 +1,103 @@
+"""A stored run without its kernel: queueing one, and reading how one stands."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fanjoin.dispatch.checks import require_instance
+from fanjoin.dispatch.concurrency import shielded
+from fanjoin.kernel.journal.entries import Begun, dump
+from fanjoin.kernel.journal.index import Past
+from fanjoin.kernel.journal.store import Journal, RunBusy
+from fanjoin.kernel.models.model import Message, read_messages
+from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.records import Pending, Task
+from fanjoin.kernel.replay.replay import Replay
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    run_id: str
+    question: str
+    status: str
+    """A result's status; or "queued"; or "running", whether or not its owner is alive."""
+    answer: Any
+    partial: Any
+    reason: str | None
+    pending: list[Pending]
+    """A run may ask for approval long before it pauses."""
+    decided: dict[str, Verdict] = field(repr=False)
+    """By id. True approved, and anything else denied."""
+    unsettled: list[Task] = field(repr=False)
+    """Calls that may not be repeated, and have no outcome. They are in doubt if the run's owner is gone."""
+    models: list[str] = field(repr=False)
+
+
+async def queue_run(journal: Journal, run_id: str, question: str, history: Iterable[Message] = ()) -> None:
+    """Store a run for whichever kernel resumes it. One that exists already is left as it is."""
+    require_instance("run_id", run_id, str)
+    require_instance("question", question, str)
+    begun = Begun(
+        question=question, history=read_messages(history), instructions="", caps={}, planner="", tools=[]
+    )
+
+    async def create() -> None:
+        with suppress(RunBusy):
+            await (await journal.claim(run_id, create=(question, dump(begun, None)))).release()
+
+    await shielded(create())
+    if Past(run_id, await journal.read(run_id)).begun.question != question:
+        raise ValueError(f"the run {run_id!r} exists already, with another question")
+
+
+async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:
+    """It takes no lease. A value whose class this program has not loaded comes back in JSON's types."""
+    past = Past(run_id, await journal.read(run_id))
+    replay, ended, records = Replay(past, None, (), output), past.ended, past.records.values()
+    status = ended.status if ended else "running" if past.begun.planner else "queued"
+    value = replay.value(ended.value) if ended else None
+    pending = [
+        replace(each, args={name: replay.value(stored) for name, stored in each.args.items()})
+        for each in _waiting(past)
+    ]
+    asked_about = {each.path for each in pending}
+    return RunState(
+        run_id=run_id,
+        question=past.begun.question,
+        status=status,
+        answer=value if status == "finished" else None,
+        partial=None if status == "finished" else value,
+        reason=ended.reason if ended else None,
+        pending=pending,
+        decided=past.verdicts,
+        unsettled=[
+            replay.task(called.task)
+            for called in (each.called for each in records if not past.is_over)
+            if called and called.task.attempts and _is_open(called.task)
+            if called.task.effect != "read" and not called.runs_planner and called.path not in asked_about
+        ],
+        models=list(dict.fromkeys(each.call.model for each in records if each.takes)),
+    )
+
+
+def as_decisions(verdicts: Mapping[str, Verdict]) -> tuple[list[str], dict[str, str]]:
+    """As `approve` and `deny`, for resuming."""
+    approve = [id for id, verdict in verdicts.items() if verdict is True]
+    return approve, {id: verdict or "" for id, verdict in verdicts.items() if verdict is not True}
+
+
+def _waiting(past: Past) -> list[Pending]:
+    if past.ended is not None and past.ended.status != "failed":
+        return [past.asked[id] for id in past.ended.waiting]
+    return [
+        asked.pending
+        for record in past.records.values()
+        if record.called is None or _is_open(record.called.task)
+        for asked in record.asked
+        if asked.pending.id not in past.verdicts
+    ]
+
+
+def _is_open(task: Task) -> bool:
+    return task.state in ("pending", "cancelled")

@@ -1,0 +1,160 @@
+"""Arguments whose values do not exist yet."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from operator import methodcaller
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.values.convert import data_fields, shorten
+
+if TYPE_CHECKING:
+    from fanjoin.kernel.tasks.nodes import Node
+
+_MAX_FIELDS_SHOWN = 20
+
+
+class Reference:  # not an ABC, whose isinstance is slow
+    """Stands for a value in a task's arguments, at any depth. Index it to stand for a part of the value."""
+
+    __slots__ = ()
+    __iter__ = None  # or Python would iterate by indexing, for ever
+
+    def __getitem__(self, key: str | int) -> "Reference":
+        return Derived(lambda value: _field(value, key, self), (self,), f"{self}{_step(key)}")
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """How it is shown until the value exists."""
+
+    @abstractmethod
+    def _resolve(self) -> Any:
+        """The value. Called only once every source has succeeded."""
+
+    @abstractmethod
+    def _sources(self) -> "list[Node]": ...
+
+
+class Derived(Reference):
+    __slots__ = ("_args", "_fn", "_label")
+
+    def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], label: str) -> None:
+        self._fn, self._args, self._label = fn, args, label
+
+    def __str__(self) -> str:
+        return self._label
+
+    def _resolve(self) -> Any:
+        return self._fn(*resolve(self._args))
+
+    def _sources(self) -> "list[Node]":
+        return sources(self._args)
+
+
+@dataclass(frozen=True, slots=True)
+class Each:
+    """An argument that calls its tool once for each item of a list."""
+
+    items: Any
+    limit: int
+
+    def __str__(self) -> str:
+        return f"each({shown(self.items)})"
+
+    def resolve(self) -> list[Any]:
+        items = _unwrapped(resolve(self.items))
+        if not isinstance(items, list | tuple):
+            raise Rejected(f"each() needs a list, and {shown(self.items)} is {_kind(items)}")
+        if len(items) > self.limit:
+            raise Rejected(f"each() got {len(items):,} items, and the limit is {self.limit:,}")
+        return list(items)
+
+
+_SCALARS = frozenset({str, int, float})
+_STAND_INS = (Reference, Each)
+_value_of = methodcaller("_resolve")
+
+
+def substitute(value: Any, replacement: Callable[[Any], Any]) -> Any:
+    """Replace each reference in `value`. What it is replaced with is not looked into."""
+    kind = type(value)
+    if kind is dict:
+        copy = {}
+        for key, each in value.items():
+            if type(each) not in _SCALARS:
+                each = replacement(each) if isinstance(each, _STAND_INS) else substitute(each, replacement)
+            copy[key if type(key) is str else substitute(key, replacement)] = each
+        return copy
+    if kind is list or kind is tuple:
+        return kind([each if type(each) in _SCALARS else substitute(each, replacement) for each in value])
+    return replacement(value) if isinstance(value, _STAND_INS) else value
+
+
+def resolve(value: Any) -> Any:
+    return substitute(value, _value_of)
+
+
+def shown(value: Any) -> Any:
+    return substitute(value, str)
+
+
+def sources(value: Any) -> "list[Node]":
+    """The tasks and promises that `value` needs."""
+    return with_sources(value)[1]
+
+
+def with_sources(value: Any) -> "tuple[Any, list[Node]]":
+    """A copy of `value`, and its sources, in one walk."""
+    found: list[Node] = []
+
+    def collect(reference: Any) -> Any:  # a union here would be built anew at every call
+        if isinstance(reference, Each):
+            raise Rejected("each() must be a whole argument, and only one argument of a call")
+        found.extend(reference._sources())
+        return reference
+
+    return substitute(value, collect), found
+
+
+def _field(value: Any, key: str | int, owner: Reference) -> Any:
+    value = _unwrapped(value)
+    if isinstance(value, list | tuple) and isinstance(key, int):
+        if -len(value) <= key < len(value):
+            return value[key]
+        raise Rejected(f"missing field: {owner} has no item {key}; its length is {len(value)}")
+    fields = _readable_fields(value)
+    for spelling in (key, str(key)):  # JSON turns every key into text
+        if spelling in fields:
+            return fields[spelling]
+    names = ", ".join(map(str, islice(fields, _MAX_FIELDS_SHOWN)))
+    hint = f"it has {shorten(names, 500)}" if names else f"it is {_kind(value)}"
+    raise Rejected(f"missing field: {owner} has no {key!r}; {hint}")
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.root if getattr(type(value), "__pydantic_root_model__", False) else value
+
+
+def _readable_fields(value: Any) -> Mapping[Any, Any]:
+    """Data only: a path must never reach a method, a module or anything private."""
+    if (fields := data_fields(value)) is not None:
+        return fields
+    if _is_code(value):
+        return {}
+    attributes = getattr(value, "__dict__", {}).items()
+    return {name: each for name, each in attributes if not name.startswith("_") and not _is_code(each)}
+
+
+def _is_code(value: object) -> bool:
+    return callable(value) or isinstance(value, ModuleType)
+
+
+def _step(key: str | int) -> str:
+    return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
+
+
+def _kind(value: object) -> str:
+    return "None" if value is None else f"of type {type(value).__name__}"

@@ -1,0 +1,265 @@
+"""Tools: a function, what it takes, and how it may be run."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
+
+import docstring_parser
+
+from fanjoin.dispatch.checks import require_choice, require_count, require_instance, require_seconds
+from fanjoin.dispatch.hedging import Hedging
+from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.tools.parameters import is_context, parameters_of, result_hint
+from fanjoin.kernel.tools.signature import HintedSignature, SchemaSignature, Signature, result_schema
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Effect = Literal["read", "once", "write"]
+Guard = Callable[[dict[str, Any], Any], bool | str | Awaitable[bool | str]]
+
+Approval = bool | Callable[..., bool | Awaitable[bool]]
+
+WRITE_TIMEOUT = 60.0
+
+_NAME = re.compile(r"[^\W\d][\w.-]{0,127}")
+_RESERVED_NAMES = ("join", "finish")
+
+
+class Tool(Generic[P, R]):
+    """Made by `tool`. Calling it calls the function directly, outside any run."""
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        effect: Effect = "once",
+        timeout: float | None = None,
+        limits: Limits | None = None,
+        guard: Guard | None = None,
+        approval: Approval = False,
+        retries: int = 0,
+        hedge: bool | float = False,
+    ) -> None:
+        if not callable(fn) or isinstance(fn, type):
+            raise TypeError(f"a tool must be a function, not {fn!r}")
+        source = fn.func if isinstance(fn, partial) else fn
+        self.fn = fn
+        self.name = name if name is not None else str(getattr(source, "__name__", type(source).__name__))
+        self.effect = effect
+        self.timeout = WRITE_TIMEOUT if timeout is None and effect == "write" else timeout
+        self.limits = limits
+        self.guard, self.approval = guard, approval
+        self.retries, self.hedge = retries, hedge
+        self.delegates_writes = False
+        """Whether it runs a planner that has writes. Later writes of its plan then wait for it."""
+        self.runs_planner = False
+        """Whether it does nothing but call its `ctx.run`, so that a resumed run can execute it again."""
+        self._bound = fn.keywords if isinstance(fn, partial) else {}
+        self.is_async = any(map(inspect.iscoroutinefunction, (source, type(source).__call__)))
+
+        docstring = docstring_parser.parse(inspect.getdoc(source) or "")
+        self.description = (docstring.description or "").strip() if description is None else description
+        try:
+            parameters = [each for each in parameters_of(fn) if each.name not in self._bound]
+            self._check(parameters)
+            self.needs_approval = _approval_rule(approval)
+            self._hints = [each.annotation for each in parameters]
+            self.hedging = Hedging(hedge)
+            self.context_parameters = [each.name for each in parameters if is_context(each.annotation)]
+            self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
+            self.signature: Signature
+            if schema is None:
+                visible = [each for each in parameters if each.name not in self.context_parameters]
+                notes = {each.arg_name: each.description for each in docstring.params if each.description}
+                self.signature = HintedSignature(visible, notes)
+            else:
+                self.signature = SchemaSignature(schema)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"tool {self.name!r}: {error}") from None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.fn(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<tool {self.name}({', '.join(self.parameters)}), {self.effect}>"
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return self.signature.schema
+
+    @property
+    def may_write(self) -> bool:
+        return self.effect == "write" or self.delegates_writes
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The names that a model may use, in positional order."""
+        return list(self.schema.get("properties", ()))
+
+    @cached_property
+    def returns(self) -> dict[str, Any]:
+        """A JSON schema of the result, so that a model can refer to its fields. Empty if it is not known."""
+        return result_schema(result_hint(self.fn))
+
+    @cached_property
+    def hints(self) -> list[Any]:
+        return [result_hint(self.fn), *self._hints]
+
+    def apply(self, args: dict[str, Any]) -> Any:
+        fn: Callable[..., Any] = self.fn
+        if not (self._positional or self._bound):
+            return fn(**args)
+        named = args | self._bound
+        return fn(*[named.pop(name) for name in self._positional], **named)
+
+    def _check(self, parameters: list[inspect.Parameter]) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise ValueError(
+                "give it a name= that starts with a letter and holds only letters, digits, _ . -"
+            )
+        if self.name in _RESERVED_NAMES:
+            raise ValueError("that word ends a plan; give the tool another name=")
+        require_choice("effect", self.effect, get_args(Effect))
+        if self.timeout is not None:
+            require_seconds("timeout", self.timeout)
+        if self.limits is not None:
+            require_instance("limits", self.limits, Limits)
+        require_count("retries", self.retries)
+        if self.hedge and self.effect != "read":
+            raise ValueError('a hedge repeats the call, so it needs effect="read"')
+        if self.guard is not None and not callable(self.guard):
+            raise TypeError("guard must be a function of (args, context)")
+        if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
+            raise TypeError("it must return its result, not yield it")
+        if parameters and parameters[0].name == "self":
+            raise TypeError("pass the method of an instance, as in tool(shop.search)")
+        kinds = {parameter.kind for parameter in parameters}
+        if inspect.Parameter.VAR_POSITIONAL in kinds and inspect.Parameter.VAR_KEYWORD not in kinds:
+            raise TypeError("arguments are passed by name, so take a list instead of *args")
+
+
+def _approval_rule(approval: Approval) -> Callable[[dict[str, Any], Any], Any] | None:
+    """As a function of the arguments and the context, which the caller's own need not take."""
+    if isinstance(approval, bool):
+        return (lambda *_: True) if approval else None
+    if callable(approval):
+        for rule, given in ((lambda args, _: approval(args), [{}]), (approval, [{}, None])):
+            with suppress(TypeError):
+                inspect.signature(approval).bind(*given)
+                return rule
+    raise TypeError("approval must be True, False, or a function of (args) or of (args, context)")
+
+
+AnyTool = Tool[..., Any]
+ToolLike = AnyTool | Callable[..., Any]
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    schema: Mapping[str, Any] | None
+    effect: Effect
+    timeout: float | None
+    limits: Limits | None
+    guard: Guard | None
+    approval: Approval
+    retries: int
+    hedge: bool | float
+
+
+class _Decorator(Protocol):
+    def __call__(self, fn: Callable[P, R], /) -> Tool[P, R]: ...
+
+
+@overload
+def tool(fn: Callable[P, R], **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
+def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of an async or sync function. Works as a decorator, with or without options.
+
+    Args:
+        name: What the model calls it. By default, the function's name.
+        description: By default, the function's docstring.
+        schema: A JSON schema of the arguments, in place of one made from the type hints.
+        effect: "write" for anything with a side effect, "read" for what is safe to repeat, else "once".
+        timeout: Seconds that one call may work. A write has 60 by default; others have no limit.
+        limits: A quota for its calls.
+        guard: `guard(args, context)` returns true to allow a call, and false or a reason to refuse it.
+        approval: Whether a call must be approved first; or `approval(args)`, which tells for each call.
+        retries: Further tries after an exception or a timeout. A `ToolError` is final.
+        hedge: Race a second try against a slow read, for at most this share of calls (`True`: 0.1).
+    """
+    if fn is None:
+        return partial(tool, **options)
+    if isinstance(fn, Tool):
+        inherited: Any = {name: getattr(fn, name) for name in ToolOptions.__annotations__}
+        if not isinstance(fn.signature, SchemaSignature):
+            del inherited["schema"]
+        copy = Tool(fn.fn, **inherited | options)
+        copy.delegates_writes, copy.runs_planner = fn.delegates_writes, fn.runs_planner
+        if "schema" in inherited:  # the schema of its result may have been given too
+            copy.returns = fn.returns
+        return copy
+    return Tool(fn, **options)
+
+
+class Toolbox:
+    """The tools of a run. Iterating gives the tools; `in`, `[]` and `get` take names."""
+
+    def __init__(self, tools: Iterable[ToolLike] = ()) -> None:
+        if callable(tools) or isinstance(tools, str):
+            raise TypeError("tools must be a list of functions")
+        self._by_name: dict[str, AnyTool] = {}
+        for each in map(_wrap, tools):
+            if self._by_name.setdefault(each.name, each) is not each:
+                raise ValueError(f"two tools are named {each.name!r}; give one another name=")
+        self.names = list(self._by_name)
+        self.may_pause = any(each.approval or each.context_parameters for each in self)
+
+    def __iter__(self) -> Iterator[AnyTool]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name or name in self._by_name.values()
+
+    def __getitem__(self, name: str) -> AnyTool:
+        return self._by_name[name]
+
+    def without_writes(self) -> list[AnyTool]:
+        """What samples and branches are offered, since most of those are thrown away."""
+        return [each for each in self if not each.may_write]
+
+    def get(self, name: str) -> AnyTool | None:
+        return self._by_name.get(name)
+
+    def find(self, wanted: str | ToolLike) -> AnyTool:
+        """A name may come from a model, so it must be one of these. A function comes from a program."""
+        if isinstance(wanted, Tool):
+            return wanted
+        if not isinstance(wanted, str):
+            # A bare function keeps the guard and effect that it was registered with.
+            return next((each for each in self if wanted == each.fn), None) or _wrap(wanted)
+        if wanted in self._by_name:
+            return self._by_name[wanted]
+        import difflib  # slow to import
+
+        nearest = difflib.get_close_matches(wanted[:128].lower(), self._by_name, n=5, cutoff=0)
+        hint = f"the nearest names are {', '.join(nearest)}" if nearest else "there are no tools"
+        raise Rejected(f"unknown tool {wanted[:128]!r}; {hint}")
+
+
+def _wrap(fn: ToolLike) -> AnyTool:
+    return fn if isinstance(fn, Tool) else Tool(fn)

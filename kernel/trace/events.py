@@ -1,0 +1,109 @@
+"""What a reader of `kernel.stream` receives."""
+
+from collections import OrderedDict
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from fanjoin.dispatch.concurrency import Bell
+from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.trace.result import Result
+
+
+@dataclass(slots=True)
+class TaskEvent:
+    path: str
+    time: float
+    task: Task
+    type: Literal["task"] = "task"
+
+
+@dataclass(slots=True)
+class ModelCallEvent:
+    path: str
+    time: float
+    call: ModelCall
+    type: Literal["model_call"] = "model_call"
+
+
+@dataclass(slots=True)
+class AnswerDelta:
+    path: str
+    time: float
+    text: str
+    type: Literal["answer_delta"] = "answer_delta"
+
+
+@dataclass(slots=True)
+class AnswerReset:
+    path: str
+    time: float
+    type: Literal["answer_reset"] = "answer_reset"
+
+
+@dataclass(slots=True)
+class ResultEvent:
+    path: str
+    time: float
+    result: Result
+    type: Literal["result"] = "result"
+
+
+Event = TaskEvent | ModelCallEvent | AnswerDelta | AnswerReset | ResultEvent
+
+
+class Mailbox:
+    """The events that a reader has not taken yet.
+
+    It holds one event for each task and model call, and one stretch of answer. So it never grows
+    beyond the run's own record, and the run never waits for it.
+    """
+
+    def __init__(self) -> None:
+        self._unread: OrderedDict[tuple[str, str], Event] = OrderedDict()
+        self._unread_text: list[str] = []
+        self._closed = False
+        self._crash: BaseException | None = None
+        self._arrival = Bell()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        while not self._unread:
+            if self._closed:
+                self.raise_crash()
+                raise StopAsyncIteration
+            await self._arrival.wait()
+        _, event = self._unread.popitem(last=False)
+        if event.type == "answer_delta":
+            event.text = "".join(self._unread_text)
+            self._unread_text.clear()
+        return event
+
+    def put(self, event: Event) -> None:
+        match event:
+            case TaskEvent():
+                event = replace(event, task=copy(event.task))  # the record goes on changing
+            case ModelCallEvent():
+                event = replace(event, call=copy(event.call))
+            case AnswerDelta():
+                event = copy(event)
+                self._unread_text.append(event.text)
+            case AnswerReset():
+                self._unread.pop(("answer_delta", event.path), None)
+                self._unread_text.clear()
+        key = (event.type, event.path)
+        self._unread[key] = event
+        self._unread.move_to_end(key)
+        self._arrival.ring()
+
+    def close(self, crash: BaseException | None) -> None:
+        self._closed, self._crash = True, crash
+        self._arrival.ring()
+
+    def raise_crash(self) -> None:
+        """Raise, once, the bug that ended the run without a result."""
+        crash, self._crash = self._crash, None
+        if crash is not None:
+            raise crash

@@ -1,0 +1,155 @@
+"""The one event stream of a run. The result, the logs and `kernel.stream` are all views of it."""
+
+import asyncio
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Container, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from fanjoin.kernel.errors import RunError
+from fanjoin.kernel.models.model import Message, Request
+from fanjoin.kernel.records import IN_DOUBT, ModelCall, Pending, Step, Task, total_usage
+from fanjoin.kernel.trace.events import (
+    AnswerDelta,
+    AnswerReset,
+    Event,
+    ModelCallEvent,
+    ResultEvent,
+    TaskEvent,
+)
+from fanjoin.kernel.trace.observer import Watch
+from fanjoin.kernel.trace.result import Result, status_of
+from fanjoin.kernel.values.convert import to_text
+
+ROOT = "run"
+
+_UNWATCHED = nullcontext()
+
+Listener = Callable[[Event], None]
+
+Position = tuple[int, ...]
+"""A place in the tree of calls. Sorting by it gives plan order, whatever finished first."""
+
+
+class Recorder:
+    def __init__(self, run_id: str, listeners: list[Listener], seconds_before: float = 0) -> None:
+        self.run_id = run_id
+        self.queued = 0.0
+        """The seconds that the run waited for its turn under `max_runs`."""
+        self.model_calls: list[ModelCall] = []
+        self.steps: list[Step] = []
+        self.details: dict[str, dict[str, Any]] = {}
+        self._tasks: dict[Position, Task] = {}
+        self._answer: list[str] = []
+        self._listeners = listeners
+        self.watch: Watch | None = None
+        self._clock = asyncio.get_running_loop().time
+        self._began = self._clock() - seconds_before
+        self._frozen = False
+
+    def now(self) -> float:
+        return self._clock() - self._began
+
+    def show_to(self, watch: Watch) -> None:
+        self.watch = watch
+        self._listeners.append(watch.take)
+
+    def asked(self, call: ModelCall, request: Request) -> None:
+        if self.watch is not None:
+            self.watch.asked(call, request)
+
+    def within(self, path: str) -> AbstractContextManager[object]:
+        return _UNWATCHED if self.watch is None else self.watch.within(path)
+
+    def list_task(self, position: Position, task: Task) -> None:
+        self._tasks[position] = task
+
+    def tasks_under(self, position: Position) -> list[Task]:
+        positions = sorted(self._tasks)
+        first = bisect_right(positions, position)
+        last = bisect_left(positions, (*position, math.inf))
+        return [self._tasks[each] for each in positions[first:last]]
+
+    def task_changed(self, task: Task) -> None:
+        if self._listeners:
+            self._publish(TaskEvent(task.path, self.now(), task))
+
+    def model_call_changed(self, call: ModelCall) -> None:
+        self._publish(ModelCallEvent(call.path, self.now(), call))
+
+    def extend_answer(self, text: str) -> None:
+        if text:
+            self._answer.append(text)
+            self._publish(AnswerDelta(ROOT, self.now(), text))
+
+    def reset_answer(self) -> None:
+        if self._answer:
+            self._answer.clear()
+            self._publish(AnswerReset(ROOT, self.now()))
+
+    def freeze(self, in_doubt: Container[str]) -> None:
+        """The run is being suspended. The result shows it as it is now, not as that will leave it."""
+
+        def snapshot(task: Task) -> Task:
+            task = replace(task, items=tuple(map(snapshot, task.items)))
+            if task.path in in_doubt:
+                task.state, task.error, task.feedback = "unknown", IN_DOUBT, IN_DOUBT
+                self.task_changed(task)
+            return task
+
+        self._tasks = {position: snapshot(task) for position, task in self._tasks.items()}
+        self._frozen = True
+
+    def conclude(
+        self,
+        question: str,
+        history: Sequence[Message],
+        answer: Any,
+        error: RunError | None,
+        *,
+        pending: Sequence[Pending] = (),
+        seconds: float | None = None,
+    ) -> Result:
+        """Publish the result. By then the deltas since the last reset add up to the answer, or to nothing."""
+        self._frozen = False
+        streamed = "".join(self._answer)
+        text = "" if error else to_text(answer)
+        if text.startswith(streamed):
+            self.extend_answer(text[len(streamed) :])
+        else:
+            self.reset_answer()
+            self.extend_answer(text)
+
+        messages = [*history, Message("user", question)]
+        partial = None
+        if error is None:
+            messages.append(Message("assistant", text))
+        else:
+            partial = (streamed or None) if error.partial is None else error.partial
+        result = Result(
+            run_id=self.run_id,
+            status=status_of(error),
+            answer=answer,
+            partial=partial,
+            reason=error.reason if error else None,
+            usage=total_usage([call.usage for call in self.model_calls if call.started is not None]),
+            seconds=self.now() if seconds is None else seconds,
+            tasks=self.tasks_under(()),
+            pending=list(pending),
+            details=self.details,
+            messages=messages,
+            _question=question,
+            _queued=self.queued,
+            _model_calls=self.model_calls,
+            _steps=self.steps,
+            _error=error,
+        )
+        self._publish(ResultEvent(ROOT, result.seconds, result))
+        return result
+
+    def _publish(self, event: Event) -> None:
+        if not self._frozen:
+            for listener in self._listeners:
+                listener(event)

@@ -1,0 +1,190 @@
+"""Any Python value as JSON, as text and as a digest, for prompts, traces and paths."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Mapping, Set
+from datetime import date, time
+from enum import Enum
+from itertools import takewhile
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+
+from fanjoin.kernel.values.fingerprint import fingerprint
+
+MAX_CHARS = 5_000_000
+MAX_DEPTH = 100
+
+_MORE = " [... shortened ...]"
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+
+class TooLarge(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"too large to write out (over {MAX_CHARS:,} characters or {MAX_DEPTH} levels)")
+
+
+class Lost:
+    """Stands for a value that a journal could not store. It is written out as that value was."""
+
+    def __init__(self, shown: Any, fields: Mapping[str, Any]) -> None:
+        vars(self).update(fields, _shown=shown)
+
+    def __repr__(self) -> str:
+        return to_text(self)
+
+
+def data_fields(value: object) -> Mapping[Any, Any] | None:
+    """The keys or public data fields of a record, or `None` for any other value."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        kind = type(value)
+        names = [name for name, field in kind.model_fields.items() if not field.exclude]
+        names += [*kind.model_computed_fields, *(value.model_extra or ())]
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+    elif isinstance(value, tuple) and hasattr(value, "_fields"):
+        names = list(value._fields)
+    elif isinstance(value, SimpleNamespace):
+        names = list(vars(value))
+    else:
+        return None
+    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+
+
+def to_json(value: object, *, whole: bool = False) -> Any:
+    """`value` in JSON's types. What has no JSON form becomes text; what cannot be, a note that says so.
+
+    With `whole`, raises `TooLarge` instead of giving a note.
+    """
+    if value is None or type(value) is str or _is_small_number(value):
+        return value
+    if whole:
+        return _convert(value, 0, {})[0]
+    try:
+        return _convert(value, 0, {})[0]
+    except Exception as error:  # reading a tool's value can run its code
+        return f"<{type(value).__name__}: {error if isinstance(error, TooLarge) else 'it cannot be read'}>"
+
+
+def to_text(value: object, *, whole: bool = False) -> str:
+    """Text as it is, and anything else as JSON. With `whole`, raises `TooLarge` instead of giving a note."""
+    plain = to_json(value, whole=whole)
+    return plain if isinstance(plain, str) else _encode(plain)
+
+
+def digest(value: object) -> str:
+    """A name for `value` that is the same in every process."""
+    try:
+        written = _encode_sorted(to_json(value, whole=True)).encode()
+    except Exception:  # a note in its place would be the same for every large value
+        written = fingerprint(value)
+    return hashlib.blake2b(written, digest_size=16).hexdigest()
+
+
+def preview(value: object, limit: int) -> str:
+    """`to_text`, shortened. Its cost depends on `limit`, not on the size of a list or mapping."""
+    if type(value) is str or _is_small_number(value):
+        return shorten(str(value), limit)
+    room = [2 * limit]
+    try:
+        trimmed = value if isinstance(value, str) else _trimmed(value, room, 0)
+    except Exception:
+        return shorten(to_text(value), limit)
+    if room[0] >= 0:
+        return shorten(to_text(value), limit)
+    return (to_text(trimmed)[: max(limit - len(_MORE), 0)] + _MORE)[:limit]
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters, with a mark where the middle was left out."""
+    if len(text) <= limit:
+        return text
+    mark = f" [... shortened from {len(text):,} characters ...] "
+    room = limit - len(mark)
+    if room <= 0:
+        return text[: limit - 1] + "…"
+    tail = room // 4
+    return text[: room - tail] + mark + text[len(text) - tail :]
+
+
+def _is_small_number(value: Any) -> bool:
+    return type(value) in (int, float) and -1e100 < value < 1e100
+
+
+def _trimmed(value: Any, room: list[int], depth: int) -> Any:
+    """The start of `value`. `room` counts down the characters that are still wanted."""
+    room[0] -= 2 + (len(value) if isinstance(value, str) else 0)
+    if depth < MAX_DEPTH and isinstance(value, list | tuple | dict) and not hasattr(value, "_fields"):
+        wanted = takewhile(lambda _: room[0] >= 0, value)
+        if isinstance(value, dict):
+            return {key: _trimmed(value[key], room, depth + 1) for key in wanted}
+        return [_trimmed(each, room, depth + 1) for each in wanted]
+    return value[: len(value) + min(room[0], 0) + 2] if isinstance(value, str) else value
+
+
+def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> tuple[Any, int]:
+    """Give the JSON form and its rough length.
+
+    A plan can double a value at every task by naming it twice. Each shared part is converted once,
+    so the size of such a value is known long before anyone tries to write it out.
+    """
+    if type(value) is str:
+        return value, len(value) + 3
+    if value is None or isinstance(value, bool):
+        return value, 5
+    if type(value) is Lost:
+        return _convert(vars(value)["_shown"], depth, seen)
+    if isinstance(value, Enum):
+        return _convert(value.value, depth, seen)
+    if isinstance(value, int):
+        return (int(value), 5) if value.bit_length() < 14_000 else (hex(value), value.bit_length())
+    if isinstance(value, float):
+        return (float(value) if math.isfinite(value) else str(value)), 5
+    if id(value) in seen:
+        return seen[id(value)][1:]
+    if depth > MAX_DEPTH:
+        raise TooLarge
+
+    plain: Any
+    if (fields := data_fields(value)) is not None:
+        pairs = {
+            key if type(key) is str else to_text(key): _convert(each, depth + 1, seen)
+            for key, each in fields.items()
+        }
+        plain = {key: each for key, (each, _) in pairs.items()}
+        size = 2 + sum(len(key) + length for key, (_, length) in pairs.items())
+        if isinstance(value, BaseModel) and size <= MAX_CHARS:  # its own serialisers may mask a field
+            plain, size = _convert(value.model_dump(by_alias=False, warnings=False), depth, seen)
+    elif isinstance(value, list | tuple | deque | Set):
+        items = [_convert(each, depth + 1, seen) for each in value]
+        size = 2 + sum(length for _, length in items)
+        plain = [each for each, _ in items]
+        if isinstance(value, Set):
+            plain.sort(key=_encode_sorted)
+    else:
+        plain = _opaque_text(value)
+        size = len(plain)
+    if size > MAX_CHARS:
+        raise TooLarge
+    seen[id(value)] = (value, plain, size)  # holding the value keeps its id from being used again
+    return plain, size
+
+
+def _opaque_text(value: object) -> str:
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="backslashreplace")
+    try:
+        return _ADDRESS.sub("", str(value))
+    except Exception:
+        return f"<{type(value).__name__}>"

@@ -1,0 +1,185 @@
+"""A cursor over text that is still arriving.
+
+A parser is written as if it had the whole text: each step is a generator that yields when it needs
+more, and is resumed with the next chunk. It never learns where the chunks were cut, so they cannot
+change what it reads.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator
+from typing import Generic, TypeVar
+
+from fanjoin.kernel.models.model import ToolCall
+
+T = TypeVar("T")
+
+Reading = Generator[None, None, T]
+
+LINE = re.compile(r"[^\r\n]*")
+WHITESPACE = re.compile(r"\s*")
+
+_LOOKBACK = 1024  # further than any `attempt` reads
+
+_FOLD = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_FOLD |= str.maketrans("\u3000\u00a0\ufeff。、【】\r", "   .,[]\n")
+
+
+def fold(text: str) -> str:
+    """Full-width punctuation as ASCII, a BOM as a space and CR as LF. The length stays the same."""
+    return text.replace("\r", "\n") if text.isascii() else text.translate(_FOLD)
+
+
+class Scanner:
+    """Syntax is matched against the folded text. Strings and answers are copied from the raw text."""
+
+    __slots__ = ("_dropped", "_ended", "_pos", "_raw", "_text")
+
+    def __init__(self) -> None:
+        self._raw = self._text = ""
+        self._pos = self._dropped = 0
+        self._ended = False
+
+    @property
+    def offset(self) -> int:
+        return self._dropped + self._pos
+
+    @property
+    def previous(self) -> str:
+        return self._text[max(self._pos - 1, 0) : self._pos]
+
+    @property
+    def next(self) -> str:
+        """`peek` without waiting, so "" if nothing has arrived. After `take` or `skip`, only at the end."""
+        return self._text[self._pos : self._pos + 1]
+
+    def feed(self, chunk: str) -> None:
+        if (drop := self._pos - _LOOKBACK) > _LOOKBACK:
+            self._raw, self._text = self._raw[drop:], self._text[drop:]
+            self._pos -= drop
+            self._dropped += drop
+        self._raw += chunk
+        self._text += fold(chunk)
+
+    def end(self) -> None:
+        self._ended = True
+
+    def advance(self) -> str:
+        """Pass the character that `peek` gave, and give it as it was written."""
+        self._pos += 1
+        return self._raw[self._pos - 1]
+
+    def rewind(self, offset: int) -> None:
+        self._pos = offset - self._dropped
+
+    def peek(self) -> Reading[str]:
+        """The next character, or "" at the end."""
+        while self._pos == len(self._text) and not self._ended:
+            yield
+        return self._text[self._pos : self._pos + 1]
+
+    def take(self, pattern: re.Pattern[str]) -> Reading[re.Match[str]]:
+        """Pass a match. Its length must be bounded, and every prefix of a match must match too."""
+        while True:
+            match = pattern.match(self._text, self._pos)
+            assert match is not None
+            if (end := match.end()) < len(self._text) or self._ended:
+                self._pos = end
+                return match
+            yield
+
+    def take_word(self, words: Collection[str]) -> Reading[str]:
+        """Pass the longest of `words` that comes next, in any letter case. Gives "" if none does."""
+        longest = max(map(len, words))
+        while True:
+            ahead = self._text[self._pos : self._pos + longest].lower()
+            found = ""
+            for word in words:
+                if ahead.startswith(word):
+                    found = max(found, word, key=len)
+                elif word.startswith(ahead) and not self._ended:
+                    break  # the rest of it may be on its way
+            else:
+                self._pos += len(found)
+                return found
+            yield
+
+    def skip(self, run: re.Pattern[str]) -> Reading[str]:
+        """Pass a run of one class of characters, of any length, and peek at what follows."""
+        while True:
+            match = run.match(self._text, self._pos)
+            assert match is not None
+            self._pos = end = match.end()
+            if (char := self._text[end : end + 1]) or self._ended:
+                return char
+            yield
+
+    def piece(self, run: re.Pattern[str]) -> Reading[str]:
+        """Pass and give what has arrived of a run, as it was written. Gives "" once the run is over."""
+        while self._pos == len(self._text) and not self._ended:
+            yield
+        match = run.match(self._raw, self._pos)
+        assert match is not None
+        self._pos = match.end()
+        return match.group()
+
+    def rest_of_line(self) -> Reading[str]:
+        pieces = []
+        while piece := (yield from self.piece(LINE)):
+            pieces.append(piece)
+        return "".join(pieces)
+
+    def attempt(self, reading: Reading[T]) -> Reading[T]:
+        """Try a short reading, and go back if it finds nothing."""
+        start = self.offset
+        found = yield from reading
+        if not found:
+            self.rewind(start)
+        return found
+
+    def sees(self, reading: Reading[object]) -> Reading[bool]:
+        """Tell whether a short reading would find something here."""
+        start = self.offset
+        found = yield from reading
+        self.rewind(start)
+        return bool(found)
+
+
+class Parser(ABC, Generic[T]):
+    """Feed it chunks. Each call gives what that chunk completed."""
+
+    def __init__(self) -> None:
+        self.scanner = Scanner()
+        self.done = False
+        """Whether nothing further in the reply can matter."""
+        self._chunks: list[str] = []
+        self._found: list[T] = []
+        self._reading = self._read()
+
+    @property
+    def text(self) -> str:
+        """The reply, as far as it was read."""
+        return "".join(self._chunks)[: self.scanner.offset]
+
+    def feed(self, chunk: str) -> list[T]:
+        if not self.done:
+            self._chunks.append(chunk)
+            self.scanner.feed(chunk)
+        return self._resume()
+
+    def feed_call(self, call: ToolCall) -> list[T]:
+        """A native call means nothing where none was offered."""
+        return []
+
+    def close(self) -> list[T]:
+        self.scanner.end()
+        return self._resume()
+
+    @abstractmethod
+    def _read(self) -> Reading[None]: ...
+
+    def _resume(self) -> list[T]:
+        self.done = next(self._reading, True) is True
+        found = self._found.copy()
+        self._found.clear()  # not replaced: a suspended reading may be about to append to this very list
+        return found

@@ -1,0 +1,154 @@
+"""Strings: their quotes and escapes, and the references and money within them."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from fanjoin.planners.language.scanner import Reading, Scanner
+
+MAX_NESTING = 64
+
+QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’", "＂": "＂", "＇": "＇"}
+_UNTIL = {closer: re.compile(rf"[^{closer}\\]*") for closer in QUOTES.values()}
+
+NUMBER = r"(?:0|[1-9][0-9]{0,8})"
+_NOT_MONEY = r"(?![0-9]|\.[0-9]|,[0-9]{2})"
+_STEP = r"""\.[^\W\d][\w-]*+|\[ *+(?:-?[0-9]{1,9}|"[^"]{0,256}"|'[^']{0,256}') *+\]"""
+_PATH = rf"(?:{_STEP}){{0,{MAX_NESTING}}}"
+
+_STEPS = re.compile(_STEP)
+_WHOLE = re.compile(rf"\$(?P<number>{NUMBER})(?P<path>{_PATH})")
+_BARE = re.compile(rf"\$({NUMBER}){_NOT_MONEY}")
+_EMBEDDED = re.compile(
+    rf"\$\{{ *(?P<braced>{NUMBER})(?P<path>{_PATH}) *\}}|{_BARE.pattern}|(?P<broken>\$\{{[0-9])"
+)
+
+_ESCAPE = re.compile(
+    r"\\(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
+    r"|(?P<hex>x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})"
+    r"|(?P<octal>[0-7]{1,3})|N\{(?P<name>[\w -]{1,100})\}|(?P<char>\r\n|.))",
+    re.DOTALL,
+)
+_SIMPLE_ESCAPES = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True)) | {"\n": "", "\r\n": ""}
+
+
+class BadSyntax(Exception):
+    """The message is the cause, written for the model."""
+
+
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
+class Ref:
+    number: int
+    path: tuple[str | int, ...] = ()
+    unbraced: bool = False
+    """Written in a string as `$1`, which could also be money."""
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """A string that holds references."""
+
+    parts: tuple[str | Ref, ...]
+    text: str
+
+
+def read_quoted(scanner: Scanner) -> Reading[tuple[str, bool]]:
+    """Give the body of the string at the cursor, as it was written, and whether it was closed."""
+    opener = scanner.advance()
+    closer = QUOTES[opener]
+    if (
+        opener in "\"'"
+        and (yield from scanner.peek()) == opener
+        and (yield from scanner.take_word([opener * 2]))
+    ):
+        closer = opener * 3
+    pieces = []
+    while True:
+        while piece := (yield from scanner.piece(_UNTIL[closer[0]])):
+            pieces.append(piece)
+        if not (yield from scanner.peek()):
+            return "".join(pieces), False
+        if len(closer) == 3 and (yield from scanner.take_word([closer])):
+            return "".join(pieces), True
+        if (char := scanner.advance()) == closer:
+            return "".join(pieces), True
+        pieces.append(char)
+        if char == "\\" and (yield from scanner.peek()):
+            pieces.append(scanner.advance())
+
+
+def unescape(body: str) -> str:
+    return _ESCAPE.sub(_escaped, body) if "\\" in body else body
+
+
+def with_references(body: str, *, raw: bool = False) -> str | Template:
+    """Read a string of a plan."""
+    if "$" not in body:
+        return body if raw else unescape(body)
+    segments = [each if raw else unescape(each) for each in _split_at_escaped_dollars(body)]
+    text = "$".join(segments)
+    if len(segments) == 1 and (whole := _WHOLE.fullmatch(text)):
+        return Template((Ref(int(whole["number"]), _path(whole["path"]), unbraced=True),), text)
+    parts: list[str | Ref] = []
+    for segment in segments:
+        parts += ["$", *_split_at_references(segment)]
+    parts = [part for part in parts[1:] if part != ""]
+    return Template(tuple(parts), text) if any(isinstance(part, Ref) for part in parts) else text
+
+
+def dollar_amounts(text: str) -> set[int]:
+    """The sums of money in `text` that read like references."""
+    return set(map(int, _BARE.findall(text)))
+
+
+def _split_at_escaped_dollars(body: str) -> list[str]:
+    segments, start = [], 0
+    for escape in re.finditer(r"\\.", body, re.DOTALL):
+        if escape.group() == "\\$":
+            segments.append(body[start : escape.start()])
+            start = escape.end()
+    return [*segments, body[start:]]
+
+
+def _split_at_references(text: str) -> list[str | Ref]:
+    parts: list[str | Ref] = []
+    start = 0
+    for found in _EMBEDDED.finditer(text):
+        if found["broken"]:
+            written = text[found.start() : found.start() + 30]
+            raise BadSyntax(
+                f"bad reference at {written!r}: write ${{1}} or ${{1.field}}, or \\$ for a dollar sign"
+            )
+        if found["braced"]:
+            ref = Ref(int(found["braced"]), _path(found["path"]))
+        else:
+            ref = Ref(int(found.group()[1:]), unbraced=True)
+        parts += [text[start : found.start()], ref]
+        start = found.end()
+    return [*parts, text[start:]]
+
+
+def _path(text: str) -> tuple[str | int, ...]:
+    return tuple(map(_key, _STEPS.findall(text)))
+
+
+def _key(step: str) -> str | int:
+    if step.startswith("."):
+        return step[1:]
+    index = step[1:-1].strip()
+    return index[1:-1] if index[0] in "\"'" else int(index)
+
+
+def _escaped(escape: re.Match[str]) -> str:
+    try:
+        if escape["high"]:  # how JSON writes an emoji
+            return bytes.fromhex(escape["high"] + escape["low"]).decode("utf-16-be")
+        if escape["hex"]:
+            return chr(int(escape["hex"][1:], 16)).encode().decode()  # half a surrogate pair fails here
+        if escape["octal"]:
+            return chr(int(escape["octal"], 8))
+        if escape["name"]:
+            return unicodedata.lookup(escape["name"])
+    except (KeyError, ValueError, OverflowError):
+        return escape.group()
+    return _SIMPLE_ESCAPES.get(escape["char"], escape.group())

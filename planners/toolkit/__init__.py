@@ -1,0 +1,1 @@
+"""What several strategies share: building prompts, reading replies and checking settings."""

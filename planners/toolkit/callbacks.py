@@ -1,0 +1,21 @@
+"""Calling the functions that a planner's user gave it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fanjoin.kernel.pausing.idle import awaited
+from fanjoin.kernel.run import Run
+
+# Journals hold this name, so it must never change.
+_STORED_NAME = "call_apart.<locals>.<lambda>"
+
+
+async def call_apart(run: Run, name: object, fn: Callable[..., Any], *args: Any, record: bool = True) -> Any:
+    """`fn(run, *args)`, sync or async, with a `Run` of its own whose path is made from `name`.
+
+    Its result is recorded, since a user's function may be slow, have effects, or not give the same twice.
+    """
+    (outcome,) = await run.map(
+        lambda child, _: awaited(fn(child, *args)), [name], name=_STORED_NAME, record=record
+    )
+    return outcome

@@ -1,0 +1,44 @@
+"""An example's plan as plain calls, so that a planner with another language can show the same examples."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.planners.language.arguments import EachOf
+from fanjoin.planners.language.plan_parser import Call, PlanParser
+from fanjoin.planners.language.strings import Ref, Template
+from fanjoin.planners.toolkit.prompting import Example
+
+
+class ShownCall(NamedTuple):
+    number: int
+    tool: str
+    args: dict[str, Any]
+    needs: list[int]
+
+
+def shown_calls(example: Example, tools: Toolbox, spell: Callable[[int], str]) -> Iterator[ShownCall]:
+    """`spell` writes a reference. Those languages have no paths and no `each`, so such parts are left out."""
+    parser = PlanParser([tool.name for tool in tools])
+    for call in parser.feed(example.plan) + parser.close():
+        if isinstance(call, Call) and call.name != "finish":
+            tool, needs = tools.get(call.name), list[int]()
+            names = tool.parameters if tool else ["input"]
+            args = dict(zip(names, call.arguments.positional, strict=False)) | call.arguments.keywords
+            yield ShownCall(call.number, call.name, _spelt(args, spell, needs), sorted(set(needs)))
+
+
+def _spelt(value: Any, spell: Callable[[int], str], needs: list[int]) -> Any:
+    match value:
+        case Ref(number):
+            needs.append(number)
+            return spell(number)
+        case Template(parts):
+            return "".join(_spelt(part, spell, needs) for part in parts)
+        case EachOf(items):
+            return _spelt(items, spell, needs)
+        case list():
+            return [_spelt(each, spell, needs) for each in value]
+        case dict():
+            return {key: _spelt(each, spell, needs) for key, each in value.items()}
+    return value

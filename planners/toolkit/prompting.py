@@ -1,0 +1,104 @@
+"""What every planner's prompts are built from: examples, and the outcomes of tasks."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.records import Task
+from fanjoin.kernel.run import Run
+from fanjoin.kernel.values.convert import preview, shorten
+
+
+class Example(NamedTuple):
+    """A worked question, shown to the model as chat turns. Compiler and ReAct can share the same ones."""
+
+    question: str
+    plan: str
+    """In the plan language."""
+    results: Sequence[Any] = ()
+    """What each task of the plan gave, in order."""
+    answer: str = ""
+
+
+# The built-in examples say what they are, so that a model does not take their tools for its own.
+IMAGINARY = "(An example, with imaginary tools.) "
+COMPARISON = Example(
+    IMAGINARY + "Which is taller, the Shard or the Eiffel Tower?",
+    '1. height("the Shard")\n2. height("Eiffel Tower")\n3. join()',
+    [310, 330],
+    "The Eiffel Tower, at 330 m against 310 m.",
+)
+
+
+_MAX_REMINDER_CHARS = 300
+
+
+def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
+    read = []
+    for each in examples:
+        match each:
+            case [str(question), str(plan)]:
+                read.append(Example(question, plan))
+            case [str(question), str(plan), [*results], str(answer)]:
+                read.append(Example(question, plan, tuple(results), answer))
+            case _:
+                raise TypeError(f"an example must be Example(question, plan, results, answer), not {each!r}")
+    return tuple(read)
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(text for text in texts if text)
+
+
+def conversation(run: Run, prompt: str, *texts: str, examples: Iterable[Message] = ()) -> list[Message]:
+    """A role's prompt with the run's instructions, its examples, the history, and what the role is given."""
+    return [
+        Message("system", paragraphs(prompt, run.instructions)),
+        *examples,
+        *run.history,
+        Message("user", paragraphs(*texts)),
+    ]
+
+
+def section(title: str, body: object, limit: int = 8000) -> str:
+    """A titled part of a prompt, or nothing if there is nothing to say."""
+    return "" if body is None or (isinstance(body, str) and not body) else f"{title}:\n{preview(body, limit)}"
+
+
+def numbered_list(items: Iterable[object], limit: int = 2000) -> str:
+    return "\n".join(f"{number}. {preview(item, limit)}" for number, item in enumerate(items, 1))
+
+
+def reminder(question: str) -> str:
+    """Follows results. A small model otherwise answers an example's question, or just repeats a result."""
+    return f"Question: {shorten(question, _MAX_REMINDER_CHARS)}"
+
+
+def outcomes(tasks: Sequence[Task], *, each: int, total: int, quoted: bool = False) -> list[str]:
+    """How tasks ended, as far as a model may know. `quoted` keeps text from posing as further lines."""
+    limit = min(each, max(10 * total // max(len(tasks), 1), 1))  # so that many huge values stay cheap
+    return fit([_outcome(task, limit, quoted) for task in tasks], each=each, total=total)
+
+
+def _outcome(task: Task, limit: int, quoted: bool) -> str:
+    if task.state == "done":
+        text = preview(task.value, limit)
+        return json.dumps(text, ensure_ascii=False) if quoted and ("\n" in text or not text) else text
+    share = max(limit // max(len(task.items), 1), 100)
+    items = "; ".join(f"[{index}] {_outcome(item, share, quoted)}" for index, item in enumerate(task.items))
+    return f"{task.state}: {' '.join((task.feedback or '').split())}" + (
+        f" (items: {items})" if items else ""
+    )
+
+
+def fit(texts: list[str], *, each: int, total: int) -> list[str]:
+    """Shorten the longest texts until none is over `each`, and all together are not over `total`."""
+    limit, room = each, total
+    for done, length in enumerate(sorted(min(len(text), each) for text in texts)):
+        share = room // (len(texts) - done)
+        if length > share:
+            limit = max(share, 1)
+            break
+        room -= length
+    return [shorten(text, limit) for text in texts]

@@ -1,0 +1,93 @@
+"""Passing a reply through a parser as it streams."""
+
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
+
+from fanjoin.kernel.errors import CutOff, ModelError
+from fanjoin.kernel.model_calls.reply import Reply
+from fanjoin.kernel.models.model import ToolCall
+from fanjoin.kernel.run import Run
+from fanjoin.kernel.tasks.plan import Plan
+from fanjoin.kernel.values.convert import shorten
+from fanjoin.planners.language.labels import strip_thinking
+from fanjoin.planners.language.scanner import Parser
+
+P = TypeVar("P", bound=Parser[Any])
+
+_MAX_ECHO_CHARS = 100_000
+
+
+class ReplyReading(Generic[P]):
+    """Iterates what the parser finds. If the reply ends early, iteration just ends, and `broken` says why.
+
+    A reply that breaks before anything was found is asked for again, and read by a new parser.
+    """
+
+    def __init__(self, run: Run, reply: Reply, new_parser: Callable[[], P]) -> None:
+        self._run, self._reply, self._new_parser = run, reply, new_parser
+        reply.merge_text()
+        self.parser = new_parser()
+        self._found_any = False
+        self._found: list[Any] = []
+        """The next is last."""
+        self._over = False
+        self.broken: CutOff | ModelError | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        while not self._found:
+            if self._over:
+                raise StopAsyncIteration
+            await self._read_part()
+        self._found_any = True
+        return self._found.pop()
+
+    def stop(self) -> None:
+        self._found.clear()
+        self._end()
+
+    def salvage(self, plan: Plan, *, answer: str | None) -> str | None:
+        """If the reply ended early, keep the plan's writes from running and give the reason, fit for a model.
+
+        Tasks that were dispatched are never asked for again. Where there are none, a provider's
+        failure is raised; so is any early end of an `answer`, which must not pass for a whole one.
+        """
+        if self.broken is None:
+            return None
+        failed = isinstance(self.broken, ModelError)
+        if answer is not None or (failed and all(task.state == "rejected" for task in plan.tasks)):
+            self.broken.partial = answer or None
+            raise self.broken
+        reason = "the reply was cut off by the provider's failure" if failed else self.broken.reason
+        plan.cut(reason)
+        return reason
+
+    async def _read_part(self) -> None:
+        try:
+            part = await anext(self._reply, None)
+        except (CutOff, ModelError) as error:
+            if not self._found_any and self._reply.retry():
+                self._run.answer_reset()
+                self.parser = self._new_parser()
+                return
+            self.broken, part = error, None
+        if part is None:
+            found = self.parser.close()
+        elif isinstance(part, ToolCall):
+            found = self.parser.feed_call(part)
+        else:
+            found = self.parser.feed(part)
+        self._found = found[::-1]
+        if self.parser.done:
+            self._end()
+
+    def _end(self) -> None:
+        self._over = True
+        self._reply.enough()
+
+
+def own_words(text: str) -> str:
+    """A reply as it goes back to its model. Some providers refuse an empty message."""
+    return shorten(strip_thinking(text), _MAX_ECHO_CHARS) or "(nothing)"

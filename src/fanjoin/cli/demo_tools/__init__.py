@@ -1,0 +1,1 @@
+"""The tools that the commands offer when they are given none."""

@@ -1,0 +1,41 @@
+"""The choices of `--journal`, and how a journal's errors end a command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from fanjoin import JournalError, RunBusy, UnknownRun
+from fanjoin.adapters.redis.journal import RedisJournal
+from fanjoin.adapters.sqlite.journal import SQLiteJournal
+from fanjoin.cli.terminal.exits import BAD_INPUT, BUSY, INTERRUPTED, JOURNAL_FAILED, stop
+from fanjoin.kernel.journal.store import Journal
+
+OPTION = typer.Option(
+    "--journal",
+    metavar="PATH|URL",
+    envvar="FANJOIN_JOURNAL",
+    show_default=False,
+    help="Where runs are kept: a SQLite file, or a Redis URL.",
+)
+
+
+def choose(place: str) -> Journal:
+    try:
+        return RedisJournal(place) if "://" in place else SQLiteJournal(place)
+    except (ValueError, ImportError) as error:
+        stop(f"--journal: {error}", BAD_INPUT)
+
+
+@contextmanager
+def errors_as_exits() -> Iterator[None]:
+    try:
+        yield
+    except UnknownRun as error:
+        stop(str(error), BAD_INPUT)
+    except RunBusy as error:
+        stop(str(error), BUSY)
+    except JournalError as error:
+        stop(str(error), JOURNAL_FAILED)
+    except KeyboardInterrupt:
+        stop("interrupted", INTERRUPTED)

@@ -1,0 +1,1 @@
+"""`fanjoin run` and `fanjoin resume`."""

@@ -1,0 +1,84 @@
+"""`fanjoin run` answers one question, and `fanjoin resume` continues a run that a journal has kept."""
+
+import asyncio
+import secrets
+from contextlib import aclosing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fanjoin.adapters.local.model import DEMO_MODEL
+from fanjoin.cli.options import agent, journals, models, toolkits
+from fanjoin.cli.run.driver import Sitting
+from fanjoin.cli.terminal.exits import BAD_INPUT, stop
+from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.replay.stored_runs import read_state
+
+
+def run(
+    question: Annotated[str, typer.Argument(metavar="QUESTION", show_default=False)],
+    model: Annotated[str, typer.Option(help=models.HELP)] = "local",
+    base_url: agent.BaseURLOption = None,
+    tools: toolkits.ToolsOption = None,
+    mcp: toolkits.MCPOption = None,
+    trust_mcp: toolkits.TrustMCPOption = False,
+    planner: agent.PlannerOption = "compiler",
+    protocol: agent.ProtocolOption = None,
+    ask: agent.AskOption = None,
+    review: agent.ReviewOption = False,
+    journal: Annotated[str | None, journals.OPTION] = None,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="If the journal has this run, it is continued.")
+    ] = None,
+    json: agent.JSONOption = False,
+) -> None:
+    """Answer a question. Exits with 0 only if the run finished."""
+    if not question.strip():
+        stop("the question is empty", BAD_INPUT)
+    if run_id == "":
+        stop("--run-id is empty", BAD_INPUT)
+    chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
+    Sitting(chosen, run_id or secrets.token_hex(16), question=question).hold(json=json)
+
+
+def resume(
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID", show_default=False)],
+    journal: Annotated[str, journals.OPTION],
+    approve: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Run this call; if it is in doubt, run it again. Repeatable."),
+    ] = None,
+    deny: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID[=REASON]", help="Do not run it. The model is told why. Repeatable."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(help=models.HELP)] = None,
+    base_url: agent.BaseURLOption = None,
+    tools: toolkits.ToolsOption = None,
+    mcp: toolkits.MCPOption = None,
+    trust_mcp: toolkits.TrustMCPOption = False,
+    planner: agent.PlannerOption = "compiler",
+    protocol: agent.ProtocolOption = None,
+    ask: agent.AskOption = None,
+    review: agent.ReviewOption = False,
+    json: agent.JSONOption = False,
+) -> None:
+    """Continue a run that paused, failed or was interrupted. Give it the options that it began with."""
+    verdicts: dict[str, Verdict] = dict.fromkeys(approve or (), True)
+    for id, _, reason in (each.partition("=") for each in deny or ()):
+        if verdicts.get(id) is True:
+            stop(f"the call {id!r} is both approved and denied", BAD_INPUT)
+        verdicts[id] = reason or False
+    with journals.errors_as_exits():
+        used = asyncio.run(_models_used(journal, run_id))
+    if model is None and (others := [name for name in used if name != Path(DEMO_MODEL).name]):
+        stop(f"the run used the model {others[0]!r}: give --model, and its other options, again", BAD_INPUT)
+    model = model or "local"
+    chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
+    Sitting(chosen, run_id, verdicts=verdicts).hold(json=json)
+
+
+async def _models_used(place: str, run_id: str) -> list[str]:
+    async with aclosing(journals.choose(place)) as journal:
+        return (await read_state(journal, run_id)).models

@@ -1,0 +1,105 @@
+"""Taking a run as far as it goes, for `fanjoin run` and `fanjoin resume`."""
+
+import asyncio
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import NoReturn
+
+import typer
+
+from fanjoin import Kernel, ModelError, Result
+from fanjoin.bench.pages.markup import printable
+from fanjoin.cli.options import journals, toolkits
+from fanjoin.cli.options.agent import Agent
+from fanjoin.cli.terminal import asking, display
+from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, PAUSED, stop
+from fanjoin.kernel.kernel import Events
+from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.replay.stored_runs import as_decisions
+
+
+class _Refused(Exception):
+    """The kernel would not begin, as the question or a decision does not fit the stored run."""
+
+
+class Sitting:
+    """With a `question` it starts a run, or continues it. With `verdicts` it asks for no others."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        run_id: str,
+        *,
+        question: str | None = None,
+        verdicts: Mapping[str, Verdict] | None = None,
+    ) -> None:
+        self._agent, self._run_id, self._question, self._verdicts = agent, run_id, question, verdicts or {}
+        self._screen = display.Screen()
+        self._asker = asking.Asker(self._screen.aside) if asking.at_terminal() and not verdicts else None
+
+    def hold(self, *, json: bool) -> None:
+        """Show how it ended, and exit with 0 only if the run finished."""
+        display.escape_unencodable()
+        journal = None if self._agent.journal is None else journals.choose(self._agent.journal)
+        with display.stdout_reserved(), journals.errors_as_exits():
+            try:
+                opening, notice = self._agent.prepare(journal)
+            except (ValueError, toolkits.BadToolkit, ModelError) as error:
+                stop(str(error), BAD_INPUT)
+            try:
+                result = asyncio.run(self._work(opening))
+            except (_Refused, toolkits.BadToolkit, ModelError) as error:
+                stop(str(error), BAD_INPUT)
+            except KeyboardInterrupt:
+                self._stop("interrupted", INTERRUPTED)
+
+        if json:
+            display.show_json(result)
+        else:
+            display.show(result, self._screen.waterfall)
+            for each in result.pending:
+                print(f"\n{asking.described(each)}", flush=True)
+        if result.status == "paused":
+            self._stop(f"paused: {result.reason}", PAUSED)
+        if result.status != "finished":
+            self._stop(f"{result.status}: {result.reason}", NOT_FINISHED, can_go_on=result.status == "failed")
+        if notice:
+            display.tell(notice)
+
+    async def _work(self, opening: AbstractAsyncContextManager[Kernel]) -> Result:
+        async with opening as kernel:
+            result = await self._follow(self._stream(kernel, self._verdicts))
+            # The kernel puts no call in doubt to an approver: it pauses on it.
+            while self._asker and (verdicts := await self._asker.decide_all(result.pending)):
+                result = await self._follow(self._stream(kernel, verdicts))
+            return result
+
+    def _stream(self, kernel: Kernel, verdicts: Mapping[str, Verdict]) -> Events:
+        approver = self._asker.decide if self._asker else None
+        if self._question is not None and not verdicts:
+            return kernel.stream(self._question, run_id=self._run_id, approver=approver)
+        approve, deny = as_decisions(verdicts)
+        return kernel.stream_resume(self._run_id, approve=approve, deny=deny, approver=approver)
+
+    async def _follow(self, stream: Events) -> Result:
+        try:
+            async with stream as events:
+                return await self._screen.watch(events)
+        except ValueError as error:
+            if self._screen.waterfall.has_rows or self._agent.journal is None:
+                raise  # a planner's bug, which deserves its traceback
+            raise _Refused(error) from error
+
+    def _stop(self, message: str, code: int, *, can_go_on: bool = True) -> NoReturn:
+        if self._agent.journal is not None and can_go_on:
+            how = " at a terminal, or with --approve ID or --deny ID" * (code == PAUSED)
+            command = printable(self._agent.resume_command(self._run_id))
+            display.tell(message)
+            print(f"To go on{how}:\n  {command}", file=sys.stderr)
+            raise typer.Exit(code)
+        if code == PAUSED:
+            message += (
+                ". It was not kept: answer at a terminal, or run it with --journal FILE to decide later"
+            )
+        stop(message, code)

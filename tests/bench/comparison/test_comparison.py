@@ -1,0 +1,183 @@
+"""A comparison is fair to every planner, and says no more than it knows."""
+
+import asyncio
+import json
+import math
+import random
+import re
+import statistics
+from itertools import combinations
+
+import pytest
+
+from fanjoin import Budget, Exhausted, tool
+from fanjoin.adapters import FunctionModel
+from fanjoin.bench import Faults, SimulatedProvider, Workload, compare
+from fanjoin.bench.cases.ablations import ABLATIONS, measure
+from fanjoin.bench.comparison.estimates import interval_of_median
+from fanjoin.bench.comparison.report import summary_row, times
+from fanjoin.kernel.models.price import Price
+from support import REPOSITORY
+
+SECONDS = [str(number) for number in range(1, 21)]
+
+
+def sleeper(factor, fails=lambda seconds: False):
+    async def solve(run, question):
+        if fails(int(question)):
+            raise Exhausted("gave up")
+        await asyncio.sleep(int(question) * factor)
+        return question
+
+    return solve
+
+
+async def race(questions=SECONDS, *, planners, **options):
+    return await compare(questions, model=SimulatedProvider(str).model(), planners=planners, **options)
+
+
+async def test_times_and_a_paired_speedup():
+    found = await race(planners={"slow": sleeper(3), "fast": sleeper(1)})
+    slow, (speedup,) = found.planners["slow"], found.speedups
+    assert (slow.p50, slow.p95, slow.failed, slow.accuracy) == (30, 57, 0, None)
+    # Unpaired, times from 1 to 20 would give a wide interval.
+    assert (speedup.planner, speedup.over, times(speedup)) == ("fast", "slow", "3.00x (95%: 3.00 to 3.00)")
+
+
+async def test_failing_at_once_is_slow_and_wrong():
+    planners = {"steady": sleeper(2), "quitter": sleeper(1, lambda seconds: seconds > 8)}
+    found = await race([(each, each) for each in SECONDS], planners=planners)
+    quitter = found.planners["quitter"]
+    assert (quitter.runs, quitter.failures, quitter.accuracy) == (20, {"gave up": 12}, 0.4)
+    assert quitter.p50 == quitter.p95 == quitter.first_token_p50 == math.inf
+    assert times(found.speedups[0]) == "0.00x (95%: 0.00 to 2.00; 12 with a failure)"
+    assert summary_row("quitter", quitter)[1:3] == ["12/20", "failed"]
+    assert json.loads(json.dumps(found.report, allow_nan=False))["planners"]["quitter"]["p50"] is None
+
+
+@pytest.mark.parametrize(
+    ("fails", "worded"),
+    [
+        (lambda seconds: True, "unknown (no question finished under both)"),
+        (lambda seconds: seconds > 1, "unknown (baseline failed too often)"),
+        (lambda seconds: seconds > 12, "2.00x (95%: 2.00 or more; 8 with a failure)"),
+    ],
+)
+async def test_a_failing_baseline_gives_no_invented_speedup(fails, worded):
+    found = await race(planners={"baseline": sleeper(2, fails), "other": sleeper(1)})
+    assert times(found.speedups[0]) == worded
+    json.dumps(found.report, allow_nan=False)
+
+
+async def test_a_planner_that_takes_no_time_has_no_speedup():
+    found = await race(planners={"baseline": sleeper(1), "instant": sleeper(0)})
+    assert times(found.speedups[0]) == "unknown (instant took no time)"
+
+
+async def test_a_run_out_of_time_has_failed():
+    found = await race(["1", "9"], planners={"only": sleeper(1)}, budget=Budget(seconds=5))
+    assert (found.planners["only"].failed, found.planners["only"].p95, found.speedups) == (1, math.inf, [])
+
+
+async def test_planners_take_turns_and_each_comes_first_as_often():
+    found = await race(SECONDS[:6], planners=dict.fromkeys("abc", sleeper(1)))
+    assert [trial.number for trial in found.trials] == sorted([*range(1, 7)] * 3)
+    orders = ["".join(t.planner for t in found.trials[start : start + 3]) for start in range(0, 18, 3)]
+    assert len(set(orders)) == 6
+    for one, other in combinations("abc", 2):
+        assert sum(order.index(one) < order.index(other) for order in orders[:2]) == 1
+
+
+async def test_repeats_do_not_pass_for_more_questions():
+    found = await race(["1", "2", "3"], planners={"slow": sleeper(2), "fast": sleeper(1)}, repeats=10)
+    assert (found.planners["fast"].runs, found.speedups[0].confidence) == (30, 0.75)
+
+
+@pytest.mark.parametrize(("count", "ranks"), [(6, (1, 6)), (10, (2, 9)), (20, (6, 15)), (100, (40, 61))])
+def test_the_interval_is_that_of_the_sign_test(count, ranks):
+    assert interval_of_median(range(1, count + 1)) == (*ranks, 0.95)
+
+
+def test_the_interval_covers_the_true_median():
+    chance = random.Random(0)
+    intervals = [interval_of_median([chance.lognormvariate(0, 1) for _ in range(30)]) for _ in range(1000)]
+    assert 0.94 < statistics.fmean(each.low < 1 < each.high for each in intervals) < 0.98
+
+
+async def test_the_first_token_is_that_of_the_answer_that_stood():
+    async def wavering(run, question):
+        for step in (lambda: run.answer_delta("No"), run.answer_reset, *[lambda: run.answer_delta("ha")] * 2):
+            await asyncio.sleep(1)
+            step()
+        return "haha"
+
+    summary = (await race(["?"], planners={"it": wavering})).planners["it"]
+    assert (summary.first_token_p50, summary.p50) == (3, 4)
+
+
+async def test_the_tokens_are_those_that_the_provider_counted():
+    work = Workload("fan-out", size=2)
+    found = await compare(work.questions, model=work.provider.model(), tools=work.tools)
+    assert [(each.accuracy, each.cost) for each in found.planners.values()] == [(1, None)] * 3
+    counted = sum(2 * (each.input_tokens + each.output_tokens) for each in found.planners.values())
+    assert counted == sum(served.real_tokens for served in work.provider.log)
+
+
+async def test_a_refused_call_leaves_a_priced_cost_known():
+    work = Workload("two-lookups", size=4, faults=Faults(server_error=0.3))
+    model = work.provider.model(retries=0, price=Price(input=1, output=4))
+    summaries = (await compare(work.questions, model=model, tools=work.tools)).planners.values()
+    assert any(each.failed for each in summaries)
+    for each in summaries:
+        assert each.cost == pytest.approx((each.input_tokens + 4 * each.output_tokens) / 1e6)
+
+
+async def test_writes_need_permission():
+    sent = []
+
+    @tool(effect="write")
+    async def send() -> None:
+        sent.append(1)
+
+    async def sender(run, question):
+        await run.call("send", {})
+
+    with pytest.raises(ValueError, match="would repeat the side effects of send"):
+        await race(["?"], planners={"a": sender, "b": sender}, tools=[send])
+    assert sent == []
+    await race(["?"], planners={"a": sender, "b": sender}, tools=[send], allow_writes=True)
+    assert sent == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("questions", "options", "message"),
+    [
+        ("questions.csv", {}, "read_questions"),
+        ([], {}, "no questions"),
+        ([" "], {}, "must be text"),
+        (["?"], {"planners": {}}, "no planners"),
+        (["?"], {"planners": [sleeper(1)]}, "must be a Mapping"),
+        (["?"], {"repeats": 0}, "repeats"),
+    ],
+)
+async def test_a_caller_s_mistake_raises(questions, options, message):
+    async def unused(request):
+        yield ""
+
+    with pytest.raises((TypeError, ValueError), match=message):
+        await compare(questions, model=FunctionModel(unused), **options)
+
+
+def test_the_manual_s_program(capsys):
+    manual = (REPOSITORY / "docs" / "compare.md").read_text(encoding="utf-8")
+    (program,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    exec(program, {})
+    assert 1.5 < float(capsys.readouterr().out.split()[0]) < 3
+
+
+@pytest.mark.parametrize("part", [part for part in ABLATIONS if part != "Hedging"])
+def test_an_ablation_changes_the_time_and_not_the_answers(part):
+    without, with_it, workloads = ABLATIONS[part]
+    before, after = (measure(workloads[-1], setup, 5) for setup in (without, with_it))
+    assert all(trial.right for trial in before + after)
+    assert sum(trial.seconds for trial in after) < sum(trial.seconds for trial in before)

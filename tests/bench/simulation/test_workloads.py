@@ -1,0 +1,127 @@
+"""The simulation is fair, and its model answers from what it is sent."""
+
+import asyncio
+import math
+import statistics
+
+import pytest
+
+from fanjoin import ChainOfThought, Compiler, Kernel, ReAct, ReWOO, ToolError, tool
+from fanjoin.adapters import OpenAIChat
+from fanjoin.bench import Latency
+from fanjoin.bench.simulation.solver import Habits
+from fanjoin.bench.simulation.workload import WORKLOADS, Workload
+from fanjoin.bench.simulation.world import ToolTime
+from support import real_time
+
+PLANNERS = (ReAct(), ReAct(parallel=True), Compiler())
+
+
+async def run(work, planner, index=0, **options):
+    kernel = Kernel(planner, model=work.provider.model(), tools=work.tools)
+    return await kernel.run(work.questions[index].text, **options)
+
+
+def tool_times(result):
+    calls = [call for task in result.tasks for call in task.items or [task]]
+    return {(call.tool, str(call.args)): call.ended - call.started for call in calls}
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+async def test_every_planner_makes_the_same_calls_in_the_same_times_and_is_right(name):
+    work = Workload(name, size=3)
+    for index, question in enumerate(work.questions):
+        serial, *others = [await run(work, planner, index) for planner in PLANNERS]
+        assert serial.answer.startswith(f"{question.answer} is")
+        assert len(serial.answer) == 20 * 4
+        for other in others:
+            assert other.answer == serial.answer
+            assert tool_times(other) == pytest.approx(tool_times(serial), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "model_calls"),
+    [
+        ("two-lookups", [3, 2, 2]),
+        ("eight-lookups", [9, 2, 2]),
+        ("arithmetic", [8, 4, 2]),
+        ("chain", [5, 5, 2]),
+    ],
+)
+async def test_no_planner_makes_a_needless_model_call(name, model_calls):
+    work = Workload(name, size=1)
+    assert [(await run(work, planner)).usage.model_calls for planner in PLANNERS] == model_calls
+
+
+@pytest.mark.parametrize(
+    ("name", "habits", "purposes"),
+    [
+        ("chain", Habits(finish=True), ["plan"]),
+        ("arithmetic", Habits(finish=True), ["plan"]),
+        ("two-lookups", Habits(finish=True), ["plan", "join"]),
+        ("fan-out", Habits(), ["plan", "join"]),
+        ("fan-out", Habits(each=False), ["plan", "join", "join"]),
+        ("fan-out", Habits(each=False, one_call_replans=False), ["plan", "join", "plan", "join"]),
+    ],
+)
+async def test_habits_change_the_model_calls_and_not_the_answer(name, habits, purposes):
+    result = await run(Workload(name, size=1, habits=habits), Compiler())
+    assert [call["purpose"] for call in result.trace["model_calls"]] == purposes
+    assert result.answer == (await run(Workload(name, size=1), Compiler())).answer
+
+
+@pytest.mark.parametrize("planner", PLANNERS)
+async def test_the_answer_comes_from_the_results_that_were_sent(planner):
+    async def nobody(person: str) -> str:
+        return f"Not {person}"
+
+    async def broken(person: str) -> str:
+        raise ToolError("down")
+
+    work = Workload("chain", size=1)
+    misled = await run(work, planner, tools=[tool(nobody, name="teacher")])
+    assert misled.answer.startswith("Not Not Not Not ")
+    stumped = await run(work, planner, tools=[tool(broken, name="teacher")])
+    assert stumped.answer.startswith("I could not find out")
+
+
+async def test_tool_times_are_log_normal_as_assumed():
+    work = Workload("eight-lookups", size=60, latency=Latency(tokens_per_chunk=100))
+    times = [tool_times(await run(work, Compiler(), index)) for index in range(60)]
+    logs = [math.log(seconds) for each in times for seconds in each.values()]
+    assert math.exp(statistics.mean(logs)) == pytest.approx(0.6, rel=0.1)
+    assert statistics.stdev(logs) == pytest.approx(0.8, rel=0.1)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+async def test_rewoo_is_right_unless_the_width_comes_from_data(name):
+    work = Workload(name, size=1)
+    expected = "I could not find out" if name == "fan-out" else work.questions[0].answer
+    assert (await run(work, ReWOO())).answer.startswith(expected)
+
+
+@pytest.mark.parametrize("hedge", [False, True])
+async def test_only_a_hedge_draws_a_time_of_its_own(hedge):
+    (teacher,) = Workload("chain", size=1, hedge=hedge).tools
+
+    async def timed():
+        await teacher(person="Ada")
+        return asyncio.get_running_loop().time()
+
+    first, second = await asyncio.gather(timed(), timed())
+    assert (first != second) == hedge
+
+
+async def test_another_planner_fails_with_the_cause():
+    result = await run(Workload("chain", size=1), ChainOfThought())
+    assert (result.status, "knows only the prompts" in result.reason) == ("failed", True)
+
+
+@real_time
+async def test_the_model_answers_over_http_too():
+    instant = Latency(first_token=0, tokens_per_second=1e9, tokens_per_chunk=10)
+    work = Workload("fan-out", size=1, latency=instant, tool_time=ToolTime(median=0))
+    async with work.provider.serve() as url:
+        for planner in PLANNERS:
+            async with Kernel(planner, model=OpenAIChat("m", base_url=url), tools=work.tools) as kernel:
+                assert work.questions[0].answer in (await kernel.run(work.questions[0].text)).answer
