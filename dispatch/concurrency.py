@@ -1,7 +1,7 @@
-"""Ownership of asyncio tasks: whatever a crew starts has ended by the time it has stopped.
+"""Ownership of asyncio tasks: whatever a nursery starts has ended by the time it has stopped.
 
 An anyio task group would cancel again at every await, which aborts the clean-up in a tool's
-`finally`, and would let one stray `CancelledError` cancel its siblings. A crew cancels each task
+`finally`, and would let one stray `CancelledError` cancel its siblings. A nursery cancels each task
 once and then waits, however often its own caller is cancelled meanwhile.
 """
 
@@ -13,10 +13,10 @@ import anyio
 
 T = TypeVar("T")
 
-Ended = Callable[[asyncio.Task[Any]], None]
+OnDone = Callable[[asyncio.Task[Any]], None]
 
 
-class Bell:
+class Notifier:
     """Wakes everyone who waits. Use it as `while not condition: await bell.wait()`."""
 
     __slots__ = ("_waiters",)
@@ -29,7 +29,7 @@ class Bell:
         self._waiters.append(waiter)
         return waiter
 
-    def ring(self) -> None:
+    def notify_all(self) -> None:
         if self._waiters:
             waiters, self._waiters = self._waiters, []
             for waiter in waiters:
@@ -37,15 +37,15 @@ class Bell:
                     waiter.set_result(None)
 
 
-class Crew:
+class Nursery:
     __slots__ = ("_children", "_parent", "_tasks", "stopping")
 
-    def __init__(self, parent: "Crew | None" = None) -> None:
-        """A `parent` stops this crew if its owner has not, once the parent's own tasks have ended."""
+    def __init__(self, parent: "Nursery | None" = None) -> None:
+        """A `parent` stops this nursery if its owner has not, once the parent's own tasks have ended."""
         self.stopping = False
         self._parent = parent
-        self._tasks: dict[asyncio.Task[Any], Ended | None] = {}
-        self._children: dict[Crew, None] = {}
+        self._tasks: dict[asyncio.Task[Any], OnDone | None] = {}
+        self._children: dict[Nursery, None] = {}
         if parent is not None:
             if parent.stopping:
                 raise asyncio.CancelledError
@@ -57,7 +57,7 @@ class Crew:
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
 
-    def spawn(self, work: Coroutine[Any, Any, T], ended: Ended | None = None) -> asyncio.Task[T]:
+    def spawn(self, work: Coroutine[Any, Any, T], ended: OnDone | None = None) -> asyncio.Task[T]:
         """`ended` is like a done callback, at a fraction of the cost. It must take the task's error."""
         if self.stopping:
             work.close()
@@ -73,7 +73,7 @@ class Crew:
 
     async def stop(self) -> None:
         try:
-            await outlast(self._cancel_outermost)
+            await wait_uncancellable(self._cancel_outermost)
         finally:
             if self._parent is not None:
                 self._parent._children.pop(self, None)
@@ -94,7 +94,7 @@ def _mark_error_seen(task: asyncio.Task[Any]) -> None:
         task.exception()  # its owner may have left already, and asyncio would print it
 
 
-async def outlast(unfinished: Callable[[], Collection[asyncio.Task[Any]]]) -> None:
+async def wait_uncancellable(unfinished: Callable[[], Collection[asyncio.Task[Any]]]) -> None:
     """Wait until no task is unfinished. A cancellation that comes meanwhile is raised afterwards."""
     cancelled = None
     while tasks := unfinished():
@@ -111,5 +111,5 @@ async def shielded(work: Coroutine[Any, Any, T]) -> T:
     """Run `work` to its end, even if the caller is cancelled."""
     task = asyncio.create_task(work)
     task.add_done_callback(_mark_error_seen)
-    await outlast(lambda: () if task.done() else (task,))
+    await wait_uncancellable(lambda: () if task.done() else (task,))
     return task.result()

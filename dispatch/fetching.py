@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Iterable
 from typing import Generic, Protocol, Self, TypeVar, assert_never
 
-from fanjoin.dispatch.concurrency import Bell, Crew
+from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.dispatch.graph import Circular, Command, Graph, Skip, Start
 
 
 class Job(Protocol):
-    """One of these three methods is called, once, unless the crew stops first."""
+    """One of these three methods is called, once, unless the nursery stops first."""
 
     async def run(self) -> bool:
         """Do the work, and tell whether dependents may use it."""
@@ -25,12 +25,12 @@ J = TypeVar("J", bound=Job)
 
 
 class FetchingUnit(Generic[J]):
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, nursery: Nursery) -> None:
+        self._nursery = nursery
         self._graph = Graph[J]()
         self._running = 0
         self._crash: BaseException | None = None
-        self._idle = Bell()
+        self._idle = Notifier()
 
     def add(self, job: J, inputs: Iterable[J] = (), *, lenient: bool = False) -> None:
         """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
@@ -55,14 +55,14 @@ class FetchingUnit(Generic[J]):
             await self._idle.wait()
         if self._crash is not None:
             raise self._crash
-        if self._crew.stopping:
+        if self._nursery.stopping:
             raise asyncio.CancelledError
 
     def _carry_out(self, commands: list[Command[J]]) -> None:
         for command in commands:
             match command:
                 case Start():
-                    self._crew.spawn(self._run(command.node), self._ended)
+                    self._nursery.spawn(self._run(command.node), self._ended)
                     self._running += 1
                 case Skip(job, cause):
                     job.skip(cause)
@@ -73,7 +73,7 @@ class FetchingUnit(Generic[J]):
 
     async def _run(self, job: J) -> None:
         succeeded = await job.run()
-        if not self._crew.stopping:
+        if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
@@ -82,4 +82,4 @@ class FetchingUnit(Generic[J]):
             error = task.exception()
             self._crash = self._crash or error
         if self._crash is not None or not self._running:
-            self._idle.ring()
+            self._idle.notify_all()

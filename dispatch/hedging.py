@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
-from fanjoin.dispatch.concurrency import Bell, Crew
+from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.dispatch.limits.permit import Permit
 
 T = TypeVar("T")
@@ -17,24 +17,24 @@ _MOST_TIMES = 500
 _MOST_SAVED = 10.0  # so that a long calm does not pay for doubling the load when a provider is struggling
 
 
-class Leg:
+class Attempt:
     """One try of a call. By itself it is the only one."""
 
-    __slots__ = ("crew",)
+    __slots__ = ("nursery",)
 
-    def __init__(self, crew: Crew) -> None:
-        self.crew = crew
+    def __init__(self, nursery: Nursery) -> None:
+        self.nursery = nursery
         """It is stopping if this try has been cancelled."""
 
     async def begin(self, permit: Permit | None) -> None:
         if permit is not None:
-            await permit.take()
+            await permit.acquire()
 
     def win(self) -> None:
         """Say that the answer has begun to come, which cancels the other try."""
 
 
-Attempt = Callable[[Leg], Coroutine[Any, Any, T]]
+Try = Callable[[Attempt], Coroutine[Any, Any, T]]
 
 
 class Hedging:
@@ -48,11 +48,11 @@ class Hedging:
         self._recent: deque[float] = deque()
         self._sorted: list[float] = []
 
-    def run(self, attempt: Attempt[T], crew: Crew) -> Coroutine[Any, Any, T]:
-        return self._race(attempt, crew) if self.share else attempt(Leg(crew))
+    def run(self, attempt: Try[T], nursery: Nursery) -> Coroutine[Any, Any, T]:
+        return self._race(attempt, nursery) if self.share else attempt(Attempt(nursery))
 
-    async def _race(self, attempt: Attempt[T], crew: Crew) -> T:
-        async with Crew(crew) as legs:
+    async def _race(self, attempt: Try[T], nursery: Nursery) -> T:
+        async with Nursery(nursery) as legs:
             return await _Race(self, attempt, legs).run()
 
     @property
@@ -72,14 +72,14 @@ class _NoSpareQuota(Exception):
 
 
 class _Race(Generic[T]):
-    def __init__(self, hedging: Hedging, attempt: Attempt[T], crew: Crew) -> None:
-        self._hedging, self._attempt, self._crew = hedging, attempt, crew
+    def __init__(self, hedging: Hedging, attempt: Try[T], nursery: Nursery) -> None:
+        self._hedging, self._attempt, self._nursery = hedging, attempt, nursery
         self._loop = asyncio.get_running_loop()
-        self._tries: dict[Leg, asyncio.Task[T]] = {}
-        self._winner: Leg | None = None
+        self._tries: dict[Attempt, asyncio.Task[T]] = {}
+        self._winner: Attempt | None = None
         self._began = 0.0
         self._timer: asyncio.TimerHandle | None = None
-        self._ended = Bell()
+        self._ended = Notifier()
 
     async def run(self) -> T:
         first = self._start()
@@ -95,55 +95,55 @@ class _Race(Generic[T]):
                 self._timer.cancel()
         return self._tries[self._winner or first].result()
 
-    async def begin(self, leg: Leg, permit: Permit | None) -> None:
+    async def begin(self, leg: Attempt, permit: Permit | None) -> None:
         hedging = self._hedging
         if leg is next(iter(self._tries)):
             if permit is not None:
-                await permit.take()
+                await permit.acquire()
             self._began = self._loop.time()  # time in a queue says nothing about the provider
             if hedging.p95 is not None:
                 # A hair later, so that a service whose time never varies is never hedged.
                 self._timer = self._loop.call_later(hedging.p95 * 1.001 + 0.001, self._hedge)
-        elif hedging.saved >= 1 and (permit is None or await permit.take(only_if_spare=True)):
+        elif hedging.saved >= 1 and (permit is None or await permit.acquire(only_if_spare=True)):
             hedging.saved -= 1
         else:
             raise _NoSpareQuota
 
-    def win(self, leg: Leg) -> None:
-        if leg.crew.stopping:
+    def win(self, leg: Attempt) -> None:
+        if leg.nursery.stopping:
             raise asyncio.CancelledError
         if self._winner is None:
             self._winner = leg
             # If the second try won, the first would have taken longer still, which leaves the p95 as it is.
             self._hedging.observe(self._loop.time() - self._began)
             for other in self._tries.keys() - {leg}:
-                other.crew.cancel()
+                other.nursery.cancel()
 
     def _hedge(self) -> None:
         if (
             self._winner is None
-            and not self._crew.stopping
+            and not self._nursery.stopping
             and not any(each.done() for each in self._tries.values())
         ):
             self._start()
 
-    def _start(self) -> Leg:
-        leg = _RacingLeg(self, Crew(self._crew))
-        self._tries[leg] = leg.crew.spawn(self._try(leg))
-        self._tries[leg].add_done_callback(lambda _: self._ended.ring())
+    def _start(self) -> Attempt:
+        leg = _RacingAttempt(self, Nursery(self._nursery))
+        self._tries[leg] = leg.nursery.spawn(self._try(leg))
+        self._tries[leg].add_done_callback(lambda _: self._ended.notify_all())
         return leg
 
-    async def _try(self, leg: Leg) -> T:
+    async def _try(self, leg: Attempt) -> T:
         value = await self._attempt(leg)
         leg.win()
         return value
 
 
-class _RacingLeg(Leg):
+class _RacingAttempt(Attempt):
     __slots__ = ("_race",)
 
-    def __init__(self, race: _Race[Any], crew: Crew) -> None:
-        super().__init__(crew)
+    def __init__(self, race: _Race[Any], nursery: Nursery) -> None:
+        super().__init__(nursery)
         self._race = race
 
     async def begin(self, permit: Permit | None) -> None:

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any, Literal, NamedTuple
 
 from fanjoin.dispatch.checks import require_amount, require_count, require_instance, require_seconds
-from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.clock import Clock
 from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.models.model import Model
@@ -90,7 +90,7 @@ class Ledger:
         self._chain: tuple[Ledger, ...] = (self, *parent._chain) if parent else (self,)
         self._spent: dict[str, float] = {"model_calls": 0, "tool_calls": 0, "tokens": 0, "cost": 0}
         self._reserved: dict[str, float] = {"tokens": 0, "cost": 0}
-        self._settled: Bell = parent._settled if parent else Bell()
+        self._settled: Notifier = parent._settled if parent else Notifier()
         self.refusal: str | None = None
 
     @property
@@ -183,7 +183,7 @@ class Ledger:
             for kind, amount in reservation.amounts.items():
                 ledger._reserved[kind] -= amount
             ledger._spend(usage)
-        self._settled.ring()
+        self._settled.notify_all()
 
     def _spend(self, usage: Usage) -> None:
         self._spent["tokens"] += usage.input_tokens + usage.output_tokens

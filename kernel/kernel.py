@@ -8,17 +8,17 @@ from typing import Self, Unpack
 from weakref import WeakValueDictionary
 
 from fanjoin.dispatch.checks import require_count
-from fanjoin.dispatch.concurrency import Bell, Crew, shielded
+from fanjoin.dispatch.concurrency import Notifier, Nursery, shielded
 from fanjoin.dispatch.limits.admission import Admission
-from fanjoin.dispatch.limits.fair_queue import Caller, Party
+from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, caps
 from fanjoin.kernel.journal.memory import PausedRuns
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Model
-from fanjoin.kernel.options import Decisions, Order, ResumeOptions, RunOptions
+from fanjoin.kernel.options import Decisions, ResumeOptions, RunOptions, RunSettings
 from fanjoin.kernel.pausing.approvals import Approver
 from fanjoin.kernel.run import Planner
-from fanjoin.kernel.runner import Facilities, Place, Runner
+from fanjoin.kernel.runner import KernelServices, Runner, RunSlot
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
 from fanjoin.kernel.trace.events import Event, Mailbox
 from fanjoin.kernel.trace.observer import Observer
@@ -57,7 +57,7 @@ class Kernel:
         max_paused: int = 1000,
         max_reply_chars: int = 1_000_000,
     ) -> None:
-        self._defaults = Order(
+        self._defaults = RunSettings(
             planner=planner,
             model=model,
             tools=Toolbox(tools),
@@ -72,7 +72,7 @@ class Kernel:
         require_count("max_paused", max_paused, least=1)
         require_count("max_reply_chars", max_reply_chars, least=1)
         self._models: WeakValueDictionary[int, Model] = WeakValueDictionary({id(model): model})
-        self._facilities = Facilities(
+        self._facilities = KernelServices(
             journal=journal,
             paused=PausedRuns(max_paused),
             telemetry=telemetry,
@@ -80,9 +80,9 @@ class Kernel:
             adopt_model=self._adopt,
         )
         self._admission = Admission(max_runs, max_queued)
-        self._crew = Crew()
-        self._places: set[Place] = set()
-        self._vacated = Bell()
+        self._nursery = Nursery()
+        self._places: set[RunSlot] = set()
+        self._vacated = Notifier()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @property
@@ -143,7 +143,7 @@ class Kernel:
         """Like `resume`, as events. Those of what is replayed come first."""
         return self._stream(self._defaults.to_resume(run_id, approve, deny, options))
 
-    async def _serve(self, order: Order) -> Result:
+    async def _serve(self, order: RunSettings) -> Result:
         place = self._enter(order)
         try:
             return await self._carry_out(order, place, [])
@@ -151,11 +151,11 @@ class Kernel:
             self._leave(place)
 
     @asynccontextmanager
-    async def _stream(self, order: Order) -> AsyncIterator[AsyncIterator[Event]]:
+    async def _stream(self, order: RunSettings) -> AsyncIterator[AsyncIterator[Event]]:
         mailbox = Mailbox()
-        async with Crew() as crew:
+        async with Nursery() as nursery:
             place = self._enter(order)
-            running = crew.spawn(self._carry_out(order, place, [mailbox.put]))
+            running = nursery.spawn(self._carry_out(order, place, [mailbox.put]))
             running.add_done_callback(lambda _: self._leave(place))
             running.add_done_callback(
                 lambda task: mailbox.close(None if task.cancelled() else task.exception())
@@ -163,34 +163,39 @@ class Kernel:
             yield mailbox
         mailbox.raise_crash()
 
-    async def _carry_out(self, order: Order, place: Place, listeners: list[Listener]) -> Result:
+    async def _carry_out(self, order: RunSettings, place: RunSlot, listeners: list[Listener]) -> Result:
         facilities, run_id = self._facilities, order.run_id
         # Decisions that reach one kernel together take turns, instead of finding the run busy.
         is_stored = facilities.journal is not None or run_id in facilities.paused
         async with self._turns.setdefault(run_id, asyncio.Lock()) if run_id and is_stored else nullcontext():
             return await Runner(order, facilities, place, listeners).run()
 
-    def _enter(self, order: Order) -> Place:
-        party, deadline = Party(), asyncio.get_running_loop().time() + order.caps.get("seconds", math.inf)
-        self._places.add(place := Place(self._crew, party, self._admission.enter(Caller(party, deadline))))
+    def _enter(self, order: RunSettings) -> RunSlot:
+        owner, deadline = (
+            QueueOwner(),
+            asyncio.get_running_loop().time() + order.caps.get("seconds", math.inf),
+        )
+        self._places.add(
+            place := RunSlot(self._nursery, owner, self._admission.enter(Caller(owner, deadline)))
+        )
         return place
 
-    def _leave(self, place: Place) -> None:
+    def _leave(self, place: RunSlot) -> None:
         self._admission.leave(place.permit)
         self._places.remove(place)
-        self._vacated.ring()
+        self._vacated.notify_all()
 
     def _adopt(self, model: Model) -> None:
         self._models[id(model)] = model
 
     async def _close(self) -> None:
-        crew, self._crew = self._crew, Crew()
+        nursery, self._nursery = self._nursery, Nursery()
         async with AsyncExitStack() as closing:
             for model in list(self._models.values()):
                 closing.push_async_callback(model.aclose)
-            await crew.stop()
+            await nursery.stop()
             if (journal := self._facilities.journal) is not None:
                 closing.push_async_callback(journal.aclose)
-                for place in [each for each in self._places if each.crew is crew]:
+                for place in [each for each in self._places if each.nursery is nursery]:
                     while place in self._places:  # it has yet to store how it ended
                         await self._vacated.wait()

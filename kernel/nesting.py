@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from fanjoin.dispatch.concurrency import Bell, Crew
+from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.kernel.errors import leaf
-from fanjoin.kernel.journal.entries import Chosen, Stepped
+from fanjoin.kernel.journal.entries import BranchChosen, StepEntry
 from fanjoin.kernel.scope import Scope
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Branches(Generic[T]):
         self._scope, self._fn, self._items = scope, fn, list(items)
         self._unreported = set(range(len(self._items)))
         self._endings: OrderedDict[int, asyncio.Task[T]] = OrderedDict()
-        self._ended = Bell()
+        self._ended = Notifier()
 
     async def __aenter__(self) -> Self:
         self._path = path = self._scope.path_for("map", [self._name, self._items])
@@ -38,14 +38,14 @@ class Branches(Generic[T]):
         record = replay.claim(path) if replay else None
         self._chosen_before = deque(record.choices if record else ())
         position = self._scope.next_position()
-        self._crew = Crew(self._scope.crew)
+        self._nursery = Nursery(self._scope.nursery)
         for index, item in enumerate(self._items):
-            scope = self._scope.child(f"{path}/{index}", (*position, index), crew=Crew(self._crew))
-            self._crew.spawn(self._run(scope, item)).add_done_callback(partial(self._report, index))
+            scope = self._scope.child(f"{path}/{index}", (*position, index), nursery=Nursery(self._nursery))
+            self._nursery.spawn(self._run(scope, item)).add_done_callback(partial(self._report, index))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._crew.stop()
+        await self._nursery.stop()
         if (replay := self._scope.shared.replay) is not None:
             for index in self._unreported:
                 replay.adopt(self._scope, f"{self._path}/{index}")
@@ -81,30 +81,30 @@ class Branches(Generic[T]):
         task = self._endings.pop(index)
         self._unreported.remove(index)
         if chosen is None and matters(task):
-            shared.transcript.write(self._scope, Chosen(path=self._path, index=index))
+            shared.transcript.write(self._scope, BranchChosen(path=self._path, index=index))
         return index, task
 
     async def _run(self, scope: Scope, item: Any) -> T:
         value: T
         replay = scope.shared.replay
-        if replay and (record := replay.claim(scope.path)) and isinstance(record.last, Stepped):
+        if replay and (record := replay.claim(scope.path)) and isinstance(record.last, StepEntry):
             await replay.turn(scope, record.last, record.order)
             replay.adopt(scope, scope.path)
             value = replay.value(record.last.value)
             return value
         try:
             with scope.shared.activity.planning():
-                async with scope.crew:
+                async with scope.nursery:
                     value = await self._fn(scope.shared.open_run(scope), item)
         except BaseExceptionGroup as group:
             raise leaf(group) from None
         if self._records:
-            scope.shared.transcript.write(scope, Stepped(path=scope.path, name="", value=value))
+            scope.shared.transcript.write(scope, StepEntry(path=scope.path, name="", value=value))
         return value
 
     def _report(self, index: int, task: asyncio.Task[T]) -> None:
         self._endings[index] = task
-        self._ended.ring()
+        self._ended.notify_all()
 
 
 def name_of(code: object) -> str:

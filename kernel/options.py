@@ -8,7 +8,7 @@ from fanjoin.dispatch.checks import require_instance, require_known
 from fanjoin.kernel.budget import Budget, caps, require_price
 from fanjoin.kernel.models.model import Message, Model, read_messages, require_model
 from fanjoin.kernel.models.output import output_type
-from fanjoin.kernel.pausing.approvals import Approver, Verdict
+from fanjoin.kernel.pausing.approvals import Approver, Decision
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
 
@@ -35,7 +35,7 @@ class RunOptions(ResumeOptions, total=False):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Order:
+class RunSettings:
     planner: Planner
     model: Model
     tools: Toolbox
@@ -50,7 +50,7 @@ class Order:
     history: tuple[Message, ...] = ()
     context: Any = None
     output: Any = None
-    verdicts: dict[str, Verdict] = field(default_factory=dict)
+    verdicts: dict[str, Decision] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_planner(self.planner)
@@ -82,12 +82,12 @@ class Order:
         return replace(self, caps=caps(changes.get("budget"), self.caps), **changes)
 
 
-def read_verdicts(approve: Iterable[str], deny: Decisions) -> dict[str, Verdict]:
+def read_verdicts(approve: Iterable[str], deny: Decisions) -> dict[str, Decision]:
     approved, denied = _ids("approve", approve), _ids("deny", deny)
     if both := set(approved) & set(denied):
         raise ValueError(f"the call {min(both)!r} is both approved and denied")
     reasons = deny if isinstance(deny, Mapping) else {}
-    verdicts: dict[str, Verdict] = dict.fromkeys(approved, True)
+    verdicts: dict[str, Decision] = dict.fromkeys(approved, True)
     verdicts |= {id: str(reasons[id]) if reasons.get(id) else False for id in denied}
     return verdicts
 

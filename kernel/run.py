@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from fanjoin.kernel.budget import Budget, Ledger, caps
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.journal.entries import Stepped
+from fanjoin.kernel.journal.entries import StepEntry
 from fanjoin.kernel.model_calls.reply import Reply, open_reply
 from fanjoin.kernel.models.model import Message, Model, Request, read_messages, require_model
 from fanjoin.kernel.models.output import output_type, without_thinking
@@ -226,14 +226,14 @@ class Run:
         scope, shared = self._scope, self._scope.shared
         path = scope.path_for("step", name)
         value: T
-        if shared.replay and (record := shared.replay.claim(path)) and isinstance(record.last, Stepped):
+        if shared.replay and (record := shared.replay.claim(path)) and isinstance(record.last, StepEntry):
             await shared.replay.turn(scope, record.last, record.order)
             value, ended = shared.replay.value(record.last.value), record.last.time
         else:
             await shared.sitting.live()
             with shared.activity.work():
                 value, ended = await awaited(fn()), shared.recorder.now()
-            shared.transcript.write(scope, Stepped(path=path, name=name, value=value))
+            shared.transcript.write(scope, StepEntry(path=path, name=name, value=value))
         shared.recorder.steps.append(Step(path=path, name=name, value=to_json(value), ended=ended))
         return value
 

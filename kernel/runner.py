@@ -7,24 +7,24 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from fanjoin.dispatch.concurrency import Crew, shielded
-from fanjoin.dispatch.limits.fair_queue import Party
+from fanjoin.dispatch.concurrency import Nursery, shielded
+from fanjoin.dispatch.limits.fair_queue import QueueOwner
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.budget import Ledger, require_price
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
-from fanjoin.kernel.journal.entries import Begun, Decided, Ended, Rebudgeted, dump
-from fanjoin.kernel.journal.index import Past
+from fanjoin.kernel.journal.entries import ApprovalDecided, Rebudgeted, RunEnded, RunStarted, dump
+from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.memory import PausedRuns
 from fanjoin.kernel.journal.store import Journal, Lease, UnknownRun
-from fanjoin.kernel.journal.writer import Transcript
+from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.nesting import name_of
-from fanjoin.kernel.options import Order
+from fanjoin.kernel.options import RunSettings
 from fanjoin.kernel.pausing.approvals import Approvals
-from fanjoin.kernel.pausing.supervisor import Sitting
+from fanjoin.kernel.pausing.supervisor import Supervisor
 from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.scope import Scope, Shared
+from fanjoin.kernel.scope import Scope, Services
 from fanjoin.kernel.solving import solve_in
 from fanjoin.kernel.trace.logs import log_listener
 from fanjoin.kernel.trace.observer import Observer
@@ -32,7 +32,7 @@ from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
 from fanjoin.kernel.trace.result import Result, status_of
 
 
-class Facilities(NamedTuple):
+class KernelServices(NamedTuple):
     """What a kernel lends to each of its runs."""
 
     journal: Journal | None
@@ -42,11 +42,11 @@ class Facilities(NamedTuple):
     adopt_model: Callable[[Model], None]
 
 
-class Place(NamedTuple):
+class RunSlot(NamedTuple):
     """A run's place in its kernel."""
 
-    crew: Crew
-    party: Party
+    nursery: Nursery
+    owner: QueueOwner
     permit: Permit | None
 
 
@@ -55,11 +55,13 @@ class _KernelClosed(RunError):
 
 
 class Runner:
-    def __init__(self, order: Order, facilities: Facilities, place: Place, listeners: list[Listener]) -> None:
+    def __init__(
+        self, order: RunSettings, facilities: KernelServices, place: RunSlot, listeners: list[Listener]
+    ) -> None:
         self._order, self._facilities, self._place, self._listeners = order, facilities, place, listeners
         self._run_id = order.run_id or ("" if order.question is None else secrets.token_hex(16))
         self._lease: Lease | None = None
-        self._past: Past | None = None
+        self._past: JournalIndex | None = None
 
     async def run(self) -> Result:
         try:
@@ -76,7 +78,7 @@ class Runner:
 
     async def _find_run(self) -> None:
         order, journal = self._order, self._facilities.journal
-        self._begun = fresh = Begun(
+        self._begun = fresh = RunStarted(
             question=order.question or "",
             history=order.history,
             instructions=order.instructions,
@@ -116,7 +118,7 @@ class Runner:
 
     def _read(self, lines: Sequence[str]) -> None:
         order = self._order
-        self._past = past = Past(self._run_id, lines, order.budget)
+        self._past = past = JournalIndex(self._run_id, lines, order.budget)
         self._begun = past.begun
         if order.question not in (None, past.begun.question):
             raise ValueError(f"the run {self._run_id!r} exists already, with another question")
@@ -132,15 +134,15 @@ class Runner:
         order, past, begun, facilities = self._order, self._past, self._begun, self._facilities
         if log := log_listener(self._run_id):
             self._listeners.append(log)
-        sitting = Sitting()
-        transcript = Transcript(self._lease, sitting.fail, may_pause=order.tools.may_pause)
-        shared = Shared(
+        sitting = Supervisor()
+        transcript = JournalWriter(self._lease, sitting.fail, may_pause=order.tools.may_pause)
+        shared = Services(
             recorder=Recorder(self._run_id, self._listeners, past.seconds if past else 0),
             transcript=transcript,
             replay=Replay(past, transcript.kept, order.tools, order.output) if past else None,
             approvals=Approvals(order.approver, past.verdicts if past else {}),
             sitting=sitting,
-            party=self._place.party,
+            owner=self._place.owner,
             context=order.context,
             max_reply_chars=facilities.max_reply_chars,
             adopt_model=facilities.adopt_model,
@@ -148,7 +150,7 @@ class Runner:
         )
         sitting.root = Scope(
             shared=shared,
-            crew=self._place.crew,
+            nursery=self._place.nursery,
             ledger=Ledger(past.caps if past else order.caps),
             model=order.model,
             tools=order.tools,
@@ -158,7 +160,7 @@ class Runner:
         )
         return sitting.root
 
-    def _stored_result(self, scope: Scope, past: Past) -> Result:
+    def _stored_result(self, scope: Scope, past: JournalIndex) -> Result:
         replay, recorder, ended = scope.shared.replay, scope.shared.recorder, past.ended
         assert replay is not None
         assert ended is not None
@@ -187,7 +189,7 @@ class Runner:
             self._note_changes(scope, self._past)
         try:
             answer, error = await self._solve(scope)
-            ended = Ended(
+            ended = RunEnded(
                 time=shared.recorder.now(),
                 status=status_of(error),
                 value=error.partial if error else answer,
@@ -213,7 +215,7 @@ class Runner:
             self._begun.question, scope.history, answer, error, pending=shared.sitting.pending
         )
 
-    def _note_changes(self, scope: Scope, past: Past) -> None:
+    def _note_changes(self, scope: Scope, past: JournalIndex) -> None:
         """They are held back, like all that a replay writes, until the run has proved to fit its journal."""
         transcript = scope.shared.transcript
         transcript.held = True
@@ -224,7 +226,7 @@ class Runner:
         for id, verdict in self._order.verdicts.items():
             if id not in past.verdicts:
                 past.verdicts[id] = verdict
-                transcript.write(scope, Decided(id=id, verdict=verdict))
+                transcript.write(scope, ApprovalDecided(id=id, verdict=verdict))
 
     async def _solve(self, scope: Scope) -> tuple[Any, RunError | None]:
         sitting, answer, error = scope.shared.sitting, None, None
@@ -242,7 +244,7 @@ class Runner:
             if not sitting.halted:  # or else this is only how the planner took being stopped
                 if isinstance(raised, Exception):
                     raise
-                if not self._place.crew.stopping:
+                if not self._place.nursery.stopping:
                     raise RuntimeError(
                         "the planner raised CancelledError, but the run was not cancelled"
                     ) from raised

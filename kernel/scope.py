@@ -7,35 +7,35 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.concurrency import Crew
-from fanjoin.dispatch.limits.fair_queue import Caller, Party
+from fanjoin.dispatch.concurrency import Nursery
+from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
 from fanjoin.kernel.budget import Ledger
-from fanjoin.kernel.effects import Gate, WriteLog
+from fanjoin.kernel.effects import WriteGate, WriteLog
 from fanjoin.kernel.models.model import Message, Model
-from fanjoin.kernel.pausing.idle import Activity
+from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.tasks.shared_reads import ReadsInFlight
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.trace.recorder import ROOT, Position, Recorder
 from fanjoin.kernel.values.convert import digest
 
 if TYPE_CHECKING:
-    from fanjoin.kernel.journal.writer import Transcript
+    from fanjoin.kernel.journal.writer import JournalWriter
     from fanjoin.kernel.pausing.approvals import Approvals
-    from fanjoin.kernel.pausing.supervisor import Sitting
+    from fanjoin.kernel.pausing.supervisor import Supervisor
     from fanjoin.kernel.replay.replay import Replay
     from fanjoin.kernel.run import Run
     from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
-class Shared:
+class Services:
     """What every scope of one run has in common."""
 
     recorder: Recorder
-    transcript: "Transcript"
+    transcript: "JournalWriter"
     replay: "Replay | None"
     approvals: "Approvals"
-    sitting: "Sitting"
+    sitting: "Supervisor"
     context: Any
     max_reply_chars: int
     adopt_model: Callable[[Model], None]
@@ -43,14 +43,14 @@ class Shared:
     open_run: "Callable[[Scope], Run]"
     written: WriteLog = field(default_factory=WriteLog)
     reading: ReadsInFlight = field(default_factory=ReadsInFlight)
-    activity: Activity = field(default_factory=Activity)
-    party: Party
+    activity: IdleTracker = field(default_factory=IdleTracker)
+    owner: QueueOwner
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Scope:
-    shared: Shared
-    crew: Crew
+    shared: Services
+    nursery: Nursery
     ledger: Ledger
     model: Model
     tools: Toolbox
@@ -67,7 +67,7 @@ class Scope:
     """Whether a user's tool is around it. Unlike a planner, that need not do the same if it runs again."""
     timers: tuple[Callable[[], AbstractContextManager[None]], ...] = ()
     """Each stops a nested planner's deadline or a tool's timeout that is around this scope."""
-    gates: "tuple[tuple[Gate, TaskNode], ...]" = ()
+    gates: "tuple[tuple[WriteGate, TaskNode], ...]" = ()
     """The gate of each plan around this scope, with the task of that plan that leads here."""
     write_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
@@ -85,7 +85,7 @@ class Scope:
         """Who asks a quota from here. What waits for an enclosing task waits for the calls within it."""
         nodes = [*task, *(node for _, node in self.gates)]
         return Caller(
-            self.shared.party, self.ledger.deadline, lambda: sum(node.round.unblocks(node) for node in nodes)
+            self.shared.owner, self.ledger.deadline, lambda: sum(node.round.unblocks(node) for node in nodes)
         )
 
     def next_position(self) -> Position:

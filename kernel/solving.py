@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.errors import Exhausted, RunError, leaf
 from fanjoin.kernel.journal.entries import TimedOut
@@ -29,10 +29,10 @@ async def solve_in(scope: Scope, planner: "Planner", question: str, permit: Perm
         ledger.restore(*replay.past.spent_under(scope.path, whole_run=scope.path == ROOT))
     if ledger.seconds is not None and scope.path != ROOT:
         scope.timers += (ledger.clock.stopped,)
-    scope.crew = Crew(scope.crew)
+    scope.nursery = Nursery(scope.nursery)
     try:
-        async with scope.crew:
-            solving = scope.crew.spawn(_solve(shared.open_run(scope), planner, question, permit))
+        async with scope.nursery:
+            solving = scope.nursery.spawn(_solve(shared.open_run(scope), planner, question, permit))
             if replay is not None:
                 shared.sitting.supervise()
             in_time = await shared.activity.wait(ledger.wait_for(solving))
@@ -52,7 +52,7 @@ async def _solve(run: "Run", planner: "Planner", question: str, permit: Permit |
     if permit is not None:
         with shared.activity.work():
             arrived = shared.recorder.now()
-            await permit.take()
+            await permit.acquire()
             shared.recorder.queued = shared.recorder.now() - arrived
     solve: Any = getattr(planner, "solve", planner)
     try:

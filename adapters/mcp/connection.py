@@ -10,7 +10,7 @@ from mcp.types import INTERNAL_ERROR, PARSE_ERROR, CallToolResult
 from pydantic_core import ValidationError, to_json
 
 from fanjoin.adapters.mcp.endpoints import Endpoint, HTTPRefusal
-from fanjoin.dispatch.concurrency import Bell, outlast
+from fanjoin.dispatch.concurrency import Notifier, wait_uncancellable
 from fanjoin.kernel.errors import ToolError, Unanswered, describe, leaf
 
 _MAX_PAGES = 1000
@@ -27,7 +27,7 @@ class _Session:
         self.client: mcp.Client | None = None
         self.tools: dict[str, mcp.Tool] = {}
         self._failure: Exception | None = None
-        self._changed, self._life = Bell(), anyio.CancelScope()
+        self._changed, self._life = Notifier(), anyio.CancelScope()
         self._owner = asyncio.create_task(self._own(endpoint))
 
     async def opened(self) -> None:
@@ -38,7 +38,7 @@ class _Session:
 
     async def close(self) -> None:
         self._life.cancel()  # not the task: the SDK shields its clean-up from scopes alone
-        await outlast(lambda: () if self._owner.done() else (self._owner,))
+        await wait_uncancellable(lambda: () if self._owner.done() else (self._owner,))
 
     async def _own(self, endpoint: Endpoint) -> None:
         try:
@@ -46,13 +46,13 @@ class _Session:
                 # Unchecked results: a write whose result missed its schema has still happened.
                 async with mcp.Client(endpoint.transport(), validate_tool_results=False) as client:
                     self.tools, self.client = await _list_tools(client), client
-                    self._changed.ring()
+                    self._changed.notify_all()
                     await anyio.sleep_forever()
         except Exception as error:
             self._failure = error
         finally:
             self.client = None
-            self._changed.ring()
+            self._changed.notify_all()
 
 
 async def _list_tools(client: mcp.Client) -> dict[str, mcp.Tool]:

@@ -65,7 +65,7 @@ class SharedQuota(Quota):
         super()._empty()
         if self._member.pid != os.getpid():
             self._member = self._join()
-        self._member.give_back(math.inf)
+        self._member.release(math.inf)
         self._line: set[Ticket | Claim] = set()
         """Who has passed the turnstile, and has no answer from Redis yet."""
         self._pauses = 0
@@ -101,7 +101,7 @@ class SharedQuota(Quota):
             self._leave_line(claim)
 
     def leave(self) -> None:
-        self._member.give_back()
+        self._member.release()
         super().leave()
 
     def postpone(self, ticket: Ticket) -> None:

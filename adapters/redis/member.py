@@ -87,7 +87,7 @@ class Member:
                 self.settle(claim, dict.fromkeys(claim.amounts, 0))
             self._tell()
 
-    def give_back(self, places: float = 1) -> None:
+    def release(self, places: float = 1) -> None:
         with self._lock:
             if self._held:
                 self._held = int(max(self._held - places, 0))

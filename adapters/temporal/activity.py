@@ -9,7 +9,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from fanjoin.adapters.temporal.protocol import ACTIVITY, Job
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.admission import Overloaded
 from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
@@ -32,8 +32,8 @@ class RunActivity:
 
     @activity.defn(name=ACTIVITY)
     async def work(self, job: Job) -> str:
-        async with Crew() as crew:  # the beat goes on while a cancelled run waits for its writes
-            crew.spawn(_beat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
+        async with Nursery() as nursery:  # the beat goes on while a cancelled run waits for its writes
+            nursery.spawn(_beat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
             try:
                 return await self._when_free(job)
             except Exception as error:

@@ -18,7 +18,7 @@ from itertools import count, cycle
 from pathlib import Path
 
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
-from fanjoin.bench.cases.support.crash_agent import EFFECTS, Witness, errand_kernel, faults, recorded_marks
+from fanjoin.bench.cases.support.crash_agent import EFFECTS, CallLog, crash_kernel, faults, recorded_marks
 from fanjoin.bench.cases.support.load import Table
 from fanjoin.kernel.journal.store import UnknownRun
 from fanjoin.kernel.kernel import Kernel
@@ -40,9 +40,9 @@ _MOMENTS = {
 }
 
 
-def _kernel(folder: Path, nested: bool) -> tuple[Kernel, Witness, SQLiteJournal]:
-    witness, journal = Witness(folder / "witness"), SQLiteJournal(folder / "runs.db")
-    return errand_kernel(witness, journal, nested=nested, seconds=_SECONDS), witness, journal
+def _kernel(folder: Path, nested: bool) -> tuple[Kernel, CallLog, SQLiteJournal]:
+    call_log, journal = CallLog(folder / "call_log"), SQLiteJournal(folder / "runs.db")
+    return crash_kernel(call_log, journal, nested=nested, seconds=_SECONDS), call_log, journal
 
 
 def _in_child(kernel: Kernel, step: Callable[..., None] | None) -> int:
@@ -95,15 +95,15 @@ def _kill_at_time(kernel: Kernel, point: float) -> float | None:
     return None if _was_killed(child) else time.monotonic() - began
 
 
-def _moments(witness: Witness) -> set[str]:
-    if under_way := {_MOMENTS[call.kind] for call in witness.under_way()}:
+def _moments(call_log: CallLog) -> set[str]:
+    if under_way := {_MOMENTS[call.kind] for call in call_log.under_way()}:
         return under_way
-    return {"with no call under way" if witness.calls() else "before the first call"}
+    return {"with no call under way" if call_log.calls() else "before the first call"}
 
 
 async def _recover(folder: Path, nested: bool) -> Counter[str]:
-    kernel, witness, journal = _kernel(folder, nested)
-    tally = Counter(f"Killed {moment}" for moment in _moments(witness))
+    kernel, call_log, journal = _kernel(folder, nested)
+    tally = Counter(f"Killed {moment}" for moment in _moments(call_log))
     async with kernel:
         try:
             recorded = recorded_marks(_RUN, await journal.read(_RUN))
@@ -116,7 +116,7 @@ async def _recover(folder: Path, nested: bool) -> Counter[str]:
             result = await kernel.resume(_RUN, deny=doubted)
     tally["Calls on record at the kill"] = len(recorded)
     tally["Runs that did not finish"] = result.status != "finished"
-    tally.update(faults(witness.calls(), recorded, [result]))
+    tally.update(faults(call_log.calls(), recorded, [result]))
     return tally
 
 

@@ -12,7 +12,7 @@ from fanjoin.bench.cases.support.load import Table, ask, fullest_minute, public_
 from fanjoin.bench.simulation.enforcement import ProviderQuota
 from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.kernel import Kernel
@@ -55,10 +55,10 @@ async def replaying(rows: list[Any], kernel: Kernel) -> Counter[str]:
     async def status_of(row: Any) -> str:
         return (await kernel.run(question(row["input_tokens"], row["output_tokens"]))).status
 
-    async with Crew() as crew:
+    async with Nursery() as nursery:
         for row in rows:
             await asyncio.sleep(began + row["t"] - clock())
-            runs.append(crew.spawn(status_of(row)))
+            runs.append(nursery.spawn(status_of(row)))
         return Counter(await asyncio.gather(*runs))
 
 
@@ -80,8 +80,8 @@ async def measure(demand: Demand, accounting: Accounting, rpm: int, tpm: int, ca
             if limits.stats().queued:
                 busy.add(int(clock()))
 
-    async with Crew() as crew:
-        crew.spawn(watch())
+    async with Nursery() as nursery:
+        nursery.spawn(watch())
         statuses = await demand(
             Kernel(ask, model=provider.model(limits=limits, max_tokens=cap), budget=Budget(seconds=None))
         )

@@ -12,17 +12,17 @@ from pathlib import Path
 
 from fanjoin.adapters.redis.journal import RedisJournal
 from fanjoin.adapters.temporal.client import TemporalRuns
-from fanjoin.bench.cases.support.crash_agent import EFFECTS, Witness, errand_kernel, faults, recorded_marks
+from fanjoin.bench.cases.support.crash_agent import EFFECTS, CallLog, crash_kernel, faults, recorded_marks
 from fanjoin.bench.cases.support.load import Table
 from fanjoin.bench.cases.support.servers import redis_server, temporal_server
 
 _AGENT = """
 from pathlib import Path
 from fanjoin.adapters import RedisJournal
-from fanjoin.bench.cases.support.crash_agent import Witness, errand_kernel
+from fanjoin.bench.cases.support.crash_agent import CallLog, crash_kernel
 
 journal = RedisJournal({url!r}, lease_seconds={lease})
-kernel = errand_kernel(Witness(Path("witness")), journal, nested=False, seconds=0.3)
+kernel = crash_kernel(CallLog(Path("call_log")), journal, nested=False, seconds=0.3)
 """
 _PATIENCE = 240
 
@@ -47,7 +47,7 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "agent.py").write_text(_AGENT.format(url=url, lease=lease))
-        witness, journal = Witness(folder / "witness"), RedisJournal(url)
+        call_log, journal = CallLog(folder / "call_log"), RedisJournal(url)
         logs = [folder / "first.log", folder / "second.log"]
         # Neither has room for all the runs, so both get some.
         options = ("--address", address, "--max-runs", str(max(runs // 3, 1)))
@@ -55,7 +55,7 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
 
         async with (
             asyncio.timeout(_PATIENCE),
-            errand_kernel(witness, journal, nested=False, seconds=0) as reader,
+            crash_kernel(call_log, journal, nested=False, seconds=0) as reader,
         ):
             queue = TemporalRuns(await Client.connect(address), journal, failover_seconds=failover)
             await _until(lambda: all("working on" in log.read_text() for log in logs))
@@ -70,7 +70,7 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
                 await _until(
                     lambda: any(
                         call.process == victim.pid and EFFECTS.get(call.kind) == "write"
-                        for call in witness.under_way()
+                        for call in call_log.under_way()
                     )
                 )
                 victim.kill()
@@ -86,10 +86,10 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
             ended = await asyncio.gather(*map(queue.wait, ids))
             results = [await reader.resume(each.run_id) for each in ended if each.status == "finished"]
 
-        calls = witness.calls()
+        calls = call_log.calls()
         return {
             "Runs": runs,
-            "Calls that the kill cut short": sum(call.process == victim.pid for call in witness.under_way()),
+            "Calls that the kill cut short": sum(call.process == victim.pid for call in call_log.under_way()),
             "Finished": sum(each.status == "finished" for each in states),
             "Paused, naming an unknown call": len(paused),
             "Seconds from the kill until all had finished or paused": round(seconds, 1),

@@ -5,7 +5,7 @@ import asyncio
 from fanjoin.bench.cases.support.load import Table, ask
 from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.as_tool import as_tool
 from fanjoin.kernel.budget import Budget
@@ -22,8 +22,8 @@ async def longest_wait_behind_a_large_run() -> float:
     model = SimulatedProvider(lambda _: "ok", latency=ONE_SECOND).model(limits=Limits(concurrency=4))
     kernel = Kernel(ask, model=model, budget=Budget(model_calls=None))
     waits = []
-    async with Crew() as crew:
-        crew.spawn(kernel.run("?", planner=lambda run, _: run.map(ask, map(str, range(1000)))))
+    async with Nursery() as nursery:
+        nursery.spawn(kernel.run("?", planner=lambda run, _: run.map(ask, map(str, range(1000)))))
         for attempt in range(50):
             await asyncio.sleep(0.01 + attempt / 50)
             waits.append((await kernel.run("?")).seconds - 1)

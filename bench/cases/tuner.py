@@ -13,7 +13,7 @@ from fanjoin.bench.simulation.provider import Latency
 from fanjoin.bench.simulation.workload import Workload
 from fanjoin.bench.simulation.world import ToolTime
 from fanjoin.bench.tuning.tuner import tune
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.tools.tool import tool
@@ -42,12 +42,12 @@ async def serve(work: Workload, questions: Sequence[Question], model: Limits, se
         Kernel(
             Compiler(), model=OpenAIChat("m", base_url=url, api_key="", limits=model), tools=tools
         ) as kernel,
-        Crew() as crew,
+        Nursery() as nursery,
     ):
         began, runs = clock(), []
         for moment, question in zip(moments, questions, strict=True):
             await asyncio.sleep(began + moment - clock())
-            runs.append(crew.spawn(kernel.run(question.text)))
+            runs.append(nursery.spawn(kernel.run(question.text)))
         results = await asyncio.gather(*runs)
     for result in results:
         result.raise_for_status()

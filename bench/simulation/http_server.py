@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,16 @@ async def serve(handler: Handler, *, tls: ssl.SSLContext | None = None) -> Async
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         nonlocal connections
         connections += 1
-        if crew.stopping:
+        if nursery.stopping:
             writer.close()
         else:
-            crew.spawn(_converse(handler, reader, writer, connections)).add_done_callback(
+            nursery.spawn(_converse(handler, reader, writer, connections)).add_done_callback(
                 lambda _: writer.close()
             )
 
     async with (
         await asyncio.start_server(accept, "127.0.0.1", 0, backlog=4096, ssl=tls) as server,
-        Crew() as crew,
+        Nursery() as nursery,
     ):
         yield f"http{'s' if tls else ''}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
@@ -57,14 +57,14 @@ async def serve(handler: Handler, *, tls: ssl.SSLContext | None = None) -> Async
 async def _converse(
     handler: Handler, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, connection: int
 ) -> None:
-    async with Crew() as crew:  # reading goes on during a response, to notice a client that leaves
+    async with Nursery() as nursery:  # reading goes on during a response, to notice a client that leaves
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
                 first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
                 headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
                 request = HttpRequest(first.split()[1], headers, json.loads(body or "null"), connection)
-                crew.spawn(_respond(handler, request, writer))
+                nursery.spawn(_respond(handler, request, writer))
 
 
 async def _respond(handler: Handler, request: HttpRequest, writer: asyncio.StreamWriter) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from fanjoin.bench.traces.causes import Step
 from fanjoin.bench.traces.spans import Span
 from fanjoin.bench.tuning.script import Script
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import TaskFailed
@@ -52,10 +52,10 @@ async def replay(
         result.raise_for_status()
         return result.seconds
 
-    async with Kernel(stage, model=stage.model(None), budget=_AMPLE) as kernel, Crew() as crew:
+    async with Kernel(stage, model=stage.model(None), budget=_AMPLE) as kernel, Nursery() as nursery:
         for moment, script in arrivals:
             await asyncio.sleep(began + moment - clock())
-            runs.append(crew.spawn(timed(script)))
+            runs.append(nursery.spawn(timed(script)))
         return await asyncio.gather(*runs)
 
 
@@ -90,8 +90,8 @@ class _Stage:
         part = run.context.parts[span]
         await _pause(part.before)
         if part.steps:
-            async with AsyncExitStack() as replies, Crew() as crew, run.plan() as plan:
-                scene = _Scene(self, run, plan, crew, replies)
+            async with AsyncExitStack() as replies, Nursery() as nursery, run.plan() as plan:
+                scene = _Scene(self, run, plan, nursery, replies)
                 for step, pause in part.steps:
                     await scene.wait(step)
                     await _pause(pause)
@@ -124,8 +124,16 @@ class _Stage:
 class _Scene:
     """The calls of one planner, branch or tool."""
 
-    def __init__(self, stage: _Stage, run: Run, plan: Plan, crew: Crew, replies: AsyncExitStack) -> None:
-        self._stage, self._run, self._plan, self._crew, self._open = stage, run, plan, crew, replies
+    def __init__(
+        self, stage: _Stage, run: Run, plan: Plan, nursery: Nursery, replies: AsyncExitStack
+    ) -> None:
+        self._stage, self._run, self._plan, self._nursery, self._open = (
+            stage,
+            run,
+            plan,
+            nursery,
+            replies,
+        )
         self._script: Script = run.context
         self._replies: dict[Span, Reply] = {}
         self._handles: dict[Span, Handle] = {}
@@ -152,7 +160,7 @@ class _Scene:
             if promise := self._promises.pop(span, None):
                 promise.keep(self._handles[span])
         else:
-            self._endings[span] = self._crew.spawn(self._stage.play(self._run, span))
+            self._endings[span] = self._nursery.spawn(self._stage.play(self._run, span))
 
     def _add(self, span: Span, task: Task) -> Handle:
         for need in span.needs:

@@ -37,4 +37,4 @@ class Admission:
     def leave(self, permit: Permit | None) -> None:
         self._present -= 1
         if permit is not None:
-            permit.give_back()
+            permit.release()

@@ -9,7 +9,7 @@ The constants were set against `bench/cases/auto.py`.
 
 import math
 
-from fanjoin.dispatch.limits.history import MEMORY, Diagnosis, History, Start
+from fanjoin.dispatch.limits.history import MEMORY, Diagnosis, History, Sample
 
 _FIRST_WINDOW = 8
 
@@ -60,13 +60,13 @@ class Capacity:
         seconds_a_step = 1 if self._diagnosis.at_new_height else max(4, 3 / self._rate)
         return self._rate * (1 + _RATE_STEP * self._climb(seconds_a_step))
 
-    def started(self, now: float, level: int, *, in_demand: bool) -> Start:
-        self._history.add(start := Start(now, self._refusals, level, in_demand or level + 1 >= self.window))
+    def started(self, now: float, level: int, *, in_demand: bool) -> Sample:
+        self._history.add(start := Sample(now, self._refusals, level, in_demand or level + 1 >= self.window))
         gap = max(1 / self.rate, self._hold())
         self.next_start = max(self.next_start, now - min(gap / 10, 0.005)) + gap  # a late timer costs no rate
         return start
 
-    def accepted(self, start: Start, now: float) -> None:
+    def accepted(self, start: Sample, now: float) -> None:
         start.verdict = "accepted"
         if start.refusals_known != self._refusals:
             return
@@ -83,7 +83,7 @@ class Capacity:
         elif self._has_rested(now):
             self._climbing_since = now
 
-    def throttled(self, start: Start, now: float, in_flight: int, pause: float) -> None:
+    def throttled(self, start: Sample, now: float, in_flight: int, pause: float) -> None:
         window = self.window
         self._history.refuse(start)
         # A call that was sent before the last refusal was known brings no news.
@@ -101,7 +101,7 @@ class Capacity:
         self._rested, self._climbed = 0, 0
         self._climbing_since = reopening if self._diagnosis.at_new_height else None
 
-    def _note_refusal(self, start: Start, now: float, in_flight: int) -> None:
+    def _note_refusal(self, start: Sample, now: float, in_flight: int) -> None:
         if not self._refusals_in_a_row:
             self._closed_at, self._refused_rate, self._proven_rate = now, self.rate, 0
             if self._rate is not None and self._climbing_since is not None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
-class Party:
+class QueueOwner:
     """A run, as queues know it."""
 
     revision: int = 0
@@ -25,7 +25,7 @@ class Party:
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    party: Party = field(default_factory=Party)
+    owner: QueueOwner = field(default_factory=QueueOwner)
     deadline: float = math.inf
     weight: Callable[[], int] = int
     """How much work waits for this call. It grows as the plan streams, so it is asked for late."""
@@ -34,23 +34,23 @@ class Caller:
 class _Lane(Generic[T]):
     """The waiting calls of one run."""
 
-    def __init__(self, party: Party, deadline: float) -> None:
-        self.party, self.deadline = party, deadline
+    def __init__(self, owner: QueueOwner, deadline: float) -> None:
+        self.owner, self.deadline = owner, deadline
         self.waiting: dict[T, tuple[int, Caller]] = {}
         self._ranked: list[tuple[int, int, T]] = []
         self._revision: int | None = None
 
     def add(self, item: T, arrival: int, caller: Caller) -> None:
         self.waiting[item] = (arrival, caller)
-        if self._revision == self.party.revision:
+        if self._revision == self.owner.revision:
             heapq.heappush(self._ranked, (-caller.weight(), arrival, item))
 
     def first(self) -> T:
         if len(self.waiting) == 1:
             self._revision = None
             return next(iter(self.waiting))
-        if self._revision != self.party.revision:
-            self._revision = self.party.revision
+        if self._revision != self.owner.revision:
+            self._revision = self.owner.revision
             self._ranked = [
                 (-caller.weight(), arrival, item) for item, (arrival, caller) in self.waiting.items()
             ]
@@ -62,7 +62,7 @@ class _Lane(Generic[T]):
 
 class FairQueue(Generic[T]):
     def __init__(self) -> None:
-        self._lanes: dict[Party, _Lane[T]] = {}
+        self._lanes: dict[QueueOwner, _Lane[T]] = {}
         self._lane_of: dict[T, _Lane[T]] = {}
         self._turns: list[tuple[int, float, int, _Lane[T]]] = []
         self._round = 0
@@ -75,8 +75,8 @@ class FairQueue(Generic[T]):
         return list(self._lane_of)
 
     def add(self, item: T, caller: Caller) -> None:
-        if (lane := self._lanes.get(caller.party)) is None:
-            lane = self._lanes[caller.party] = _Lane(caller.party, caller.deadline)
+        if (lane := self._lanes.get(caller.owner)) is None:
+            lane = self._lanes[caller.owner] = _Lane(caller.owner, caller.deadline)
             self._book_turn(lane)
         lane.add(item, next(self._arrivals), caller)
         self._lane_of[item] = lane
@@ -86,7 +86,7 @@ class FairQueue(Generic[T]):
             return
         del lane.waiting[item]
         if not lane.waiting:
-            del self._lanes[lane.party]
+            del self._lanes[lane.owner]
             # A blocked queue must not grow with every run that left it.
             if len(self._turns) > 2 * len(self._lanes):
                 self._turns = [turn for turn in self._turns if turn[-1].waiting]

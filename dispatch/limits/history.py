@@ -12,7 +12,7 @@ _CONTRADICTIONS = 3
 
 
 @dataclass(eq=False, slots=True)
-class Start:
+class Sample:
     time: float
     refusals_known: int
     level: int
@@ -23,19 +23,19 @@ class Start:
 
 class History:
     def __init__(self) -> None:
-        self._starts: deque[Start] = deque()
+        self._starts: deque[Sample] = deque()
         self._reopenings: deque[float] = deque()
 
     @property
     def last_start(self) -> float:
         return self._starts[-1].time
 
-    def add(self, start: Start) -> None:
+    def add(self, start: Sample) -> None:
         while self._starts and self._starts[0].time < start.time - MEMORY:
             self._starts.popleft()
         self._starts.append(start)
 
-    def refuse(self, start: Start) -> None:
+    def refuse(self, start: Sample) -> None:
         start.verdict = "refused"
         for later in takewhile(lambda each: each is not start, reversed(self._starts)):
             later.level = max(later.level - 1, 0)

@@ -15,7 +15,7 @@ _STEPS = 2**20
 
 
 @dataclass(order=True, slots=True)
-class Entry:
+class Charge:
     expiry: float
     amount: int = field(compare=False)
     meter: "Meter" = field(compare=False)
@@ -23,7 +23,7 @@ class Entry:
 
 class Meter:
     def __init__(self, limit: int, burst: float) -> None:
-        self._log: list[Entry] = []
+        self._log: list[Charge] = []
         self._logged = 0
         self._debt = 0
         """Overruns. They take the log's room as it comes free, ahead of any call."""
@@ -57,7 +57,7 @@ class Meter:
         )
         return now + due * (1 - (fits - 1) / _STEPS) * 60 / self.limit
 
-    async def admit(self, amount: int, now: float) -> Entry:
+    async def admit(self, amount: int, now: float) -> Charge:
         """Only once it is open, so this never waits."""
         await self._pacer.acquire(due := self._due(amount))
         self._credit -= min(amount, self.burst) - due
@@ -67,14 +67,14 @@ class Meter:
         """Whether the log will have room by then, if nothing more is admitted or refunded."""
         return sum(entry.amount for entry in self._log if entry.expiry >= deadline) + amount <= self.limit
 
-    def postpone(self, entry: Entry, now: float) -> Entry:
+    def postpone(self, entry: Charge, now: float) -> Charge:
         """The request goes out only now."""
         self._expire(now)
         amount = entry.amount
         self._lower(entry, 0, now)
         return self._charge(amount, now)
 
-    def settle(self, entry: Entry, used: int, now: float) -> None:
+    def settle(self, entry: Charge, used: int, now: float) -> None:
         self._expire(now)
         if used > entry.amount:
             self._debt += used - entry.amount
@@ -83,12 +83,12 @@ class Meter:
             self._credit = min(self._credit + max(min(entry.amount, self.burst) - used, 0), self.burst)
             self._lower(entry, used, now)
 
-    def _charge(self, amount: int, now: float) -> Entry:
-        heapq.heappush(self._log, entry := Entry(now + WINDOW, amount, self))
+    def _charge(self, amount: int, now: float) -> Charge:
+        heapq.heappush(self._log, entry := Charge(now + WINDOW, amount, self))
         self._logged += amount
         return entry
 
-    def _lower(self, entry: Entry, amount: int, now: float) -> None:
+    def _lower(self, entry: Charge, amount: int, now: float) -> None:
         if entry.expiry > now:
             self._logged -= entry.amount - amount
             entry.amount = amount

@@ -36,7 +36,7 @@ class Permit:
         self._held = False
         self._loans = 0
 
-    async def take(self, *, only_if_spare: bool = False) -> bool:
+    async def acquire(self, *, only_if_spare: bool = False) -> bool:
         """Raises `Refused` if waiting could not help."""
         if only_if_spare:
             self._held = await self._quota.enter_if_spare(self._ticket)
@@ -58,18 +58,18 @@ class Permit:
     def settle(self, used: Amounts) -> None:
         self._quota.settle(self._ticket, used)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         if self._held:
             self._held = False
             self._quota.leave()
 
     @asynccontextmanager
-    async def lent(
+    async def released(
         self, still_needed: Callable[[], bool], queueing: Callable[[], AbstractContextManager[None]]
     ) -> AsyncIterator[None]:
         """Free the place while its holder waits for children, who may need that very place."""
         self._loans += 1
-        self.give_back()
+        self.release()
         try:
             yield
         finally:

@@ -12,12 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.dispatch.faults import Fault, Refused
 from fanjoin.dispatch.limits.capacity import Capacity
 from fanjoin.dispatch.limits.fair_queue import Caller, FairQueue
-from fanjoin.dispatch.limits.history import Start
-from fanjoin.dispatch.limits.meter import WINDOW, Entry, Meter
+from fanjoin.dispatch.limits.history import Sample
+from fanjoin.dispatch.limits.meter import WINDOW, Charge, Meter
 from fanjoin.dispatch.limits.pause import Pause, too_long
 from fanjoin.dispatch.limits.rates import Amounts, Rates
 
@@ -31,8 +31,8 @@ class Ticket:
     expected: Callable[[], Amounts]
     """Asked at admission, because estimates improve while a call waits."""
     least: Amounts
-    entries: dict[str, Entry] = field(default_factory=dict)
-    start: Start | None = None
+    entries: dict[str, Charge] = field(default_factory=dict)
+    start: Sample | None = None
     turn: asyncio.Future[None] | None = None
     admitted: bool = False
 
@@ -59,7 +59,7 @@ class Quota:
         self._head: Ticket | None = None
         self._returning: deque[asyncio.Future[None]] = deque()
         self._choosing = False
-        self._changed, self._configured = Bell(), Bell()
+        self._changed, self._configured = Notifier(), Notifier()
 
     @property
     def queued(self) -> int:
@@ -79,7 +79,7 @@ class Quota:
         self._cap = concurrency if isinstance(concurrency, int) else math.inf
         self.capacity = (self.capacity or Capacity()) if concurrency == "auto" else None
         self.rates.declare(rates, burst, keep_advertised=self.capacity is not None)
-        self._configured.ring()
+        self._configured.notify_all()
         self._wake()
 
     async def enter(self, ticket: Ticket) -> None:
@@ -211,7 +211,7 @@ class Quota:
         if refusal := self._refusal(ticket):
             raise refusal
         opening, loop = self._opens_at(ticket, self.now()), asyncio.get_running_loop()
-        alarm = loop.call_at(opening + _TICK, self._changed.ring) if opening < math.inf else None
+        alarm = loop.call_at(opening + _TICK, self._changed.notify_all) if opening < math.inf else None
         try:
             await self._changed.wait()
         finally:
@@ -246,7 +246,7 @@ class Quota:
                 self.in_flight += 1
                 turn.set_result(None)
         if self._head is not None:
-            self._changed.ring()
+            self._changed.notify_all()
         elif self._queue and not self._choosing and self._loop is not None:
             # Two turns of the loop later, so that tasks that are just starting can queue and be compared.
             self._choosing = True

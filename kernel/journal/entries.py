@@ -31,7 +31,7 @@ class Entry:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Begun(Entry):
+class RunStarted(Entry):
     format: int = FORMAT
     question: str
     history: Sequence[Message]
@@ -43,7 +43,7 @@ class Begun(Entry):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Replied(Entry):
+class ReplyEntry(Entry):
     """More of a model's reply, or its end."""
 
     call: ModelCall
@@ -54,7 +54,7 @@ class Replied(Entry):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Called(Entry):
+class TaskEntry(Entry):
     """How a task ended or, while it is "pending", that it is about to start."""
 
     task: Task
@@ -69,25 +69,25 @@ class Called(Entry):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Asked(Entry):
+class ApprovalAsked(Entry):
     pending: Pending
     arguments: str
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Decided(Entry):
+class ApprovalDecided(Entry):
     id: str
     verdict: bool | str
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Stepped(Entry):
+class StepEntry(Entry):
     name: str
     value: Any
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Chosen(Entry):
+class BranchChosen(Entry):
     """Which branch a planner was given next."""
 
     index: int
@@ -113,7 +113,7 @@ class Rebudgeted(Entry):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Ended(Entry):
+class RunEnded(Entry):
     status: str
     value: Any
     """The answer, or the partial one."""
@@ -127,17 +127,17 @@ class Ended(Entry):
 
 # The names under which entries are stored. They must never change.
 _CLASSES: dict[str, type[Entry]] = {
-    "begun": Begun,
-    "replied": Replied,
-    "called": Called,
-    "asked": Asked,
-    "decided": Decided,
-    "stepped": Stepped,
-    "chosen": Chosen,
+    "begun": RunStarted,
+    "replied": ReplyEntry,
+    "called": TaskEntry,
+    "asked": ApprovalAsked,
+    "decided": ApprovalDecided,
+    "stepped": StepEntry,
+    "chosen": BranchChosen,
     "timedout": TimedOut,
     "waited": Waited,
     "rebudgeted": Rebudgeted,
-    "ended": Ended,
+    "ended": RunEnded,
 }
 _KINDS = {each: kind for kind, each in _CLASSES.items()}
 

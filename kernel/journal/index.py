@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from fanjoin.kernel.budget import Budget, caps
 from fanjoin.kernel.journal.entries import (
-    Asked,
-    Begun,
-    Called,
-    Chosen,
-    Decided,
-    Ended,
+    ApprovalAsked,
+    ApprovalDecided,
+    BranchChosen,
     Entry,
     Rebudgeted,
-    Replied,
+    ReplyEntry,
+    RunEnded,
+    RunStarted,
+    TaskEntry,
     TimedOut,
     Waited,
     load,
@@ -25,22 +25,22 @@ from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.records import ModelCall, Pending, Usage, total_usage
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     order: int
-    entry: Replied
+    entry: ReplyEntry
 
 
 @dataclass(eq=False, repr=False)
-class Record:
+class PathHistory:
     """All that is known of one path."""
 
     last: Entry
     order: int
-    takes: list[list[Piece]] = field(default_factory=list)
+    takes: list[list[Chunk]] = field(default_factory=list)
     """The attempts at a reply, as far as its reader had them."""
-    asked: list[Asked] = field(default_factory=list)
+    asked: list[ApprovalAsked] = field(default_factory=list)
     choices: list[int] = field(default_factory=list)
-    called: Called | None = None
+    called: TaskEntry | None = None
     starts: int = 0
     """How often its call was about to start."""
 
@@ -49,25 +49,27 @@ class Record:
         return self.takes[-1][-1].entry.call
 
 
-class Past:
+class JournalIndex:
     def __init__(self, run_id: str, lines: Sequence[str], budget: Budget | None = None) -> None:
         """If a `budget` changes the run's caps, what the old ones refused is forgotten."""
         entries = [load(run_id, line) for line in lines]
-        if not entries or not isinstance(entries[0], Begun):
+        if not entries or not isinstance(entries[0], RunStarted):
             raise JournalError(f"the journal of run {run_id!r} is damaged: its first entry is missing")
-        begun = next(each for each in reversed(entries) if isinstance(each, Begun))
-        stored_caps = next(each.caps for each in reversed(entries) if isinstance(each, Begun | Rebudgeted))
+        begun = next(each for each in reversed(entries) if isinstance(each, RunStarted))
+        stored_caps = next(
+            each.caps for each in reversed(entries) if isinstance(each, RunStarted | Rebudgeted)
+        )
         self.begun, self.caps = begun, caps(budget, stored_caps)
         self.is_rebudgeted = rebudgeted = self.caps != stored_caps
         self.seconds = max(entry.time for entry in entries)
-        self.ended = entries[-1] if isinstance(entries[-1], Ended) else None
+        self.ended = entries[-1] if isinstance(entries[-1], RunEnded) else None
         self.is_over = self.ended is not None and self.ended.status in (
             ("finished",) if rebudgeted else ("finished", "exhausted")
         )
         self.has_lost_values = any('{"$":"lost"' in line for line in lines)
         self.verdicts: dict[str, bool | str] = {}
         self.asked: dict[str, Pending] = {}
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, PathHistory] = {}
         self._decided_at: dict[str, float] = {}
         self._waits: list[Waited] = []
         if rebudgeted and not self.is_over:
@@ -104,26 +106,26 @@ class Past:
 
     def _sort(self, entry: Entry, order: int) -> None:
         match entry:
-            case Decided():
+            case ApprovalDecided():
                 self.verdicts[entry.id], self._decided_at[entry.id] = entry.verdict, entry.time
             case Waited():
                 self._waits.append(entry)
         if not entry.path:
             return
-        record = self.records.setdefault(entry.path, Record(entry, order))
+        record = self.records.setdefault(entry.path, PathHistory(entry, order))
         record.last, record.order = entry, order
         match entry:
-            case Replied():
+            case ReplyEntry():
                 if entry.afresh or not record.takes:
                     record.takes.append([])
-                record.takes[-1].append(Piece(order, entry))
-            case Called():
+                record.takes[-1].append(Chunk(order, entry))
+            case TaskEntry():
                 record.called = entry
                 record.starts += entry.task.state == "pending"
-            case Asked():
+            case ApprovalAsked():
                 record.asked.append(entry)
                 self.asked[entry.pending.id] = entry.pending
-            case Chosen():
+            case BranchChosen():
                 record.choices.append(entry.index)
 
 
@@ -133,7 +135,7 @@ def _standing(entries: list[Entry], final: Entry | None) -> list[Entry]:
     for entry in entries:
         if isinstance(entry, Rebudgeted):
             kept = [again for each in kept if (again := _without_refusal(each))]
-        elif isinstance(entry, Ended) and entry.status in ("failed", "exhausted") and entry is not final:
+        elif isinstance(entry, RunEnded) and entry.status in ("failed", "exhausted") and entry is not final:
             _reopen_last(kept, entry.cause)
         kept.append(entry)
     return kept
@@ -156,20 +158,20 @@ def _reopen_last(entries: list[Entry], cause: str | None) -> None:
 
 def _is_progress(entry: Entry) -> bool:
     match entry:
-        case Replied():
+        case ReplyEntry():
             return entry.ending == "done" and not entry.refusals
-        case Called(task=task):
+        case TaskEntry(task=task):
             return task.state in ("pending", "done")
-    return not isinstance(entry, Chosen | TimedOut | Waited)
+    return not isinstance(entry, BranchChosen | TimedOut | Waited)
 
 
 def _reopened(entry: Entry) -> Entry | None:
     """The entry without a failure that need not happen again. A tool's own outcome always stands."""
     match entry:
-        case Replied() if entry.ending != "done":
+        case ReplyEntry() if entry.ending != "done":
             return replace(entry, ending=None, optional=True) if entry.call.started is not None else None
-        case Called(task=task) if task.state not in ("pending", "done") and not entry.denied:
+        case TaskEntry(task=task) if task.state not in ("pending", "done") and not entry.denied:
             return entry if task.attempts and not entry.runs_planner else None
-        case Chosen() | TimedOut():
+        case BranchChosen() | TimedOut():
             return None
     return entry

@@ -7,23 +7,23 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.concurrency import Bell, outlast
+from fanjoin.dispatch.concurrency import Notifier, wait_uncancellable
 from fanjoin.kernel.journal.entries import Entry, dump
 from fanjoin.kernel.journal.store import Lease
 
 if TYPE_CHECKING:
-    from fanjoin.kernel.model_calls.call import Delivery
+    from fanjoin.kernel.model_calls.call import LiveReply
     from fanjoin.kernel.scope import Scope
     from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
-class Transcript:
+class JournalWriter:
     """Without a lease it only gathers entries, in case the run pauses."""
 
     def __init__(self, lease: Lease | None, failed: Callable[[Exception], None], *, may_pause: bool) -> None:
         self.lease = lease
         self.kept: list[Any] | None = [] if lease is None else lease.kept
-        self.open_replies: dict[Delivery, None] = {}
+        self.open_replies: dict[LiveReply, None] = {}
         """Those whose readers may act on them before they end."""
         self.held = self.sealed = False
         self._failed = failed
@@ -32,7 +32,7 @@ class Transcript:
         self._unstored: list[TaskNode | Entry | str] = []
         self._written = self._stored = 0
         self._writer: asyncio.Task[None] | None = None
-        self._progress = Bell()
+        self._progress = Notifier()
 
     def write(self, scope: "Scope", entry: Entry) -> None:
         if self.sealed:
@@ -43,7 +43,7 @@ class Transcript:
 
     def catch_up(self, scope: "Scope", before: str | None = None) -> None:
         """Write what has arrived of the open replies, since whatever comes next may have come of it."""
-        if self.dumps_at_once and not self.sealed and not scope.shared.sitting.root.crew.stopping:
+        if self.dumps_at_once and not self.sealed and not scope.shared.sitting.root.nursery.stopping:
             for delivery in self.open_replies:
                 if delivery.call.path == before:
                     break
@@ -71,12 +71,12 @@ class Transcript:
 
     def seal(self) -> None:
         self.sealed = True
-        self._progress.ring()
+        self._progress.notify_all()
 
     async def close(self, last: Entry | None, status: str) -> None:
         """Store what is left. Raises `JournalError`."""
         self.seal()
-        await outlast(lambda: [self._writer] if self._writer and not self._writer.done() else [])
+        await wait_uncancellable(lambda: [self._writer] if self._writer and not self._writer.done() else [])
         self._unstored += [last] if last else []
         if self._unstored and not self.held:
             await self._store(status)
@@ -105,7 +105,7 @@ class Transcript:
         batch, self._unstored = self._unstored, []
         await self.lease.append([self._line(each) for each in batch], status)
         self._stored += len(batch)
-        self._progress.ring()
+        self._progress.notify_all()
 
     def _line(self, item: "TaskNode | Entry | str") -> str:
         if isinstance(item, str):

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Protocol, cast
 
 from fanjoin.dispatch.faults import Fault, Refused, Throttled
-from fanjoin.dispatch.hedging import Leg
+from fanjoin.dispatch.hedging import Attempt
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.errors import CutOff, ModelError, describe, leaf
 from fanjoin.kernel.models.model import (
@@ -41,7 +41,7 @@ class Receiver(Protocol):
     def billed(self, usage: Usage) -> None: ...
 
 
-class Exchange:
+class ModelAttempt:
     def __init__(
         self, scope: Scope, model: Model, request: Request, receiver: Receiver, wanted: Callable[[], bool]
     ) -> None:
@@ -54,7 +54,7 @@ class Exchange:
         self._max_chars, self._max_bytes = scope.shared.max_reply_chars, sys.maxsize
         self._capped = self._turned_away = False
 
-    async def run(self, leg: Leg, path: str) -> bool:
+    async def run(self, leg: Attempt, path: str) -> bool:
         """Tell whether the reply was read to its end. Raises `ModelError`, `CutOff` or `Exhausted`."""
         model, ledger, accountant = self._model, self._scope.ledger, self._model.accountant
         reservation = await ledger.reserve(self._estimate, model)
@@ -79,12 +79,12 @@ class Exchange:
         except Refused as error:
             raise ModelError(f"{model.name}: {error}", fault=Fault("refused")) from None
         finally:
-            permit.give_back()
+            permit.release()
             ledger.settle(reservation, usage or Usage())
             if usage is not None:
                 self._receiver.billed(usage)
 
-    async def _read(self, leg: Leg, permit: Permit) -> bool:
+    async def _read(self, leg: Attempt, permit: Permit) -> bool:
         request, count = self._request, 0
         if self._budget_cap is not None:
             request = replace(request, max_tokens=self._budget_cap)
@@ -112,7 +112,7 @@ class Exchange:
             raise CutOff(self._cap_reason())
         return True
 
-    def _take(self, part: Part, leg: Leg) -> None:
+    def _take(self, part: Part, leg: Attempt) -> None:
         text = part if isinstance(part, str) else self._note(part, leg)
         chars, bytes_before = self._chars, self._bytes
         self._chars += len(text) or 1  # or a stream of empty parts would have no end
@@ -131,7 +131,7 @@ class Exchange:
         if not fits:
             raise CutOff(self._cap_reason())
 
-    def _note(self, part: Part, leg: Leg) -> str:
+    def _note(self, part: Part, leg: Attempt) -> str:
         """Give the text that a part adds to the reply's size."""
         match part:
             case ToolCall():

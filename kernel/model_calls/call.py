@@ -7,12 +7,12 @@ from copy import copy
 from dataclasses import replace
 from typing import Self
 
-from fanjoin.dispatch.concurrency import Bell, Crew
-from fanjoin.dispatch.hedging import Leg
+from fanjoin.dispatch.concurrency import Notifier, Nursery
+from fanjoin.dispatch.hedging import Attempt
 from fanjoin.kernel.errors import CutOff, Exhausted, ModelError, RunError, describe
-from fanjoin.kernel.journal.entries import Ending, Replied, ReplyPart
-from fanjoin.kernel.model_calls.attempt import Exchange
-from fanjoin.kernel.model_calls.fallbacks import Route
+from fanjoin.kernel.journal.entries import Ending, ReplyEntry, ReplyPart
+from fanjoin.kernel.model_calls.attempt import ModelAttempt
+from fanjoin.kernel.model_calls.fallbacks import FallbackChain
 from fanjoin.kernel.model_calls.native_calls import CallJoiner
 from fanjoin.kernel.models.model import (
     BYTES_PER_TOKEN,
@@ -34,19 +34,26 @@ _LINGER_CHARS = 64
 _MERGED_CHARS = 4096
 
 
-class Delivery:
+class LiveReply:
     def __init__(
-        self, scope: Scope, crew: Crew, call: ModelCall, model: Model, request: Request, *, streamed: bool
+        self,
+        scope: Scope,
+        nursery: Nursery,
+        call: ModelCall,
+        model: Model,
+        request: Request,
+        *,
+        streamed: bool,
     ) -> None:
-        self.scope, self._crew, self.call, self._request = scope, crew, call, request
+        self.scope, self._nursery, self.call, self._request = scope, nursery, call, request
         self._streamed, self.merges_text = streamed, False
-        self._route = Route(model, scope.ledger.deadline)
+        self._route = FallbackChain(model, scope.ledger.deadline)
         self._bills = [] if call.started is None else [call.usage]  # from before the run was resumed
         self._timer: asyncio.TimerHandle | None = None
         self._failed_at: float | None = None
         self.unread: deque[str | ToolCall] = deque()
         self.unwanted_after: int | None = None
-        self._arrival = Bell()
+        self._arrival = Notifier()
         self._start(0)
 
     @property
@@ -57,7 +64,7 @@ class Delivery:
         return self._arrival.wait()
 
     def again(self) -> Self | None:
-        if not isinstance(self.error, ModelError) or not self._delivered or self._crew.stopping:
+        if not isinstance(self.error, ModelError) or not self._delivered or self._nursery.stopping:
             return None
         if (delay := self._route.delay_after(self.error.fault)) is None:
             return None
@@ -69,7 +76,7 @@ class Delivery:
         )  # so that a replay tries again too
         return self
 
-    def news(self) -> Replied | None:
+    def news(self) -> ReplyEntry | None:
         """What the journal lacks of a reply that is under way. Its cost can only be estimated as yet."""
         if self._recorded == len(self.parts):
             return None
@@ -129,7 +136,7 @@ class Delivery:
                 return
         unread.append(part)
         parts.append(part)
-        self._arrival.ring()
+        self._arrival.notify_all()
 
     def _start(self, delay: float) -> None:
         self.error: BaseException | None = None
@@ -137,7 +144,7 @@ class Delivery:
         self._recorded: int | None = None
         self._logprobs: list[float] = []
         self._joiner, self._chars, self._delivered = CallJoiner(), 0, False
-        self._reader = self._crew.spawn(self._read(delay))
+        self._reader = self._nursery.spawn(self._read(delay))
         self.scope.shared.activity.begin(self)
         if self._streamed:
             self.scope.shared.transcript.open_replies[self] = None
@@ -151,8 +158,8 @@ class Delivery:
                 await asyncio.sleep(delay)
             try:
                 if self.scope.ledger.caps_replies:  # a hedge would need tokens that the run may yet miss
-                    return await self._attempt(Leg(self._crew))
-                return await self._route.model.hedging.run(self._attempt, self._crew)
+                    return await self._attempt(Attempt(self._nursery))
+                return await self._route.model.hedging.run(self._attempt, self._nursery)
             except ModelError as error:
                 if self._delivered or (delay := self._route.delay_after(error.fault)) is None:
                     raise
@@ -162,16 +169,16 @@ class Delivery:
                     self._failed_at = self.scope.shared.recorder.now()
                 self.scope.shared.recorder.model_call_changed(self.call)
 
-    async def _attempt(self, leg: Leg) -> bool:
+    async def _attempt(self, leg: Attempt) -> bool:
         self.scope.shared.recorder.asked(self.call, self._request)
-        exchange = Exchange(self.scope, self._route.model, self._request, self, self._wanted)
+        exchange = ModelAttempt(self.scope, self._route.model, self._request, self, self._wanted)
         return await exchange.run(leg, self.call.path)
 
     def _wanted(self) -> bool:
         return self.unwanted_after is None or self._chars <= self.unwanted_after + _LINGER_CHARS
 
     def _cancel(self) -> None:
-        if not self._crew.stopping:
+        if not self._nursery.stopping:
             self._reader.cancel()
 
     def _end(self, reader: asyncio.Task[bool]) -> None:
@@ -180,7 +187,7 @@ class Delivery:
         call.logprob = sum(self._logprobs) / len(self._logprobs) if self._logprobs else None
         if self._timer is not None:
             self._timer.cancel()
-        if reader.cancelled() and (self._crew.stopping or self._timer is not None):
+        if reader.cancelled() and (self._nursery.stopping or self._timer is not None):
             call.state, self.error = "cancelled", asyncio.CancelledError()
         elif (error := asyncio.CancelledError() if reader.cancelled() else reader.exception()) is None:
             call.state, call.error = "done" if reader.result() else "cancelled", None
@@ -202,18 +209,18 @@ class Delivery:
         shared.transcript.open_replies.pop(self, None)
         shared.recorder.model_call_changed(call)
         shared.activity.end(self)
-        self._arrival.ring()
+        self._arrival.notify_all()
 
     def _ending(self) -> Ending | None:
         if self.call.state == "failed":
             return "refused" if isinstance(self.error, Exhausted) else "failed"
         return self.call.state if self.call.state in ("done", "cut") else None
 
-    def _entry(self, call: ModelCall, ending: Ending | None = None) -> Replied:
+    def _entry(self, call: ModelCall, ending: Ending | None = None) -> ReplyEntry:
         recorded, self._recorded = self._recorded, len(self.parts)
         # If the run is being stopped, nothing will come of the rest, and it can be asked for afresh.
-        abandoned = call.state == "cancelled" and self.scope.shared.sitting.root.crew.stopping
-        return Replied(
+        abandoned = call.state == "cancelled" and self.scope.shared.sitting.root.nursery.stopping
+        return ReplyEntry(
             path=call.path,
             call=copy(call),
             parts=() if abandoned else self.parts[recorded:],

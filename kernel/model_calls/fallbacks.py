@@ -10,7 +10,7 @@ from fanjoin.kernel.models.model import Model
 _DOWN_SECONDS = 30
 
 
-class Route:
+class FallbackChain:
     def __init__(self, model: Model, deadline: float) -> None:
         self._deadline, self._now = deadline, asyncio.get_running_loop().time
         self._untried = list(dict.fromkeys(model.with_fallbacks()))

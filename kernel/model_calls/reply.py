@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Self
 
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.kernel.errors import CutOff, Exhausted, ModelError
-from fanjoin.kernel.journal.entries import Replied
-from fanjoin.kernel.model_calls.call import Delivery
+from fanjoin.kernel.journal.entries import ReplyEntry
+from fanjoin.kernel.model_calls.call import LiveReply
 from fanjoin.kernel.models.model import Model, Opaque, Request, ToolCall
 from fanjoin.kernel.records import ModelCall
-from fanjoin.kernel.replay.reply import Recital
+from fanjoin.kernel.replay.reply import ReplayedReply
 from fanjoin.kernel.scope import Scope
 
 
@@ -26,10 +26,10 @@ async def open_reply(
     )
     model = model or scope.model
     scope.ledger.require_price(model)  # here it raises as the caller's mistake, not the provider's failure
-    async with Crew(scope.crew) as crew:
-        deliver = partial(_deliver, scope, crew, model, request, streamed)
+    async with Nursery(scope.nursery) as nursery:
+        deliver = partial(_deliver, scope, nursery, model, request, streamed)
         if shared.replay is not None and (record := shared.replay.claim(path)):
-            yield Reply(Recital(scope, shared.replay, record, deliver))
+            yield Reply(ReplayedReply(scope, shared.replay, record, deliver))
         else:
             await shared.sitting.live()
             call = ModelCall(
@@ -39,8 +39,8 @@ async def open_reply(
 
 
 def _deliver(
-    scope: Scope, crew: Crew, model: Model, request: Request, streamed: bool, call: ModelCall
-) -> Delivery:
+    scope: Scope, nursery: Nursery, model: Model, request: Request, streamed: bool, call: ModelCall
+) -> LiveReply:
     """A call that was started before the run was resumed has been charged and listed."""
     if call.started is None:
         try:
@@ -48,11 +48,11 @@ def _deliver(
         except Exhausted as error:
             call.state, call.error = "failed", error.reason
             scope.shared.transcript.write(
-                scope, Replied(path=call.path, call=call, parts=(), afresh=True, ending="refused")
+                scope, ReplyEntry(path=call.path, call=call, parts=(), afresh=True, ending="refused")
             )
             raise
         scope.shared.recorder.model_calls.append(call)
-    return Delivery(scope, crew, call, model, request, streamed=streamed)
+    return LiveReply(scope, nursery, call, model, request, streamed=streamed)
 
 
 class Reply:
@@ -61,7 +61,7 @@ class Reply:
     If the reply ends early, iteration gives all that came and then raises `CutOff` or `ModelError`.
     """
 
-    def __init__(self, source: Delivery | Recital) -> None:
+    def __init__(self, source: LiveReply | ReplayedReply) -> None:
         self._source = source
 
     def __aiter__(self) -> Self:

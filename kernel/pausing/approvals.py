@@ -7,38 +7,38 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from fanjoin.dispatch.concurrency import Bell
-from fanjoin.kernel.journal.entries import Asked, Decided
+from fanjoin.dispatch.concurrency import Notifier
+from fanjoin.kernel.journal.entries import ApprovalAsked, ApprovalDecided
 from fanjoin.kernel.records import Pending
-from fanjoin.kernel.tasks.attempt import NotDone, consult
+from fanjoin.kernel.tasks.attempt import TaskEnded, consult
 from fanjoin.kernel.values.convert import digest
 
 if TYPE_CHECKING:
     from fanjoin.kernel.tasks.lifecycle import TaskNode
 
-Verdict = bool | str
+Decision = bool | str
 """True approves. Text denies, and says why."""
 
 DENIED = "approval was denied"
 
-Approver = Callable[[Pending, Any], Awaitable[Verdict | None] | Verdict | None]
+Approver = Callable[[Pending, Any], Awaitable[Decision | None] | Decision | None]
 
 
-class Denied(NotDone):
+class Denied(TaskEnded):
     """Unlike other rejections, it does not make its plan unsound, as decisions come in any order."""
 
 
-def denial(verdict: Verdict | None) -> Denied:
+def denial(verdict: Decision | None) -> Denied:
     return Denied("rejected", f"{DENIED}: {verdict}" if verdict else DENIED)
 
 
 @dataclass(eq=False, slots=True)
-class Petition:
+class ApprovalRequest:
     pending: Pending
     node: "TaskNode"
     arguments: str
     """The digest of what was shown."""
-    verdict: Verdict | None
+    verdict: Decision | None
     deciding: asyncio.Task[None] | None = None
 
     def raise_if_denied(self) -> None:
@@ -51,22 +51,22 @@ class Petition:
     def confirm(self) -> None:
         """The last check before the call starts."""
         if self.verdict is not True:
-            raise NotDone("rejected", "it was not approved")
+            raise TaskEnded("rejected", "it was not approved")
         if digest(self.node.task.args) != self.arguments:
-            raise NotDone("rejected", "its arguments were changed after they were shown for approval")
+            raise TaskEnded("rejected", "its arguments were changed after they were shown for approval")
 
 
 class Approvals:
     __slots__ = ("_approver", "_petitions", "_verdicts", "changed", "hosts", "undecided")
 
-    def __init__(self, approver: Approver | None, verdicts: Mapping[str, Verdict]) -> None:
+    def __init__(self, approver: Approver | None, verdicts: Mapping[str, Decision]) -> None:
         self._approver, self._verdicts = approver, verdicts
-        self._petitions: dict[str, Petition] = {}
-        self.undecided: dict[Petition, ExitStack] = {}
+        self._petitions: dict[str, ApprovalRequest] = {}
+        self.undecided: dict[ApprovalRequest, ExitStack] = {}
         """Each with the nested deadlines and timeouts that stand still for it."""
         self.hosts: dict[TaskNode, None] = {}
         """Tools that are under way, may not be repeated, and may be waiting for an approval within them."""
-        self.changed = Bell()
+        self.changed = Notifier()
 
     def ask(
         self, node: "TaskNode", path: str, args: dict[str, Any], reason: Literal["approval", "unknown"]
@@ -77,11 +77,11 @@ class Approvals:
         id = digest([shared.recorder.run_id, path, node.task.tool, arguments, starts])[:16]
         if (petition := self._petitions.get(id)) is None:
             pending = Pending(id=id, tool=node.task.tool, args=_copied(args), path=path, reason=reason)
-            petition = self._petitions[id] = Petition(pending, node, arguments, self._verdicts.get(id))
+            petition = self._petitions[id] = ApprovalRequest(pending, node, arguments, self._verdicts.get(id))
             if shared.replay is not None and id in shared.replay.past.asked:
                 shared.replay.awaited.pop(path, None)
             else:
-                shared.transcript.write(scope, Asked(path=path, pending=pending, arguments=arguments))
+                shared.transcript.write(scope, ApprovalAsked(path=path, pending=pending, arguments=arguments))
             if petition.verdict is None:
                 self.undecided[petition] = stopped = ExitStack()
                 for stop in scope.timers:
@@ -90,11 +90,11 @@ class Approvals:
                 shared.activity.stir()
                 # A callback that approves by rule would repeat a side effect, so doubt always pauses.
                 if self._approver is not None and reason == "approval":
-                    petition.deciding = node.round.crew.spawn(self._decide(self._approver, petition))
+                    petition.deciding = node.round.nursery.spawn(self._decide(self._approver, petition))
         if path == node.task.path:  # an item of an `each` takes over what was asked for it
             petition.node, node.petition = node, petition
 
-    async def wait_for(self, petition: Petition) -> None:
+    async def wait_for(self, petition: ApprovalRequest) -> None:
         """Return once it is approved, or moot. Raises `Denied`."""
         sitting = petition.node.round.scope.shared.sitting
         while petition.verdict is None and petition.node.may_yet_run():
@@ -103,7 +103,7 @@ class Approvals:
             await self.changed.wait()
         petition.raise_if_denied()
 
-    def waiting(self) -> list[Petition]:
+    def waiting(self) -> list[ApprovalRequest]:
         return [each for each in self.undecided if each.node.may_yet_run()]
 
     def is_deciding(self) -> bool:
@@ -129,7 +129,7 @@ class Approvals:
         waiting = sorted(self.waiting(), key=lambda each: each.node.position)
         return [pending for each in waiting for pending in (each.pending, *self._asked_within(each))]
 
-    def _asked_within(self, petition: Petition) -> list[Pending]:
+    def _asked_within(self, petition: ApprovalRequest) -> list[Pending]:
         """What a tool in doubt had asked for. It will ask again if it is run again."""
         replay = petition.node.round.scope.shared.replay
         if replay is None or petition.pending.reason != "unknown":
@@ -140,18 +140,20 @@ class Approvals:
                 asked.pending, args={name: replay.value(each) for name, each in asked.pending.args.items()}
             )
             for record in records
-            if record and isinstance(asked := record.last, Asked) and asked.pending.id not in self._verdicts
+            if record
+            and isinstance(asked := record.last, ApprovalAsked)
+            and asked.pending.id not in self._verdicts
         ]
 
-    async def _decide(self, approver: Approver, petition: Petition) -> None:
+    async def _decide(self, approver: Approver, petition: ApprovalRequest) -> None:
         round, pending = petition.node.round, petition.pending
         shared = round.scope.shared
         try:
             await shared.sitting.live()
             answer = await consult(
-                approver, replace(pending, args=_copied(pending.args)), shared.context, round.crew
+                approver, replace(pending, args=_copied(pending.args)), shared.context, round.nursery
             )
-        except NotDone as failure:
+        except TaskEnded as failure:
             answer = f"the approver failed ({failure.feedback})"
         finally:
             shared.activity.stir()
@@ -159,10 +161,10 @@ class Approvals:
             return
         self.undecided.pop(petition).close()
         petition.verdict = answer if isinstance(answer, str) else answer is True
-        shared.transcript.write(round.scope, Decided(id=pending.id, verdict=petition.verdict))
+        shared.transcript.write(round.scope, ApprovalDecided(id=pending.id, verdict=petition.verdict))
         if petition.verdict is not True and petition.node.petition is petition:
             petition.node.end_by(denial(petition.verdict))  # it may be far back in the order of writes
-        self.changed.ring()
+        self.changed.notify_all()
 
 
 def _copied(args: dict[str, Any]) -> dict[str, Any]:

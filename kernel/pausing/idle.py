@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.concurrency import Notifier
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ async def awaited(outcome: Any) -> Any:
     return await outcome if inspect.isawaitable(outcome) else outcome
 
 
-class Activity:
+class IdleTracker:
     __slots__ = ("_changed", "_changes", "awake", "is_watched", "working")
 
     def __init__(self) -> None:
@@ -30,11 +30,11 @@ class Activity:
         self.awake: set[asyncio.Task[Any] | None] = set()
         self.is_watched = False
         self._changes = 0
-        self._changed = Bell()
+        self._changed = Notifier()
 
     def stir(self) -> None:
         self._changes += 1
-        self._changed.ring()
+        self._changed.notify_all()
 
     def begin(self, call: object) -> None:
         self.working.add(call)

@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.journal.entries import Waited
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.records import Pending
@@ -17,7 +17,7 @@ _SECONDS_BEFORE_CUTTING_A_TOOL = 300
 _SECONDS_BEFORE_DIVERGENCE = 30  # beyond twice the time that it took before
 
 
-class Sitting:
+class Supervisor:
     __slots__ = ("_caught_up", "_supervisor", "fault", "halted", "pending", "root")
     root: "Scope"
 
@@ -26,13 +26,13 @@ class Sitting:
         self.pending: list[Pending] = []
         self.fault: Exception | None = None
         self._supervisor: asyncio.Task[None] | None = None
-        self._caught_up = Bell()
+        self._caught_up = Notifier()
 
     def supervise(self) -> None:
         """Only a run that is replaying or has asked for approval needs it."""
         if self._supervisor is None:
             self.root.shared.activity.is_watched = True
-            self._supervisor = self.root.crew.spawn(self._steer())
+            self._supervisor = self.root.nursery.spawn(self._steer())
             self._supervisor.add_done_callback(self._check_on_supervisor)
 
     async def live(self) -> None:
@@ -74,7 +74,7 @@ class Sitting:
             shared.replay.over = True
             shared.replay.remember_unclaimed(self.root)
             shared.transcript.release()
-            self._caught_up.ring()
+            self._caught_up.notify_all()
 
     async def _steer(self) -> None:
         await self._steer_replay()
@@ -123,10 +123,10 @@ class Sitting:
             shared = self.root.shared
             shared.transcript.seal()
             shared.recorder.freeze({each.path for each in self.pending if each.reason == "unknown"})
-            self.root.crew.cancel()
+            self.root.nursery.cancel()
             # A write is shielded from that, so what waits within one must be woken.
-            shared.approvals.changed.ring()
-            self._caught_up.ring()
+            shared.approvals.changed.notify_all()
+            self._caught_up.notify_all()
 
     def _check_on_supervisor(self, supervisor: asyncio.Task[None]) -> None:
         if not supervisor.cancelled() and isinstance(error := supervisor.exception(), Exception):

@@ -12,9 +12,9 @@ from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.kernel.effects import Gate
-from fanjoin.kernel.journal.entries import Called, Entry, Stepped
-from fanjoin.kernel.journal.index import Past, Record
+from fanjoin.kernel.effects import WriteGate
+from fanjoin.kernel.journal.entries import Entry, StepEntry, TaskEntry
+from fanjoin.kernel.journal.index import JournalIndex, PathHistory
 from fanjoin.kernel.records import IN_DOUBT, ModelCall, Step, Task
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.values.classes import Classes
@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
 
 class Replay:
-    def __init__(self, past: Past, kept: list[Any] | None, tools: Iterable[AnyTool], output: Any) -> None:
+    def __init__(
+        self, past: JournalIndex, kept: list[Any] | None, tools: Iterable[AnyTool], output: Any
+    ) -> None:
         self.past, self._kept = past, kept
         self.unclaimed = dict(past.records)
         in_order = sorted(past.records.items(), key=lambda pair: pair[1].order)
@@ -39,7 +41,7 @@ class Replay:
         self._turns: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = count()
 
-    def claim(self, path: str) -> Record | None:
+    def claim(self, path: str) -> PathHistory | None:
         self.awaited.pop(path, None)
         return self.unclaimed.pop(path, None)
 
@@ -87,7 +89,7 @@ class Replay:
             task.state, task.error, task.feedback = "unknown", IN_DOUBT, IN_DOUBT
         return task
 
-    def model_call(self, record: Record) -> ModelCall:
+    def model_call(self, record: PathHistory) -> ModelCall:
         call, parts = record.call, [part for piece in record.takes[-1] for part in piece.entry.parts]
         text = "".join(each for each in parts if isinstance(each, str))
         return replace(
@@ -101,11 +103,11 @@ class Replay:
             if record.takes:
                 if record.call.started is not None:
                     recorder.model_calls.append(self.model_call(record))
-            elif isinstance(step := record.last, Stepped) and step.name:
+            elif isinstance(step := record.last, StepEntry) and step.name:
                 value = to_json(self.value(step.value))
                 recorder.steps.append(Step(path=step.path, name=step.name, value=value, ended=step.time))
             elif (called := record.called) is not None:
-                remember(scope, called, task := self.task(called.task), Gate())
+                remember(scope, called, task := self.task(called.task), WriteGate())
                 if called.position is not None:  # another task may have its place, if timing decided that
                     recorder.list_task((*called.position, -1, record.order), task)
 
@@ -113,13 +115,13 @@ class Replay:
         """A tool that runs again may not come the same way, but its earlier writes must still count."""
         for record in self.unclaimed.values():
             if record.called is not None:
-                remember(scope, record.called, self.task(record.called.task), Gate())
+                remember(scope, record.called, self.task(record.called.task), WriteGate())
 
-    def _claim_under(self, path: str) -> Iterator[Record]:
+    def _claim_under(self, path: str) -> Iterator[PathHistory]:
         return filter(None, map(self.claim, self.past.under(path)))
 
 
-def remember(scope: "Scope", called: Called, task: Task, plan: Gate) -> None:
+def remember(scope: "Scope", called: TaskEntry, task: Task, plan: WriteGate) -> None:
     """Restore what a task left behind besides its outcome."""
     shared = scope.shared
     shared.recorder.details |= called.details or {}

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Self
 
 from fanjoin.kernel.errors import CutOff, Exhausted, ModelError, RunError
-from fanjoin.kernel.journal.entries import Ending, Replied, ReplyPart
-from fanjoin.kernel.journal.index import Record
-from fanjoin.kernel.model_calls.call import Delivery
+from fanjoin.kernel.journal.entries import Ending, ReplyEntry, ReplyPart
+from fanjoin.kernel.journal.index import PathHistory
+from fanjoin.kernel.model_calls.call import LiveReply
 from fanjoin.kernel.models.model import Opaque, ToolCall
 from fanjoin.kernel.records import ModelCall
 from fanjoin.kernel.replay.replay import Replay
@@ -17,15 +17,15 @@ from fanjoin.kernel.scope import Scope
 _INTERRUPTED = "the reply was cut off when the run was stopped"
 
 
-class Recital:
-    """It stands in for a `Delivery`, and goes through the same attempts with the same endings."""
+class ReplayedReply:
+    """It stands in for a `LiveReply`, and goes through the same attempts with the same endings."""
 
     error: RunError | None
     _ending: Ending | None
     merges_text = False
 
     def __init__(
-        self, scope: Scope, replay: Replay, record: Record, deliver: Callable[[ModelCall], Delivery]
+        self, scope: Scope, replay: Replay, record: PathHistory, deliver: Callable[[ModelCall], LiveReply]
     ) -> None:
         self.scope, self._replay, self._deliver = scope, replay, deliver
         self._call = replay.model_call(record)
@@ -37,7 +37,7 @@ class Recital:
             scope.shared.recorder.model_call_changed(self._call)
         self._begin_take()
 
-    async def more(self) -> Delivery | None:
+    async def more(self) -> LiveReply | None:
         """Give the next piece in its turn. If nothing at all was recorded, the model is asked after all."""
         call, shared = self._call, self.scope.shared
         if self._pieces:
@@ -50,7 +50,7 @@ class Recital:
             call.error = call.first_token = call.ended = None
             return self._deliver(call)
         call.state, call.error, call.ended = "cut", _INTERRUPTED, shared.recorder.now()
-        cut = Replied(path=call.path, call=replace(call), parts=(), afresh=False, ending="interrupted")
+        cut = ReplyEntry(path=call.path, call=replace(call), parts=(), afresh=False, ending="interrupted")
         shared.transcript.write(self.scope, cut)
         self._take(cut)
         return None
@@ -75,7 +75,7 @@ class Recital:
         self.unread: deque[str | ToolCall] = deque()
         self.error, self._ending = None, None
 
-    def _take(self, piece: Replied) -> None:
+    def _take(self, piece: ReplyEntry) -> None:
         self.parts += piece.parts
         self.unread += [each for each in piece.parts if not isinstance(each, Opaque)]
         self._ending, reason = piece.ending, piece.call.error or ""

@@ -7,11 +7,11 @@ from typing import Any
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import shielded
-from fanjoin.kernel.journal.entries import Begun, dump
-from fanjoin.kernel.journal.index import Past
+from fanjoin.kernel.journal.entries import RunStarted, dump
+from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.store import Journal, RunBusy
 from fanjoin.kernel.models.model import Message, read_messages
-from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.pausing.approvals import Decision
 from fanjoin.kernel.records import Pending, Task
 from fanjoin.kernel.replay.replay import Replay
 
@@ -27,7 +27,7 @@ class RunState:
     reason: str | None
     pending: list[Pending]
     """A run may ask for approval long before it pauses."""
-    decided: dict[str, Verdict] = field(repr=False)
+    decided: dict[str, Decision] = field(repr=False)
     """By id. True approved, and anything else denied."""
     unsettled: list[Task] = field(repr=False)
     """Calls that may not be repeated, and have no outcome. They are in doubt if the run's owner is gone."""
@@ -38,7 +38,7 @@ async def queue_run(journal: Journal, run_id: str, question: str, history: Itera
     """Store a run for whichever kernel resumes it. One that exists already is left as it is."""
     require_instance("run_id", run_id, str)
     require_instance("question", question, str)
-    begun = Begun(
+    begun = RunStarted(
         question=question, history=read_messages(history), instructions="", caps={}, planner="", tools=[]
     )
 
@@ -47,13 +47,13 @@ async def queue_run(journal: Journal, run_id: str, question: str, history: Itera
             await (await journal.claim(run_id, create=(question, dump(begun, None)))).release()
 
     await shielded(create())
-    if Past(run_id, await journal.read(run_id)).begun.question != question:
+    if JournalIndex(run_id, await journal.read(run_id)).begun.question != question:
         raise ValueError(f"the run {run_id!r} exists already, with another question")
 
 
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:
     """It takes no lease. A value whose class this program has not loaded comes back in JSON's types."""
-    past = Past(run_id, await journal.read(run_id))
+    past = JournalIndex(run_id, await journal.read(run_id))
     replay, ended, records = Replay(past, None, (), output), past.ended, past.records.values()
     status = ended.status if ended else "running" if past.begun.planner else "queued"
     value = replay.value(ended.value) if ended else None
@@ -81,13 +81,13 @@ async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunSt
     )
 
 
-def as_decisions(verdicts: Mapping[str, Verdict]) -> tuple[list[str], dict[str, str]]:
+def as_decisions(verdicts: Mapping[str, Decision]) -> tuple[list[str], dict[str, str]]:
     """As `approve` and `deny`, for resuming."""
     approve = [id for id, verdict in verdicts.items() if verdict is True]
     return approve, {id: verdict or "" for id, verdict in verdicts.items() if verdict is not True}
 
 
-def _waiting(past: Past) -> list[Pending]:
+def _waiting(past: JournalIndex) -> list[Pending]:
     if past.ended is not None and past.ended.status != "failed":
         return [past.asked[id] for id in past.ended.waiting]
     return [

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.journal.index import Record
+from fanjoin.kernel.journal.index import PathHistory
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.replay.replay import Replay, remember
 from fanjoin.kernel.values.codec import holds_lost
@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
-class Recall:
-    def __init__(self, node: "TaskNode", replay: Replay, record: Record) -> None:
+class ReplayedTask:
+    def __init__(self, node: "TaskNode", replay: Replay, record: PathHistory) -> None:
         self._node, self._replay, self._record = node, replay, record
         self.called = called = record.called
         self.has_outcome = called is not None and called.task.state not in ("pending", "cancelled")

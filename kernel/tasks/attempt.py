@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
 
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.faults import Fault, Throttled
 from fanjoin.dispatch.http_faults import status_fault
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.errors import RunError, ToolError, Unanswered, describe, feedback, leaf
-from fanjoin.kernel.pausing.idle import Activity, awaited
+from fanjoin.kernel.pausing.idle import IdleTracker, awaited
 from fanjoin.kernel.records import Task, TaskState
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tools.parameters import ToolContext
@@ -27,7 +27,7 @@ _FINAL = Fault("final")
 
 # Not the loop's own pool: that is small, and stuck tools would starve the host's name lookups.
 _threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="fanjoin-tool")
-_in_threads: set["Execution"] = set()
+_in_threads: set["ToolAttempt"] = set()
 
 
 def threads_at_work() -> bool:
@@ -35,7 +35,7 @@ def threads_at_work() -> bool:
     return bool(_in_threads)
 
 
-class NotDone(Exception):
+class TaskEnded(Exception):
     """Ends a task in a state other than "done", unless its `fault` allows another try."""
 
     def __init__(self, state: TaskState, error: str, told: str | None = None, fault: Fault = _FINAL) -> None:
@@ -66,32 +66,32 @@ def _fault_of(error: BaseException) -> Fault:
     return Fault("transient")
 
 
-async def ask_guard(tool: AnyTool, args: dict[str, Any], context: Any, crew: Crew) -> None:
+async def ask_guard(tool: AnyTool, args: dict[str, Any], context: Any, nursery: Nursery) -> None:
     if tool.guard is None:
         return
-    verdict = await consult(tool.guard, dict(args), context, crew)
+    verdict = await consult(tool.guard, dict(args), context, nursery)
     if isinstance(verdict, str) or not verdict:
-        raise NotDone("rejected", f"not allowed: {verdict or 'the guard did not return true'}")
+        raise TaskEnded("rejected", f"not allowed: {verdict or 'the guard did not return true'}")
 
 
-async def consult(rule: Callable[[Any, Any], Any], subject: Any, context: Any, crew: Crew) -> Any:
+async def consult(rule: Callable[[Any, Any], Any], subject: Any, context: Any, nursery: Nursery) -> Any:
     """Ask one of the caller's functions about a call. If it fails, the call is rejected."""
     try:
         return await awaited(rule(subject, context))
     except BaseException as error:
-        if _must_travel_on(error, stopping=crew.stopping):
+        if _must_travel_on(error, stopping=nursery.stopping):
             raise
-        raise NotDone.of(error, "rejected", "not allowed: ") from None
+        raise TaskEnded.of(error, "rejected", "not allowed: ") from None
 
 
-class Execution:
+class ToolAttempt:
     """One execution of a tool. Closing it returns its permit, once the work has ended."""
 
     __slots__ = (
         "_call",
-        "_crew",
         "_deadline",
         "_left",
+        "_nursery",
         "_over",
         "_permit",
         "_returned",
@@ -101,9 +101,9 @@ class Execution:
         "_waits",
     )
 
-    def __init__(self, tool: AnyTool, crew: Crew, permit: Permit | None, call: object) -> None:
+    def __init__(self, tool: AnyTool, nursery: Nursery, permit: Permit | None, call: object) -> None:
         """`call` is what stands for it in the run's activity."""
-        self._tool, self._crew, self._permit, self._call = tool, crew, permit, call
+        self._tool, self._nursery, self._permit, self._call = tool, nursery, permit, call
         self._waits = self._stops = 0
         self._left = 0.0
         self._deadline: asyncio.Timeout | None = None
@@ -115,13 +115,13 @@ class Execution:
         if (permit := self._permit) is None:
             return
         if self._thread is None or self._thread.done():
-            permit.give_back()
+            permit.release()
         else:
             # A thread cannot be stopped, so it counts against the quota for as long as it works.
-            self._thread.add_done_callback(lambda _: permit.give_back())
+            self._thread.add_done_callback(lambda _: permit.release())
 
     async def run(self, task: Task, scope: Scope | None, watch: Watch | None) -> Any:
-        """Give the tool's value, or raise `NotDone`. A tool that takes a `ToolContext` needs a `scope`."""
+        """Give the tool's value, or raise `TaskEnded`. A tool that takes a `ToolContext` needs a `scope`."""
         try:
             if self._tool.timeout is None and scope is None and watch is None:
                 value = await self._apply(task.args)
@@ -147,16 +147,16 @@ class Execution:
             async with self._deadline or nullcontext():
                 if scope is None:
                     return await self._apply(task.args)
-                async with scope.crew:
+                async with scope.nursery:
                     return await self._apply(task.args | self._context_arguments(scope, task.path))
 
-    def _failure(self, error: BaseException) -> NotDone:
+    def _failure(self, error: BaseException) -> TaskEnded:
         if not (self._timed_out() or isinstance(error, Unanswered)):
-            return NotDone.of(error, "failed", fault=_fault_of(leaf(error)))
+            return TaskEnded.of(error, "failed", fault=_fault_of(leaf(error)))
         message = f"timed out after {self._tool.timeout:g} s" if self._timed_out() else str(error)
         if self._tool.effect == "write":
-            return NotDone("unknown", f"{message}, and may have taken effect")
-        return NotDone("failed", message, fault=Fault("transient"))
+            return TaskEnded("unknown", f"{message}, and may have taken effect")
+        return TaskEnded("failed", message, fault=Fault("transient"))
 
     def _context_arguments(self, scope: Scope, path: str) -> dict[str, ToolContext[Any]]:
         scope.waiting = partial(self._waiting, scope.shared.activity, asyncio.current_task())
@@ -167,13 +167,15 @@ class Execution:
         return dict.fromkeys(self._tool.context_parameters, context)
 
     @asynccontextmanager
-    async def _waiting(self, activity: Activity, task: asyncio.Task[Any] | None) -> AsyncIterator[None]:
+    async def _waiting(self, activity: IdleTracker, task: asyncio.Task[Any] | None) -> AsyncIterator[None]:
         """While a tool waits for its `ctx.run`, it holds no permit, and is more a planner than a call."""
         self._waits += 1
         if self._waits == 1:
             activity.awake.add(task)
             activity.end(self._call)
-        async with self._permit.lent(self._goes_on, self._clock_stopped) if self._permit else nullcontext():
+        async with (
+            self._permit.released(self._goes_on, self._clock_stopped) if self._permit else nullcontext()
+        ):
             try:
                 yield
             finally:
@@ -226,7 +228,7 @@ class Execution:
         return self._deadline is not None and self._deadline.expired()
 
     def _being_stopped(self) -> bool:
-        return self._crew.stopping and self._tool.effect != "write"
+        return self._nursery.stopping and self._tool.effect != "write"
 
     def _goes_on(self) -> bool:
         return not (self._returned or self._timed_out() or self._being_stopped())

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
-async def screen(node: "TaskNode") -> None:
-    """Raises `Rejected` or `NotDone`. Approval is only asked for here; the task waits for it at its turn."""
+async def authorize(node: "TaskNode") -> None:
+    """Raises `Rejected` or `TaskEnded`. Approval is only asked for here, and awaited later."""
     round, shared = node.round, node.round.scope.shared
     with round.gate, round.origin.gate:
         try:
@@ -37,8 +37,8 @@ async def _gated_calls(node: "TaskNode") -> dict[str, dict[str, Any]]:
             shared.written.refuse_denied(tool.name, args)
         if tool.effect == "write":
             shared.written.refuse_repeat(tool.name, args, round.origin.gate)
-        await ask_guard(tool, args, shared.context, round.crew)
-        if asked_before or (rule and await consult(rule, dict(args), shared.context, round.crew)):
+        await ask_guard(tool, args, shared.context, round.nursery)
+        if asked_before or (rule and await consult(rule, dict(args), shared.context, round.nursery)):
             gated[path] = args
     return gated if asked_before or node.may_yet_run() else {}
 

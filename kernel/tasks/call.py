@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.concurrency import Crew, shielded
+from fanjoin.dispatch.concurrency import Nursery, shielded
 from fanjoin.dispatch.faults import Refused
-from fanjoin.dispatch.hedging import Leg
+from fanjoin.dispatch.hedging import Attempt
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.dispatch.retry import Retries
 from fanjoin.kernel.errors import Exhausted
-from fanjoin.kernel.tasks.attempt import Execution, NotDone, ask_guard
+from fanjoin.kernel.tasks.attempt import TaskEnded, ToolAttempt, ask_guard
 
 if TYPE_CHECKING:
     from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
-class ToolCalling:
+class ToolInvocation:
     __slots__ = ("_failed_at", "_node", "_retries", "_scope", "_tool")
 
     def __init__(self, node: "TaskNode") -> None:
@@ -25,7 +25,7 @@ class ToolCalling:
         self._failed_at: float | None = None
 
     async def run(self) -> None:
-        """End the task as done, or raise `NotDone`."""
+        """End the task as done, or raise `TaskEnded`."""
         node, tool, ledger, shared = self._node, self._tool, self._scope.ledger, self._scope.shared
         if (shared.replay is not None or shared.sitting.halted) and not tool.runs_planner:
             await shared.sitting.live()
@@ -35,13 +35,13 @@ class ToolCalling:
                 ledger.charge("tool_calls")  # first, so that a call that it refuses costs no quota
         except Exhausted as error:
             node.over_budget = True
-            raise NotDone.of(error, "rejected") from None
+            raise TaskEnded.of(error, "rejected") from None
         shared.activity.begin(self)
         try:
             while True:
                 try:
-                    return node.end("done", value=await tool.hedging.run(self._attempt, node.round.crew))
-                except NotDone as error:
+                    return node.end("done", value=await tool.hedging.run(self._attempt, node.round.nursery))
+                except TaskEnded as error:
                     if (delay := self._delay_after(error)) is None:
                         raise
                 await asyncio.sleep(delay)
@@ -52,7 +52,7 @@ class ToolCalling:
             if not node.task.attempts and not paid:
                 ledger.refund("tool_calls")
 
-    def _delay_after(self, error: NotDone) -> float | None:
+    def _delay_after(self, error: TaskEnded) -> float | None:
         tool, scope = self._tool, self._scope
         repeatable = tool.effect == "read" or tool.retries > 0
         self._retries = self._retries or Retries(
@@ -61,10 +61,10 @@ class ToolCalling:
         self._failed_at = scope.shared.recorder.now()
         return self._retries.delay_after(error.fault)
 
-    async def _attempt(self, leg: Leg) -> Any:
+    async def _attempt(self, leg: Attempt) -> Any:
         node, tool, task = self._node, self._tool, self._node.task
         permit = Permit(tool.limits, self._scope.caller(node)) if tool.limits else None
-        execution = Execution(tool, leg.crew, permit, self)
+        execution = ToolAttempt(tool, leg.nursery, permit, self)
         try:
             if permit or tool.hedge or tool.guard or node.petition or tool.effect == "write":
                 await self._clear(leg, permit)
@@ -83,24 +83,24 @@ class ToolCalling:
                 return await shielded(self._write(execution))
             try:
                 return await self._execute(execution)
-            except NotDone as error:
+            except TaskEnded as error:
                 if error.fault.kind == "final":
                     leg.win()  # a verdict is an answer too
                 raise
         finally:
             execution.close()
 
-    async def _clear(self, leg: Leg, permit: Permit | None) -> None:
+    async def _clear(self, leg: Attempt, permit: Permit | None) -> None:
         """Wait for the permit, and then check what may have changed while the task was waiting."""
         node, tool = self._node, self._tool
         try:
             await leg.begin(permit)
         except Refused as error:
-            raise NotDone.of(error, "failed") from None
+            raise TaskEnded.of(error, "failed") from None
         if tool.guard is not None and (
             tool.effect == "write" or permit or node.task.attempts or node.petition
         ):
-            await ask_guard(tool, node.task.args, self._scope.shared.context, leg.crew)
+            await ask_guard(tool, node.task.args, self._scope.shared.context, leg.nursery)
             if permit is not None:
                 permit.postpone()
         if tool.effect == "write":
@@ -120,17 +120,17 @@ class ToolCalling:
         node.note_start()
         return True
 
-    async def _write(self, execution: Execution) -> None:
+    async def _write(self, execution: ToolAttempt) -> None:
         """The outcome is recorded here, because whoever waits for it may have been cancelled."""
         try:
             with self._scope.shared.reading:
                 self._node.end("done", value=await self._execute(execution))
-        except NotDone as error:
-            if self._node.round.crew.stopping:
+        except TaskEnded as error:
+            if self._node.round.nursery.stopping:
                 self._node.end_by(error)
             raise
 
-    def _execute(self, execution: Execution) -> Awaitable[Any]:
+    def _execute(self, execution: ToolAttempt) -> Awaitable[Any]:
         task, scope = self._node.task, None
         if self._tool.context_parameters:
             # A write holds the lock until it ends, so writes within it take turns on a lock of their own.
@@ -140,6 +140,6 @@ class ToolCalling:
             attempt = task.attempts + (replay.past.last_try(task.path) - 1 if replay else 0)
             in_tool = self._scope.in_tool or not self._tool.runs_planner
             scope = self._node.inner_scope(
-                attempt, crew=Crew(), write_lock=lock, output=None, in_tool=in_tool
+                attempt, nursery=Nursery(), write_lock=lock, output=None, in_tool=in_tool
             )
         return execution.run(task, scope, self._scope.shared.recorder.watch)

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.effects import first_objection
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.journal.entries import Called
-from fanjoin.kernel.pausing.approvals import Denied, Petition, denial
+from fanjoin.kernel.journal.entries import TaskEntry
+from fanjoin.kernel.pausing.approvals import ApprovalRequest, Denied, denial
 from fanjoin.kernel.records import IN_DOUBT, Task, TaskState
-from fanjoin.kernel.replay.task import Recall, refuse_lost
+from fanjoin.kernel.replay.task import ReplayedTask, refuse_lost
 from fanjoin.kernel.scope import Scope
-from fanjoin.kernel.tasks.attempt import NotDone
-from fanjoin.kernel.tasks.authorization import screen
-from fanjoin.kernel.tasks.call import ToolCalling
+from fanjoin.kernel.tasks.attempt import TaskEnded
+from fanjoin.kernel.tasks.authorization import authorize
+from fanjoin.kernel.tasks.call import ToolInvocation
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.tasks.references import Each, resolve
 from fanjoin.kernel.tools.tool import AnyTool
@@ -34,9 +34,9 @@ class TaskNode(Node):
     """The arguments, if they still hold references."""
     arguments = ""
     """The digest of the final ones, if the run may have to be resumed."""
-    petition: Petition | None = None
-    recall: Recall | None = None
-    _bell: Bell | None = None
+    petition: ApprovalRequest | None = None
+    recall: ReplayedTask | None = None
+    _bell: Notifier | None = None
     over_budget = denied = False
     writers_before = starts = 0
     tool: AnyTool
@@ -45,9 +45,9 @@ class TaskNode(Node):
     def __init__(self, round: "Round", task: Task, position: Position) -> None:
         self.round, self.task, self.position = round, task, position
 
-    def bell(self) -> Bell:
+    def bell(self) -> Notifier:
         """It rings when the task ends."""
-        self._bell = self._bell or Bell()
+        self._bell = self._bell or Notifier()
         return self._bell
 
     @property
@@ -69,13 +69,13 @@ class TaskNode(Node):
             else:
                 if self.petition is not None:
                     await self.round.scope.shared.approvals.wait_for(self.petition)
-                calling = ToolCalling(self)
+                calling = ToolInvocation(self)
                 await (
                     self.round.scope.shared.reading.share(self, calling.run)
                     if effect == "read"
                     else calling.run()
                 )
-        except NotDone as error:
+        except TaskEnded as error:
             self.end_by(error)
         return self.succeeded()
 
@@ -102,9 +102,9 @@ class TaskNode(Node):
                 or shared.replay
                 or shared.written.denied
             ):
-                await screen(self)
+                await authorize(self)
         except Exception as error:
-            self.end_by(error if isinstance(error, NotDone) else NotDone.of(error, "rejected"))
+            self.end_by(error if isinstance(error, TaskEnded) else TaskEnded.of(error, "rejected"))
             return False
         if tool.effect == "write" or tool.limits is not None or self.petition is not None:
             shared.recorder.task_changed(task)  # ready, but it may have to wait
@@ -131,9 +131,9 @@ class TaskNode(Node):
         """It cannot run as it was written."""
         if recall := self._recalled():
             recall.check_rejection(error)
-        self.end_by(NotDone.of(error, "rejected"))
+        self.end_by(TaskEnded.of(error, "rejected"))
 
-    def end_by(self, error: NotDone) -> None:
+    def end_by(self, error: TaskEnded) -> None:
         self.denied |= isinstance(error, Denied) and self.task.state == "pending"
         self.end(error.state, error.error, told=error.feedback)
 
@@ -181,13 +181,13 @@ class TaskNode(Node):
         if self.in_doubt:
             return  # it passed when it first started, and has been approved to run again
         if objection := self._objection():
-            raise NotDone("skipped", f"writes need a sound plan, and {objection}")
+            raise TaskEnded("skipped", f"writes need a sound plan, and {objection}")
         try:
             self.round.scope.shared.written.refuse_repeat(
                 self.task.tool, self.task.args, self.round.origin.gate
             )
         except Rejected as error:
-            raise NotDone.of(error, "rejected") from None
+            raise TaskEnded.of(error, "rejected") from None
 
     def _resolve(self) -> None:
         task, replay = self.task, self.round.scope.shared.replay
@@ -209,10 +209,10 @@ class TaskNode(Node):
             self.end("done")
         return self.task.state != "pending"
 
-    def _recalled(self) -> Recall | None:
+    def _recalled(self) -> ReplayedTask | None:
         replay = self.round.scope.shared.replay
         if replay is not None and (record := replay.claim(self.task.path)):
-            self.recall, self.starts = Recall(self, replay, record), record.starts
+            self.recall, self.starts = ReplayedTask(self, replay, record), record.starts
         return self.recall
 
     async def _write(self) -> None:
@@ -225,7 +225,7 @@ class TaskNode(Node):
             await scope.shared.approvals.wait_for(self.petition)
         self.confirm_write()
         async with scope.write_lock:
-            await ToolCalling(self).run()
+            await ToolInvocation(self).run()
 
     def _objection(self) -> str | None:
         return first_objection([self.round.gate, *(gate for gate, _ in self.round.scope.gates)])
@@ -242,10 +242,10 @@ class TaskNode(Node):
         if shared.activity.is_watched:
             shared.activity.stir()
         if self._bell is not None:
-            self._bell.ring()
+            self._bell.notify_all()
 
-    def entry(self, task: Task) -> Called:
-        entry = Called(
+    def entry(self, task: Task) -> TaskEntry:
+        entry = TaskEntry(
             time=task.ended or 0,
             path=task.path,
             task=task,

@@ -171,7 +171,7 @@ class Plan:
         self, tool: str, args: dict[str, Any], id: int | None, inputs: list[Node], copy: Any = None
     ) -> TaskNode:
         round, scope = self._round, self._round.scope
-        if round.gate.plan_ended or round.crew.stopping:
+        if round.gate.plan_ended or round.nursery.stopping:
             raise RuntimeError("this plan has ended; open another with `async with run.plan()`")
         if id is None:
             needs = [node.task.path for node in inputs if isinstance(node, TaskNode)]

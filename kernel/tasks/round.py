@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, Self
 
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.fetching import FetchingUnit
-from fanjoin.kernel.effects import Gate
+from fanjoin.kernel.effects import WriteGate
 from fanjoin.kernel.pausing.approvals import Denied
 from fanjoin.kernel.records import Task, TaskState
 from fanjoin.kernel.scope import Scope
-from fanjoin.kernel.tasks.attempt import NotDone
+from fanjoin.kernel.tasks.attempt import TaskEnded
 from fanjoin.kernel.tasks.lifecycle import TaskNode
 from fanjoin.kernel.tasks.nodes import CheckNode, Node, PromiseNode
 
@@ -27,10 +27,10 @@ class Round:
         self.scope = scope
         self.origin: Round = origin or self
         """The round that the planner wrote. The items of an `each` run in a round of their own within it."""
-        self.crew = Crew(scope.crew)
-        self.gate = Gate()
+        self.nursery = Nursery(scope.nursery)
+        self.gate = WriteGate()
         self.nodes: list[TaskNode] = []
-        self._unit = FetchingUnit[Node](self.crew)
+        self._unit = FetchingUnit[Node](self.nursery)
         self._author = asyncio.current_task()
         self._write_after: list[Node] = []
         self._writers: list[TaskNode] = []
@@ -50,7 +50,7 @@ class Round:
                 await self.scope.shared.activity.wait(self._unit.drain())
         finally:
             try:
-                await self.crew.stop()
+                await self.nursery.stop()
             finally:
                 for node in self.nodes:
                     if node.task.state == "pending":
@@ -79,7 +79,7 @@ class Round:
         self.scope.shared.recorder.task_changed(node.task)
         if inputs or node.tool.effect == "write":
             self._import_outcomes(inputs)
-            self.scope.shared.party.revision += 1
+            self.scope.shared.owner.revision += 1
         node.writers_before = len(self._writers)
         node.inputs = inputs
         if node.tool.effect == "write":
@@ -94,14 +94,14 @@ class Round:
             self._writers.append(node)
 
     async def turn_to_write(self, node: TaskNode) -> None:
-        """Hold a write from within `node` until the writes before `node` are done, or raise `NotDone`."""
+        """Hold a write from within `node` until the writes before `node` are done, or raise `TaskEnded`."""
         earlier = self._writers[: node.writers_before]
         if any(self._unit.waits_for(each, {node}) for each in earlier):
             return  # they need its result, so they come after it
         for each in earlier:
             await self.wait_for(each)
             if each.tool.effect == "write" and not each.succeeded():
-                raise NotDone(*each.consequence())
+                raise TaskEnded(*each.consequence())
 
     def reject(self, node: TaskNode, error: Exception) -> None:
         node.reject(error)
@@ -113,7 +113,7 @@ class Round:
     def object(self, objection: str) -> None:
         self.gate.object(objection)
         self.origin.gate.object(objection)
-        self.scope.shared.approvals.changed.ring()  # a write that will be skipped needs no approval
+        self.scope.shared.approvals.changed.notify_all()  # a write that will be skipped needs no approval
 
     def promise(self, label: str) -> PromiseNode:
         promise = PromiseNode(self)
@@ -124,7 +124,7 @@ class Round:
     def keep_promise(self, promise: PromiseNode, target: Any, inputs: Sequence[Node]) -> None:
         self._close_promise(promise)
         promise.target, promise.inputs = target, inputs
-        self.scope.shared.party.revision += 1
+        self.scope.shared.owner.revision += 1
         self._import_outcomes(inputs)
         self._unit.add(promise, inputs)
 
@@ -157,8 +157,8 @@ class Round:
         task, (name,) = node.task, node.each
         self._each_items += len(task.args[name])
         if self._each_items > (limit := _WIDE_EACHES_IN_A_PLAN * node.each[name].limit):
-            raise NotDone("rejected", f"the each() calls of one plan may have {limit:,} items in all")
-        async with Round(node.inner_scope(crew=self.crew), origin=self) as items:
+            raise TaskEnded("rejected", f"the each() calls of one plan may have {limit:,} items in all")
+        async with Round(node.inner_scope(nursery=self.nursery), origin=self) as items:
             for index, value in enumerate(task.args[name]):
                 item = items.record(task.id, f"{task.path}/{index}", task.tool, task.args | {name: value})
                 item.tool = node.tool
@@ -171,7 +171,7 @@ class Round:
             for index, each in enumerate(task.items):
                 if each.state == state:
                     denied = any(item.denied for item in items.nodes)
-                    raise (Denied if denied else NotDone)(
+                    raise (Denied if denied else TaskEnded)(
                         state, f"item {index}: {each.error}", f"item {index}: {each.feedback}"
                     )
         return [each.value for each in task.items]

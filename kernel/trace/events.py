@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from fanjoin.dispatch.concurrency import Bell
+from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.trace.result import Result
 
@@ -64,7 +64,7 @@ class Mailbox:
         self._unread_text: list[str] = []
         self._closed = False
         self._crash: BaseException | None = None
-        self._arrival = Bell()
+        self._arrival = Notifier()
 
     def __aiter__(self) -> Self:
         return self
@@ -96,11 +96,11 @@ class Mailbox:
         key = (event.type, event.path)
         self._unread[key] = event
         self._unread.move_to_end(key)
-        self._arrival.ring()
+        self._arrival.notify_all()
 
     def close(self, crash: BaseException | None) -> None:
         self._closed, self._crash = True, crash
-        self._arrival.ring()
+        self._arrival.notify_all()
 
     def raise_crash(self) -> None:
         """Raise, once, the bug that ended the run without a result."""

@@ -8,7 +8,7 @@ from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import TooLarge, to_text
 from fanjoin.planners.language.arguments import EachOf
-from fanjoin.planners.language.plan_parser import Call, Fault, Statement
+from fanjoin.planners.language.plan_parser import Call, InvalidCall, Statement
 from fanjoin.planners.language.strings import BadSyntax, Ref, Template, dollar_amounts
 
 _MAX_FILLED_CHARS = 20_000_000
@@ -36,7 +36,7 @@ class Linker:
         self._plan, self._tools, self._known, self._max_each = plan, tools, known, max_each
         self._money = dollar_amounts(question)
         self._written: dict[int, list[Statement]] = {}
-        self._stillborn: set[int] = set()
+        self._rejected_numbers: set[int] = set()
         """The numbers of tasks that were rejected as they were written."""
         self._referenced: set[int] = set()
         self._forward: dict[int, list[_Forward]] = {}
@@ -53,16 +53,16 @@ class Linker:
         if statement in earlier and repr(statement) in map(repr, earlier):  # == alone takes 1 for True
             return
         earlier.append(statement)
-        if len(earlier) > 1 and (number not in self._stillborn or number in self._referenced):
+        if len(earlier) > 1 and (number not in self._rejected_numbers or number in self._referenced):
             cause = f"number {number} belongs to another task of this plan"
             self._plan.reject(statement.name, cause, id=number)
             return
 
         handle = self._known[number] = self._add(statement)
         if handle.task.state == "rejected":
-            self._stillborn.add(number)
+            self._rejected_numbers.add(number)
         else:
-            self._stillborn.discard(number)
+            self._rejected_numbers.discard(number)
         for forward in self._forward.pop(number, ()):
             if forward.ref.unbraced and number in self._money:
                 forward.promise.reject(_ambiguity(number))
@@ -80,7 +80,7 @@ class Linker:
 
     def _add(self, statement: Statement) -> Handle:
         try:
-            if isinstance(statement, Fault):
+            if isinstance(statement, InvalidCall):
                 raise Rejected(statement.cause)
             tool = self._tools.find(statement.name)
             written = statement.arguments.by_name(tool.parameters)
@@ -94,7 +94,7 @@ class Linker:
     def _link_finish(self, statement: Statement) -> None:
         self._finishing = True
         try:
-            if isinstance(statement, Fault):
+            if isinstance(statement, InvalidCall):
                 raise Rejected(statement.cause)
             values = _finish_values(statement)
             if values:  # without one, it is a join

@@ -36,7 +36,7 @@ class Call:
 
 
 @dataclass(slots=True)
-class Fault:
+class InvalidCall:
     """A numbered call that cannot run."""
 
     number: int
@@ -44,7 +44,7 @@ class Fault:
     cause: str
 
 
-Statement = Call | Fault
+Statement = Call | InvalidCall
 
 
 @dataclass(slots=True)
@@ -56,7 +56,7 @@ class Opening:
 
 
 class PlanParser(Parser[Statement]):
-    """Gives `Call`s and `Fault`s. A `finish` is given like a call, and is the last."""
+    """Gives `Call`s and `InvalidCall`s. A `finish` is given like a call, and is the last."""
 
     def __init__(self, tool_names: Collection[str]) -> None:
         self._tool_names = tool_names
@@ -92,7 +92,7 @@ class PlanParser(Parser[Statement]):
                 raise BadSyntax(opening.fault)
             self._found.append(Call(opening.number, opening.name, (yield from reader.arguments())))
         except BadSyntax as error:
-            self._found.append(Fault(opening.number, opening.name, str(error)))
+            self._found.append(InvalidCall(opening.number, opening.name, str(error)))
             if opening.name == "finish":
                 return False
             yield from reader.recover(to_line_end=opening.fault is not None)
@@ -184,12 +184,12 @@ class PlanParser(Parser[Statement]):
         return (yield from self._opening())
 
 
-def _swallowed(strings: list[str], culprit: int) -> list[Fault]:
+def _swallowed(strings: list[str], culprit: int) -> list[InvalidCall]:
     """The task lines within the strings of a broken call. Perhaps a quote was missing, but they never run."""
     cause = f"bad syntax: it is inside a string of task {culprit}, whose quotes may not be closed"
     faults = []
     for line in (line.lstrip() for string in strings for line in fold(string).split("\n")[1:]):
         head = _HEAD.match(line)
         if head and head["name"] not in (None, "join") and line.startswith("(", head.end()):
-            faults.append(Fault(int(head["number"]), head["name"], cause))
+            faults.append(InvalidCall(int(head["number"]), head["name"], cause))
     return faults

@@ -17,7 +17,7 @@ from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.toolkit.asking import ask_for_text
-from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.prompting import Example, conversation, outcomes, paragraphs, section
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
@@ -185,7 +185,7 @@ class _Project:
 
     async def _review(self, steps: list[Step], stage: Stage, outcome: _Outcome) -> None:
         review = self._settings.review if callable(self._settings.review) else _ask_approval
-        verdict = await call_apart(self._run, ("review", steps), review, steps)
+        verdict = await run_callback(self._run, ("review", steps), review, steps)
         if verdict is True:
             for step in steps:
                 stage.add(step)

@@ -13,7 +13,7 @@ from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.kernel.values.convert import preview
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.reflexion.memory import Lesson, LessonStore, Memory
-from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.judging import Check
 from fanjoin.planners.toolkit.prompting import conversation, outcomes, paragraphs, section
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
@@ -94,7 +94,7 @@ class _Trials:
         verdicts: list[Verdict] = []
         best_rank, best_score, stale = (False, -math.inf), -math.inf, 0
         for trial in range(1, settings.trials + 1):
-            attempt = await call_apart(
+            attempt = await run_callback(
                 run, ("trial", trial), self._act, paragraphs(self._question, str(memory)), record=False
             )
             if trial == 1:
@@ -147,7 +147,7 @@ class _Trials:
             )
             check = await run.ask(messages, output=Check, model=settings.judge_model, purpose="judge")
             return Verdict(check.passed, feedback=check.feedback)
-        verdict = await call_apart(run, ("evaluate", trial), settings.evaluate, self._question, attempt)
+        verdict = await run_callback(run, ("evaluate", trial), settings.evaluate, self._question, attempt)
         if not isinstance(verdict, bool | Verdict):
             raise TypeError(f"evaluate must give a bool or a Verdict, not {type(verdict).__name__}")
         return Verdict(verdict) if isinstance(verdict, bool) else verdict
@@ -183,7 +183,7 @@ class _Trials:
         }
         if store is not None and reflections:
             lessons = [Lesson(text=text, **source) for text in reflections]
-            await call_apart(run, "remember", lambda _: store.remember(lessons))
+            await run_callback(run, "remember", lambda _: store.remember(lessons))
 
 
 def _trajectory(attempt: Attempt) -> str:

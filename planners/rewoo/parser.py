@@ -6,7 +6,7 @@ from typing import Any
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.planners.language.arguments import ArgumentReader, Arguments
 from fanjoin.planners.language.labels import skip_thinking
-from fanjoin.planners.language.plan_parser import Call, Fault, Statement
+from fanjoin.planners.language.plan_parser import Call, InvalidCall, Statement
 from fanjoin.planners.language.scanner import Parser, Reading
 from fanjoin.planners.language.strings import QUOTES, BadSyntax, Ref, Template
 
@@ -49,7 +49,7 @@ class EvidenceParser(Parser[Statement]):
             text = yield from self._input()
             self._found.append(Call(number, name, _arguments(text, tool.parameters if tool else [])))
         except BadSyntax as error:
-            self._found.append(Fault(number, name, str(error)))
+            self._found.append(InvalidCall(number, name, str(error)))
 
     def _input(self) -> Reading[str]:
         """Brackets nest. Within a quoted input they count only once the quotes are closed."""

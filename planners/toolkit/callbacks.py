@@ -10,7 +10,9 @@ from fanjoin.kernel.run import Run
 _STORED_NAME = "call_apart.<locals>.<lambda>"
 
 
-async def call_apart(run: Run, name: object, fn: Callable[..., Any], *args: Any, record: bool = True) -> Any:
+async def run_callback(
+    run: Run, name: object, fn: Callable[..., Any], *args: Any, record: bool = True
+) -> Any:
     """`fn(run, *args)`, sync or async, with a `Run` of its own whose path is made from `name`.
 
     Its result is recorded, since a user's function may be slow, have effects, or not give the same twice.

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.run import Run
-from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.callbacks import run_callback
 
 Path = tuple[Any, ...]
 Offer = Callable[[int, Any], None]
@@ -63,7 +63,7 @@ class Problem:
                 for parent, family in zip(parents, families, strict=True):
                     offer = partial(self._offer, group, parent, family)
                     group.create_task(
-                        call_apart(
+                        run_callback(
                             self._run,
                             ("propose", parent.path),
                             self._roles.propose,
@@ -115,7 +115,7 @@ class Problem:
 
     async def _judge(self, state: State) -> None:
         self.judged += 1
-        solved, state.score = await call_apart(self._run, ("judge", state.path), self._assess, state)
+        solved, state.score = await run_callback(self._run, ("judge", state.path), self._assess, state)
         if solved:
             raise Solved(state)
 

@@ -11,7 +11,7 @@ from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.run import Run
-from fanjoin.planners.toolkit.callbacks import call_apart
+from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.extraction import extract_answer
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.tree import searches
@@ -115,7 +115,7 @@ class TreeOfThoughts:
             return list(thoughts)
 
         async def propose(run: Run, path: Path, offer: Offer) -> None:
-            for place, thought in enumerate(await call_apart(run, "thoughts", thoughts_after, path)):
+            for place, thought in enumerate(await run_callback(run, "thoughts", thoughts_after, path)):
                 offer(place, thought)
 
         async def score(run: Run, path: Path) -> float:

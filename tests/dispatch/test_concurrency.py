@@ -3,7 +3,7 @@ import asyncio
 import anyio
 import pytest
 
-from fanjoin.dispatch.concurrency import Crew, shielded
+from fanjoin.dispatch.concurrency import Nursery, shielded
 from support.runs import now
 
 
@@ -19,8 +19,8 @@ async def test_stopping_waits_for_clean_up_however_often_the_owner_is_cancelled(
     log = []
 
     async def owner():
-        async with Crew() as crew:
-            await asyncio.wait([crew.spawn(tidy_worker(log))])
+        async with Nursery() as nursery:
+            await asyncio.wait([nursery.spawn(tidy_worker(log))])
 
     task, began = asyncio.create_task(owner()), now()
     for _ in range(3):
@@ -34,24 +34,24 @@ async def test_stopping_waits_for_clean_up_however_often_the_owner_is_cancelled(
 async def test_an_anyio_scope_does_not_abort_the_clean_up():
     log = []
     with anyio.move_on_after(1) as scope:
-        async with Crew() as crew:
-            await asyncio.wait([crew.spawn(tidy_worker(log))])
+        async with Nursery() as nursery:
+            await asyncio.wait([nursery.spawn(tidy_worker(log))])
     assert (scope.cancelled_caught, log) == (True, ["worker"])
 
 
 async def test_a_parent_stops_a_crew_that_its_owner_forgot():
     log = []
-    async with Crew() as parent:
-        Crew(parent).spawn(tidy_worker(log, "orphan"))
+    async with Nursery() as parent:
+        Nursery(parent).spawn(tidy_worker(log, "orphan"))
         await asyncio.sleep(1)
     assert log == ["orphan"]
 
 
 async def test_a_stopped_crew_starts_nothing():
-    crew = Crew()
-    await crew.stop()
+    nursery = Nursery()
+    await nursery.stop()
     with pytest.raises(asyncio.CancelledError):
-        crew.spawn(asyncio.sleep(1))
+        nursery.spawn(asyncio.sleep(1))
 
 
 async def test_shielded_work_ends_before_the_cancellation_is_raised():

@@ -1,4 +1,4 @@
-"""A scripted agent to kill, and a witness that notes each of its calls apart from the journal.
+"""A scripted agent to kill, and a log that notes each of its calls apart from the journal.
 
 Every call gives a random mark, so a result that was lost and fetched again cannot pass for the first.
 """
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from fanjoin.adapters.function_model import FunctionModel
 from fanjoin.kernel.as_tool import as_tool
-from fanjoin.kernel.journal.index import Past
+from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.models.model import Request
@@ -52,7 +52,7 @@ class Call(NamedTuple):
     process: int
 
 
-class Witness:
+class CallLog:
     """A line is one write to a file, so no kill can tear or lose it."""
 
     def __init__(self, path: Path) -> None:
@@ -80,23 +80,23 @@ class Witness:
             file.write(f"{json.dumps([event, *call])}\n".encode())
 
 
-def errand_kernel(witness: Witness, journal: Journal, *, nested: bool, seconds: float) -> Kernel:
+def crash_kernel(call_log: CallLog, journal: Journal, *, nested: bool, seconds: float) -> Kernel:
     """Nested, it is Reflexion over a compiler that hands two orders to compilers of their own.
 
     A tool, or a line of a reply, takes about `seconds`.
     """
 
     async def reply(request: Request) -> AsyncGenerator[str, None]:
-        call = witness.begin(request.purpose, digest([each.text for each in request.messages]))
+        call = call_log.begin(request.purpose, digest([each.text for each in request.messages]))
         for line in _lines(request, call.mark):
             await asyncio.sleep(seconds)
             yield f"{line}\n"
-        witness.end(call)
+        call_log.end(call)
 
     async def passes(run: Run, question: str, _: object) -> bool:
         return bool(await run.ask(f"Is {question} done?"))
 
-    tools, compiler = [_tool(name, witness, seconds) for name in EFFECTS], Compiler(examples=())
+    tools, compiler = [_tool(name, call_log, seconds) for name in EFFECTS], Compiler(examples=())
     describe_tools(tools)  # which builds their schemas, so that a run spends none of its steps on those
     if not nested:
         return Kernel(compiler, model=FunctionModel(reply), tools=tools, journal=journal)
@@ -105,11 +105,11 @@ def errand_kernel(witness: Witness, journal: Journal, *, nested: bool, seconds: 
     return Kernel(planner, model=FunctionModel(reply), tools=[delegate], journal=journal)
 
 
-def _tool(name: str, witness: Witness, seconds: float) -> AnyTool:
+def _tool(name: str, call_log: CallLog, seconds: float) -> AnyTool:
     async def work(item: str, given: str = "") -> str:
-        call = witness.begin(name, item, given)
+        call = call_log.begin(name, item, given)
         await asyncio.sleep(seconds * random.Random(name + item).uniform(0.5, 2))
-        return witness.end(call)
+        return call_log.end(call)
 
     return tool(work, name=name, effect=EFFECTS[name])
 
@@ -139,7 +139,7 @@ def _lines(request: Request, mark: str) -> Iterable[str]:
 def recorded_marks(run_id: str, entries: Sequence[str]) -> set[str]:
     """Of the calls whose outcome a journal holds."""
     outcomes: list[Any] = []
-    for record in Past(run_id, entries).records.values():
+    for record in JournalIndex(run_id, entries).records.values():
         if record.called and record.called.task.state == "done" and record.called.task.tool in EFFECTS:
             outcomes.append(record.called.task.value)
         outcomes += [
@@ -149,7 +149,7 @@ def recorded_marks(run_id: str, entries: Sequence[str]) -> set[str]:
 
 
 def faults(calls: Sequence[Call], recorded: set[str], results: Iterable[Result]) -> dict[str, int]:
-    """Set what the witness saw against the results of runs in which every call in doubt was denied."""
+    """Set what the log saw against the results of runs in which every call in doubt was denied."""
     tasks = [task for result in results for task in result.tasks if task.tool in EFFECTS]
     values = {task.value for task in tasks if task.state == "done"}
     unknown = {(task.tool, task.args["item"]) for task in tasks if task.state == "unknown"}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from fanjoin.dispatch.concurrency import Crew
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.run import Run
 
@@ -33,8 +33,8 @@ async def saturate(
         while clock() < until:
             statuses[(await kernel.run(question())).status] += 1
 
-    async with Crew() as crew:
-        await asyncio.gather(*(crew.spawn(client()) for _ in range(clients)))
+    async with Nursery() as nursery:
+        await asyncio.gather(*(nursery.spawn(client()) for _ in range(clients)))
     return statuses
 
 

@@ -60,13 +60,13 @@ def permit(limits, tokens=0, seconds=600):
 
 
 async def taken(limits, tokens=0, seconds=600):
-    await asyncio.wait_for((held := permit(limits, tokens, seconds)).take(), 20)
+    await asyncio.wait_for((held := permit(limits, tokens, seconds)).acquire(), 20)
     return held
 
 
 async def is_spare(limits, tokens=0):
-    spare = await (held := permit(limits, tokens)).take(only_if_spare=True)
-    held.give_back()
+    spare = await (held := permit(limits, tokens)).acquire(only_if_spare=True)
+    held.release()
     return spare
 
 
@@ -79,7 +79,7 @@ async def until(condition):
 async def use(fleet, limits, reserved=0, used=None):
     held = await taken(limits, reserved)
     held.settle({"tpm": reserved if used is None else used})
-    held.give_back()
+    held.release()
     await until(lambda: not fleet.held())
 
 
@@ -102,11 +102,11 @@ async def test_a_waiter_shows_as_queued_and_its_process_is_not_passed(fleet):
     backlog, waiting = asyncio.create_task(taken(busy)), asyncio.create_task(taken(other))
     await until(lambda: any("wants" in member for member in fleet.state()["members"].values()))
     assert (other.stats().in_flight, other.stats().queued, other.stats().admitted) == (0, 1, 0)
-    first.give_back()
+    first.release()
     second = await waiting
     assert not backlog.done()
-    second.give_back()
-    (await backlog).give_back()
+    second.release()
+    (await backlog).release()
 
 
 @real_time
@@ -118,7 +118,7 @@ async def test_runs_still_take_turns_while_redis_is_what_they_wait_for(fleet):
     small = asyncio.create_task(kernel.run("small"))
     await until(lambda: model.limits.stats().queued == 31)
     for each in held:
-        each.give_back()
+        each.release()
     await asyncio.gather(small, large)
     assert [each.messages[-1].text for each in model.requests].index("small") <= 3
 
@@ -156,7 +156,7 @@ async def test_a_postponed_request_counts_from_then(fleet):
     held = await taken(fleet(rpm=1))
     fleet.skip(30)
     held.postpone()
-    held.give_back()
+    held.release()
     await until(lambda: not fleet.held())
     fleet.skip(45)
     assert not await is_spare(fleet(rpm=1, burst=9))
@@ -168,7 +168,7 @@ async def test_nobody_passes_a_large_request_unless_it_cannot_make_its_deadline(
     await use(fleet, fleet(tpm=6000), 3000)
     fleet.skip(15)
     large, members = fleet(tpm=6000), len(fleet.state()["members"])
-    waiting = asyncio.create_task(permit(large, 5000, seconds).take())
+    waiting = asyncio.create_task(permit(large, 5000, seconds).acquire())
     await until(lambda: len(fleet.state()["members"]) > members)
     if stands_aside:
         await until(lambda: not any("wants" in member for member in fleet.state()["members"].values()))
@@ -184,10 +184,10 @@ async def test_cancelled_waiters_leak_no_place_and_are_charged_nothing(fleet):
         held = permit(limits)
         with suppress(TimeoutError):
             async with asyncio.timeout(random.uniform(0, 0.004)):
-                await held.take()
+                await held.acquire()
                 started.append(held)
                 await asyncio.sleep(0.001)
-        held.give_back()
+        held.release()
 
     for _ in range(80):
         await asyncio.gather(*map(call, quotas * 2))
@@ -227,7 +227,7 @@ async def test_a_live_process_renews_its_places_even_if_its_loop_is_blocked(flee
     time.sleep(1.3)  # noqa: ASYNC251
     member = next(iter(fleet.state()["members"].values()))
     assert (member["expires"] > 1.3, await is_spare(fleet(concurrency=1))) == (True, False)
-    held.give_back()
+    held.release()
 
 
 @real_time
@@ -266,7 +266,7 @@ async def test_a_durable_redis_can_restart_under_a_quota(fleet):
     await use(fleet, limits)
     fleet.server.kill()
     held, _ = await asyncio.gather(taken(limits), asyncio.to_thread(fleet.server.start))
-    held.give_back()
+    held.release()
     assert not await is_spare(fleet(rpm=2, burst=2))
 
 
@@ -295,7 +295,7 @@ async def test_places_and_a_pause_are_declared_again_after_a_loss(fleet):
     await until(lambda: fleet.state()["paused"] > 0)
     fleet.redis.flushall()
     await until(lambda: fleet.redis.exists(KEY) and fleet.held() == 1 and fleet.state()["paused"] > 50)
-    held.give_back()
+    held.release()
 
 
 @real_time
@@ -304,8 +304,8 @@ async def test_a_raised_limit_reaches_a_call_that_waits_for_redis(fleet):
     waiting = asyncio.create_task(taken(limits))
     await until(lambda: len(fleet.state()["members"]) == 2)
     limits.update(concurrency=2)
-    (await waiting).give_back()
-    held.give_back()
+    (await waiting).release()
+    held.release()
     assert repr(limits) == f"RedisLimits('{fleet.server.url}', 'q', concurrency=2)"
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fanjoin import Budget, Kernel, Limits, as_tool, tool
 from fanjoin.bench.cases import sharing
-from fanjoin.dispatch.limits.fair_queue import Caller, FairQueue, Party
+from fanjoin.dispatch.limits.fair_queue import Caller, FairQueue, QueueOwner
 from support.models import Scripted
 from support.runs import run_plan, starts
 
@@ -68,7 +68,7 @@ def test_a_stream_of_newcomers_cannot_starve_an_old_run():
     )
 )
 def test_every_item_comes_out_once_and_is_the_heaviest_of_its_run(steps):
-    queue, parties, waiting, weights = FairQueue(), [Party() for _ in range(4)], {}, {}
+    queue, parties, waiting, weights = FairQueue(), [QueueOwner() for _ in range(4)], {}, {}
     for item, (step, run, weight) in enumerate([*steps, *[("pop", 0, 0)] * len(steps)]):
         if step == "add":
             waiting[item], weights[item] = run, weight

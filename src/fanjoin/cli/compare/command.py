@@ -18,7 +18,7 @@ from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.cli.compare import jobs, output
 from fanjoin.cli.compare.assumptions import Assumptions
-from fanjoin.cli.compare.progress import Sitting
+from fanjoin.cli.compare.progress import CompareProgress
 from fanjoin.cli.options import models, strategies, toolkits
 from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
@@ -97,12 +97,14 @@ def compare(
             rivals = strategies.choose_several(planners, protocol, work[0].toolkit)
             if not model:
                 jobs.require_simulable(rivals)
-            sitting = Sitting(report, work, rivals, repeats=repeats, price=_price(price), traces=traces)
+            progress = CompareProgress(
+                report, work, rivals, repeats=repeats, price=_price(price), traces=traces
+            )
             output.check_targets(html=html, traces=traces, questions=questions)
             serving = models.choose(model, base_url) if model else nullcontext()
         except (ValueError, toolkits.BadToolkit, ModelError) as error:
             stop(str(error), BAD_INPUT)
-        running = sitting.run(
+        running = progress.run(
             serving,
             instructions=instructions,
             budget=Budget(seconds=timeout),

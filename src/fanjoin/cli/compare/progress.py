@@ -21,7 +21,7 @@ from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.run import Planner
 
 
-class Sitting:
+class CompareProgress:
     def __init__(
         self,
         report: Report,

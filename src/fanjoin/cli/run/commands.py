@@ -10,9 +10,9 @@ import typer
 
 from fanjoin.adapters.local.model import DEMO_MODEL
 from fanjoin.cli.options import agent, journals, models, toolkits
-from fanjoin.cli.run.driver import Sitting
+from fanjoin.cli.run.driver import RunDriver
 from fanjoin.cli.terminal.exits import BAD_INPUT, stop
-from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.pausing.approvals import Decision
 from fanjoin.kernel.replay.stored_runs import read_state
 
 
@@ -39,7 +39,7 @@ def run(
     if run_id == "":
         stop("--run-id is empty", BAD_INPUT)
     chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
-    Sitting(chosen, run_id or secrets.token_hex(16), question=question).hold(json=json)
+    RunDriver(chosen, run_id or secrets.token_hex(16), question=question).hold(json=json)
 
 
 def resume(
@@ -65,7 +65,7 @@ def resume(
     json: agent.JSONOption = False,
 ) -> None:
     """Continue a run that paused, failed or was interrupted. Give it the options that it began with."""
-    verdicts: dict[str, Verdict] = dict.fromkeys(approve or (), True)
+    verdicts: dict[str, Decision] = dict.fromkeys(approve or (), True)
     for id, _, reason in (each.partition("=") for each in deny or ()):
         if verdicts.get(id) is True:
             stop(f"the call {id!r} is both approved and denied", BAD_INPUT)
@@ -76,7 +76,7 @@ def resume(
         stop(f"the run used the model {others[0]!r}: give --model, and its other options, again", BAD_INPUT)
     model = model or "local"
     chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
-    Sitting(chosen, run_id, verdicts=verdicts).hold(json=json)
+    RunDriver(chosen, run_id, verdicts=verdicts).hold(json=json)
 
 
 async def _models_used(place: str, run_id: str) -> list[str]:

@@ -15,7 +15,7 @@ from fanjoin.cli.options.agent import Agent
 from fanjoin.cli.terminal import asking, display
 from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, PAUSED, stop
 from fanjoin.kernel.kernel import Events
-from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.pausing.approvals import Decision
 from fanjoin.kernel.replay.stored_runs import as_decisions
 
 
@@ -23,7 +23,7 @@ class _Refused(Exception):
     """The kernel would not begin, as the question or a decision does not fit the stored run."""
 
 
-class Sitting:
+class RunDriver:
     """With a `question` it starts a run, or continues it. With `verdicts` it asks for no others."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Sitting:
         run_id: str,
         *,
         question: str | None = None,
-        verdicts: Mapping[str, Verdict] | None = None,
+        verdicts: Mapping[str, Decision] | None = None,
     ) -> None:
         self._agent, self._run_id, self._question, self._verdicts = agent, run_id, question, verdicts or {}
         self._screen = display.Screen()
@@ -75,7 +75,7 @@ class Sitting:
                 result = await self._follow(self._stream(kernel, verdicts))
             return result
 
-    def _stream(self, kernel: Kernel, verdicts: Mapping[str, Verdict]) -> Events:
+    def _stream(self, kernel: Kernel, verdicts: Mapping[str, Decision]) -> Events:
         approver = self._asker.decide if self._asker else None
         if self._question is not None and not verdicts:
             return kernel.stream(self._question, run_id=self._run_id, approver=approver)

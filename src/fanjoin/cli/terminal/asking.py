@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from fanjoin.kernel.pausing.approvals import Verdict
+from fanjoin.kernel.pausing.approvals import Decision
 from fanjoin.kernel.records import Pending
 from fanjoin.kernel.values.convert import to_json
 
@@ -51,7 +51,7 @@ class Asker:
         self._typed: Future[bytes] | None = None
         self._input_ended = False
 
-    async def decide(self, pending: Pending, _context: object = None) -> Verdict | None:
+    async def decide(self, pending: Pending, _context: object = None) -> Decision | None:
         async with self._turn:
             if self._input_ended or pending.id in self._put_off:
                 return None
@@ -65,10 +65,10 @@ class Asker:
                 self._put_off.add(pending.id)
             return verdict
 
-    async def decide_all(self, calls: Iterable[Pending]) -> dict[str, Verdict]:
+    async def decide_all(self, calls: Iterable[Pending]) -> dict[str, Decision]:
         return {each.id: verdict for each in calls if (verdict := await self.decide(each)) is not None}
 
-    async def _ask(self, pending: Pending) -> Verdict | None:
+    async def _ask(self, pending: Pending) -> Decision | None:
         question = f"Run {pending.tool}{' AGAIN' * (pending.reason == 'unknown')}?"
         _discard_input()
         _say(f"\n{described(pending)}\n")
