@@ -1,4 +1,4 @@
-"""The examples on the pages about models and cost work as written."""
+"""The examples on the page about models work as written."""
 
 import ast
 import re
@@ -16,8 +16,8 @@ def page(name):
     return (REPOSITORY / "docs" / name).read_text(encoding="utf-8")
 
 
-async def first_example(name):
-    source, names = re.search(r"```python\n(.*?)```", page(name), re.DOTALL)[1], {}
+async def first_example(name, heading=""):
+    source, names = re.search(rf"{heading}.*?```python\n(.*?)```", page(name), re.DOTALL)[1], {}
     if running := eval(compile(source, name, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
         await running
     return names
@@ -38,6 +38,6 @@ def test_every_provider_is_listed_with_its_variables():
 async def test_the_cost(monkeypatch):
     async with provider(HttpResponse(b"".join(chat_events('1. finish("Oslo")')))) as (url, _):
         monkeypatch.setenv("OPENAI_BASE_URL", url)
-        result = (await first_example("cost.md"))["result"]
+        result = (await first_example("models.md", "## Usage and cost"))["result"]
     per_call = (10 * 3 + 60 * 0.3 + 30 * 3.75 + 7 * 15) / 1e6
     assert (result.answer, result.usage.cost) == ("Oslo", pytest.approx(per_call * result.usage.model_calls))

@@ -196,7 +196,7 @@ async def test_text_that_cannot_be_sent_fails_its_call_alone(connect):
 
 
 async def test_the_manual_s_program():
-    manual = (REPOSITORY / "docs/mcp.md").read_text(encoding="utf-8")
+    manual = (REPOSITORY / "docs/tools.md").read_text(encoding="utf-8").partition("## MCP servers")[2]
     program = re.search(r"(?s)```python\n(.*?)```", manual)[1]
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     assert await execute(sys.executable, "-c", program, env=os.environ | {"PATH": path}) == (0, "+9.0h\n", "")

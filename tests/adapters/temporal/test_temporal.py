@@ -227,7 +227,7 @@ async def test_bad_input(office):
 
 
 async def test_the_manual_s_programs(address, tmp_path):
-    page = (REPOSITORY / "docs" / "temporal.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs" / "service.md").read_text(encoding="utf-8").partition("## Temporal")[2]
     agent, program = re.findall(r"```python\n(.*?)```", page.replace("127.0.0.1:7233", address), re.DOTALL)[
         :2
     ]

@@ -251,9 +251,9 @@ def test_the_page_plots_both_curves_and_keeps_text_as_text(tmp_path):
 def test_the_manual_s_programs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"json": json, "result": in_virtual_time(Kernel(ask, model=Scripted([1, "ok"])).run("?"))}
-    for page in ("traces.md", "tuning.md"):
-        text = (REPOSITORY / "docs" / page).read_text(encoding="utf-8")
-        exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], names)
+    text = (REPOSITORY / "docs" / "traces.md").read_text(encoding="utf-8")
+    for program in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(program, names)
     assert capsys.readouterr().out == "Limits(concurrency=3, rpm=300, tpm=400000)\n"
 
 
