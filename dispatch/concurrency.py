@@ -17,7 +17,7 @@ OnDone = Callable[[asyncio.Task[Any]], None]
 
 
 class Notifier:
-    """Wakes everyone who waits. Use it as `while not condition: await bell.wait()`."""
+    """A signal that wakes everyone who waits. Use it as `while not condition: await notifier.wait()`."""
 
     __slots__ = ("_waiters",)
 
@@ -38,24 +38,30 @@ class Notifier:
 
 
 class Nursery:
+    """The owner of some asyncio tasks, and of the nurseries within it."""
+
     __slots__ = ("_children", "_parent", "_tasks", "stopping")
 
     def __init__(self, parent: "Nursery | None" = None) -> None:
-        """A `parent` stops this nursery if its owner has not, once the parent's own tasks have ended."""
         self.stopping = False
-        self._parent = parent
+        self._parent: Nursery | None = None
         self._tasks: dict[asyncio.Task[Any], OnDone | None] = {}
         self._children: dict[Nursery, None] = {}
         if parent is not None:
-            if parent.stopping:
-                raise asyncio.CancelledError
-            parent._children[self] = None
+            self.attach(parent)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.stop()
+
+    def attach(self, parent: "Nursery") -> None:
+        """Have `parent` stop this nursery if its owner has not, once the parent's own tasks have ended."""
+        if parent.stopping:
+            raise asyncio.CancelledError
+        self._parent = parent
+        parent._children[self] = None
 
     def spawn(self, work: Coroutine[Any, Any, T], ended: OnDone | None = None) -> asyncio.Task[T]:
         """`ended` is like a done callback, at a fraction of the cost. It must take the task's error."""
@@ -107,9 +113,16 @@ async def wait_uncancellable(unfinished: Callable[[], Collection[asyncio.Task[An
         raise cancelled
 
 
-async def shielded(work: Coroutine[Any, Any, T]) -> T:
-    """Run `work` to its end, even if the caller is cancelled."""
+async def shielded(work: Coroutine[Any, Any, T], *, outlives: Nursery | None = None) -> T:
+    """Run `work` to its end, even if the caller is cancelled. The cancellation is raised afterwards.
+
+    If it came from the nursery that the work `outlives`, the work's own outcome is given instead.
+    """
     task = asyncio.create_task(work)
     task.add_done_callback(_mark_error_seen)
-    await wait_uncancellable(lambda: () if task.done() else (task,))
+    try:
+        await wait_uncancellable(lambda: () if task.done() else (task,))
+    except asyncio.CancelledError:
+        if outlives is None or not outlives.stopping:
+            raise
     return task.result()

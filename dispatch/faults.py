@@ -10,7 +10,8 @@ FaultKind = Literal["stale", "throttled", "transient", "unavailable", "refused",
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """
+    """The kind of a call's failure, which decides what happens next.
+
     stale        a dead connection, a refused option  try again at once, without it
     throttled    the quota is full for now            wait, under an allowance of its own
     transient    it may work next time                retry
@@ -26,7 +27,7 @@ class Fault:
 
 
 class Throttled(Exception):
-    """Raise this in a tool or a `FunctionModel` whose service says to wait, for `retry_after` seconds."""
+    """A service's request to wait for `retry_after` seconds. Raise it in a tool or a model."""
 
     def __init__(self, message: str = "too many requests", *, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -36,4 +37,4 @@ class Throttled(Exception):
 
 
 class Refused(Exception):
-    """A quota could never admit a call, or not before its deadline."""
+    """A quota's refusal of a call that it could never admit, or not before the call's deadline."""

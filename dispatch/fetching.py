@@ -9,7 +9,7 @@ from fanjoin.dispatch.graph import Circular, Command, Graph, Skip, Start
 
 
 class Job(Protocol):
-    """One of these three methods is called, once, unless the nursery stops first."""
+    """A node of the graph. One of its three methods is called, once, unless the nursery stops first."""
 
     async def run(self) -> bool:
         """Do the work, and tell whether dependents may use it."""
@@ -25,6 +25,8 @@ J = TypeVar("J", bound=Job)
 
 
 class FetchingUnit(Generic[J]):
+    """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
+
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
         self._graph = Graph[J]()

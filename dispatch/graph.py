@@ -17,17 +17,23 @@ _MAX_WEIGHT = 256
 
 @dataclass(slots=True)
 class Start(Generic[Node]):
+    """The command to run a node, whose inputs all exist."""
+
     node: Node
 
 
 @dataclass(slots=True)
 class Skip(Generic[Node]):
+    """The command to give up on a node, because its input `cause` did not succeed."""
+
     node: Node
     cause: Node
 
 
 @dataclass(slots=True)
 class Circular(Generic[Node]):
+    """The command to give up on a node that waits for itself."""
+
     node: Node
 
 
@@ -35,7 +41,7 @@ Command = Start[Node] | Skip[Node] | Circular[Node]
 
 
 class Graph(Generic[Node]):
-    """Gives exactly one command for every node that is added, once all its inputs have ended or one fails."""
+    """A dependency graph. It gives one command for each node, once its inputs have ended or one fails."""
 
     def __init__(self) -> None:
         self._unmet: dict[Node, dict[Node, None]] = {}  # ordered sets, so commands never depend on hashes

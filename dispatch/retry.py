@@ -1,14 +1,63 @@
-"""Whether to try a call again, and when."""
+"""The loop that retries and hedges every call, of a tool or a model, and the rules for when to try again."""
 
 import asyncio
 import random
+from abc import abstractmethod
+from collections.abc import Coroutine
+from typing import Any, Generic, Protocol, TypeVar
 
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.faults import Fault
+from fanjoin.dispatch.hedging import Hedging, Racer
+
+T = TypeVar("T")
 
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 8.0
 _THROTTLE_RETRIES = 25
 _STALE_RETRIES = 8
+
+
+class Counts(Protocol):
+    """The part of a call's record that the loop keeps up to date."""
+
+    attempts: int
+    queued: float
+
+
+class RetriedCall(Generic[T]):
+    """A call that is attempted until it succeeds or may not be tried again, and hedged when it is slow."""
+
+    hedging: Hedging | None = None
+    _failed_at: float | None = None
+
+    @abstractmethod
+    def attempt(self, racer: Racer) -> Coroutine[Any, Any, T]:
+        """Make one attempt. It must call `count_attempt` once its limits have let it through."""
+
+    @abstractmethod
+    def delay_after(self, error: Exception) -> float | None:
+        """Seconds to wait before the next attempt, or `None` to give up."""
+
+    async def keep_trying(self, nursery: Nursery, delay: float | None = 0) -> T:
+        while True:
+            if delay:
+                await asyncio.sleep(delay)
+            try:
+                if self.hedging is not None and self.hedging.share:
+                    return await self.hedging.race(self.attempt, nursery)
+                return await self.attempt(Racer(nursery))
+            except Exception as error:
+                if self._failed_at is None:
+                    self._failed_at = asyncio.get_running_loop().time()
+                if nursery.stopping or (delay := self.delay_after(error)) is None:
+                    raise
+
+    def count_attempt(self, record: Counts) -> None:
+        if self._failed_at is not None and record.attempts:
+            record.queued += asyncio.get_running_loop().time() - self._failed_at
+        self._failed_at = None
+        record.attempts += 1
 
 
 class Retries:

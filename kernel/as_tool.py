@@ -5,8 +5,7 @@ from typing import Any
 
 from fanjoin.kernel.budget import Budget, caps
 from fanjoin.kernel.models.model import Model, require_model
-from fanjoin.kernel.run import Planner, require_planner
-from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.run import Planner, ToolContext, require_planner
 from fanjoin.kernel.tools.tool import AnyTool, Approval, Guard, Tool, Toolbox, ToolLike
 
 
@@ -46,7 +45,12 @@ def as_tool(
             budget=budget,
         )
 
-    made = Tool(delegate, name=name, description=description, timeout=timeout, guard=guard, approval=approval)
-    made.delegates_writes = any(each.may_write for each in toolbox)
-    made.runs_planner = True
-    return made
+    return Tool(
+        delegate,
+        name=name,
+        description=description,
+        timeout=timeout,
+        guard=guard,
+        approval=approval,
+        delegates_to=toolbox,
+    )

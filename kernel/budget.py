@@ -5,17 +5,20 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from fanjoin.dispatch.checks import require_amount, require_count, require_instance, require_seconds
 from fanjoin.dispatch.concurrency import Notifier
-from fanjoin.kernel.clock import Clock
+from fanjoin.dispatch.deadline import Deadline
 from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.records import Usage
 
 
 class _Omitted(Enum):
+    """The default of a budget's fields, for which `None` has another meaning."""
+
     INHERIT = "inherit"
 
     def __repr__(self) -> str:
@@ -46,8 +49,6 @@ DEFAULT_CAPS: dict[str, float] = {"seconds": 300, "model_calls": 500, "tool_call
 # Without a cap of the model's own, this much is set aside for each reply under a token or cost budget.
 DEFAULT_REPLY_TOKENS = 4096
 
-_LOOK_AGAIN_SECONDS = 0.1
-_INSTANT = 1e-5
 _DUST = 1e-12  # the share of a cap that rounding may leave reserved when all is settled
 
 
@@ -83,8 +84,7 @@ class Ledger:
 
     def __init__(self, caps: dict[str, float], parent: "Ledger | None" = None) -> None:
         self.seconds = caps.get("seconds")
-        self.clock: Clock = Clock(parent.clock if parent else None)
-        self._ends = self.clock.now() + caps.get("seconds", math.inf)
+        self.deadline: Deadline = Deadline(caps.get("seconds", math.inf), parent.deadline if parent else None)
         self.caps_replies: bool = "tokens" in caps or "cost" in caps or bool(parent and parent.caps_replies)
         self._caps = caps
         self._chain: tuple[Ledger, ...] = (self, *parent._chain) if parent else (self,)
@@ -94,27 +94,14 @@ class Ledger:
         self.refusal: str | None = None
 
     @property
-    def deadline(self) -> float:
-        """In the event loop's time. It moves while a clock is stopped."""
-        return asyncio.get_running_loop().time() + min(
-            [each._ends - each.clock.now() for each in self._chain]
-        )
+    def ends_at(self) -> float:
+        """When this budget, or one around it, runs out in the event loop's time. A pause moves it."""
+        return asyncio.get_running_loop().time() + min([each.deadline.left for each in self._chain])
 
     @property
     def exhausted(self) -> str | None:
         """Why this budget, or one around it, has refused a call."""
         return next((ledger.refusal for ledger in self._chain if ledger.refusal), None)
-
-    async def wait_for(self, task: asyncio.Task[Any]) -> bool:
-        """Tell whether it ended before this budget's own deadline."""
-        while not task.done():
-            left = self._ends - self.clock.now()
-            if self.clock.is_stopped:
-                left = max(left, _LOOK_AGAIN_SECONDS)
-            elif left < _INSTANT:
-                return False
-            await asyncio.wait([task], timeout=None if left == math.inf else left)
-        return True
 
     def refusals(self) -> Sequence[str | None]:
         for ledger in self._chain:
@@ -128,7 +115,7 @@ class Ledger:
 
     def restore(self, seconds: float, tool_calls: int, usage: Usage) -> None:
         """Take up what was spent before the run was resumed. The ledgers around this one have it already."""
-        self._ends -= seconds
+        self.deadline.shorten(seconds)
         self._spent["tool_calls"] += tool_calls
         self._spent["model_calls"] += usage.model_calls
         self._spend(usage)
@@ -149,7 +136,7 @@ class Ledger:
         for ledger in self._chain:
             ledger._spent[kind] -= 1
 
-    async def reserve(self, input_tokens: int, model: Model) -> "Reservation":
+    async def reserve(self, input_tokens: int, max_tokens: int | None, price: Price | None) -> "Reservation":
         """Set aside the most tokens and money that one request can use.
 
         If requests in flight have reserved what is left, this waits to see how much they really need.
@@ -157,10 +144,10 @@ class Ledger:
         if not self.caps_replies:
             return _NO_RESERVATION
         input_tokens += input_tokens // 3  # the count is an estimate, and code or numbers run above it
-        rates = {"tokens": (1.0, 1.0), "cost": model.price.at_most() if model.price else (0.0, 0.0)}
+        rates = {"tokens": (1.0, 1.0), "cost": price.at_most() if price else (0.0, 0.0)}
         capped = [(ledger, kind) for ledger in self._chain for kind in rates if kind in ledger._caps]
         while True:
-            reply_cap = model.max_tokens or DEFAULT_REPLY_TOKENS
+            reply_cap = max_tokens or DEFAULT_REPLY_TOKENS
             for ledger, kind in capped:
                 per_input, per_output = rates[kind]
                 if (left := ledger._unspent(kind) - input_tokens * per_input) < per_output:
@@ -202,6 +189,8 @@ class Ledger:
 
 
 class Reservation(NamedTuple):
+    """What a ledger has set aside for one request, and the cap that keeps its reply within that."""
+
     amounts: dict[str, float]
     reply_cap: int | None
 

@@ -1,44 +1,46 @@
-"""The rules that keep a side effect from happening too early, or twice."""
+"""The rules for effects: a write happens neither too early nor twice, and identical reads happen once."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier
-from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.values.convert import digest, preview
 from fanjoin.kernel.values.fingerprint import fingerprint
 
 
 class WriteGate:
-    """Holds back the writes of a plan, and of plans within it, until the plan has proved sound."""
+    """The gate that holds back the writes of a plan, and of plans within it, until it has proved sound."""
 
     def __init__(self) -> None:
         self.plan_ended = False
-        self.objection: str | None = None
+        self.blocked_by: str | None = None
+        """What made the plan unsound, if anything has."""
         self.held: set[Any] = set()
         """The tasks that cannot end before the plan does."""
         self.watcher: Notifier | None = None
-        """Rung when a task is held, in case the plan's author is waiting for that task."""
+        """Notified when a task is held, in case the planner is waiting for that very task."""
         self._checks = 0
         self._changed = Notifier()
 
-    def object(self, objection: str) -> None:
-        self.objection = self.objection or objection
+    def block(self, reason: str) -> None:
+        self.blocked_by = self.blocked_by or reason
 
     def end_plan(self) -> None:
         self.plan_ended = True
         self._changed.notify_all()
 
     def __enter__(self) -> None:
-        """A task is being checked. It may yet be rejected, so writes wait for the verdict."""
+        """A task is being checked. It may yet be rejected, so writes wait until that is known."""
         self._checks += 1
 
     def __exit__(self, *_: Any) -> None:
         self._checks -= 1
         self._changed.notify_all()
 
-    async def wait(self, task: Hashable) -> None:
+    async def wait(self, task: object) -> None:
         if not self.plan_ended:
             self.held.add(task)
             if self.watcher is not None:
@@ -47,14 +49,10 @@ class WriteGate:
             await self._changed.wait()
 
 
-def first_objection(gates: Iterable[WriteGate]) -> str | None:
-    return next((gate.objection for gate in gates if gate.objection), None)
-
-
 class WriteLog:
     """The writes that a run has started, and the calls that were denied.
 
-    One plan may repeat a write on purpose; a later plan may not.
+    One plan may repeat a write on purpose; a later plan may not. A plan is known here by its gate.
     """
 
     def __init__(self) -> None:
@@ -68,7 +66,7 @@ class WriteLog:
 
     def refuse_denied(self, tool: str, args: dict[str, Any]) -> None:
         if self.denied and self._key(tool, args) in self.denied:
-            raise Rejected("not asked again: approval for the same call was denied")
+            raise TaskEnded("rejected", "repeat", "not asked again: approval for the same call was denied")
 
     def refuse_repeat(self, tool: str, args: dict[str, Any], plan: WriteGate) -> None:
         for earlier_plan, earlier in self._started.get(self._key(tool, args), ()):
@@ -78,10 +76,83 @@ class WriteLog:
                 outcome = f"is done, and gave: {preview(earlier.value, 1000)}"
             else:
                 outcome = "was started, and its outcome is unknown"
-            raise Rejected(f"not repeated: the same write (task {earlier.id}) {outcome}")
+            raise TaskEnded(
+                "rejected", "repeat", f"not repeated: the same write (task {earlier.id}) {outcome}"
+            )
 
     def record(self, task: Task, plan: WriteGate) -> None:
         self._started.setdefault(self._key(task.tool, task.args), []).append((plan, task))
 
     def _key(self, tool: str, args: dict[str, Any]) -> bytes | str:
         return digest([tool, args]) if self.by_written_form else fingerprint([tool, args])
+
+
+@dataclass(eq=False, slots=True)
+class _Read:
+    """A read in flight, which identical ones may wait for."""
+
+    task: Task
+    budget: object
+    ended: Notifier
+
+
+class SharedReads:
+    """The reads that a run has in flight. Identical ones share one execution."""
+
+    def __init__(self) -> None:
+        self._in_flight: dict[tuple[object, bytes], _Read] = {}
+        self._writes = 0
+
+    def __enter__(self) -> None:
+        """A write is under way. No read that began before its end may answer for a later one."""
+        self._writes += 1
+        self._in_flight.clear()
+
+    def __exit__(self, *_: object) -> None:
+        self._writes -= 1
+
+    async def share(
+        self,
+        tool: object,
+        task: Task,
+        call: Callable[[], Awaitable[Any]],
+        *,
+        budget: object,
+        enclosing: Iterable[Task],
+        start: Callable[[], None],
+    ) -> Any:
+        """Give the value of an identical read or raise its `TaskEnded`. If there is none, make the `call`.
+
+        Args:
+            enclosing: The tasks that wait for this one, so that it must not wait for them.
+            start: Called if it joins a read that has started.
+        """
+        key = (tool, fingerprint(task.args))
+        while (read := self._in_flight.get(key)) and _can_follow(task, read.task, enclosing):
+            if read.task.started is not None and task.started is None:
+                start()
+            await read.ended.wait()
+            # A cancellation, a refusal, or a failure under another budget was not meant for this task.
+            if read.task.state == "done" or (read.task.state == "failed" and read.budget is budget):
+                task.started = read.task.started if task.started is None else task.started
+                if read.task.state == "failed":
+                    raise TaskEnded.like(read.task)
+                return read.task.value
+        own = _Read(task, budget, Notifier())
+        if not self._writes:
+            self._in_flight[key] = own
+        try:
+            return await call()
+        finally:
+            own.ended.notify_all()
+            if self._in_flight.get(key) is own:
+                del self._in_flight[key]
+
+
+def _can_follow(task: Task, leader: Task, enclosing: Iterable[Task]) -> bool:
+    if any(leader is each for each in enclosing):
+        return False
+    try:
+        return task.args == leader.args  # a fingerprint passes over private attributes
+    except Exception:
+        return False

@@ -9,6 +9,7 @@
         TaskFailed          an awaited task did not succeed            -> "failed"
     ToolError           a tool's message to the model
         Unanswered          its request went out, and no answer came back
+    Rejected            the kernel's message to the model, about a call that it wrote
     Throttled           a tool's or model's message to its quota
     Overloaded          the kernel's refusal of a run
     JournalError        a journal failed, or does not fit the run
@@ -16,14 +17,22 @@
 A caller's mistake is a `TypeError` or `ValueError` at construction. A planner's bug propagates.
 """
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
+
+from pydantic import ValidationError
 
 from fanjoin.dispatch.faults import Fault, Refused
-from fanjoin.kernel.records import Task
+from fanjoin.kernel.records import Cause, Task, TaskState
+from fanjoin.kernel.values.convert import shorten
+
+FINAL = Fault("final")
+
+_MAX_FAULTS_SHOWN = 8
 
 
 class RunError(Exception):
-    """A run, or a part of one, ended without its answer. `partial` is the best that it had."""
+    """The end of a run, or of a part of one, without its answer. `partial` is the best that it had."""
 
     path: str | None = None
     """Of the model call that it came from, if any."""
@@ -35,15 +44,15 @@ class RunError(Exception):
 
 
 class Exhausted(RunError):
-    """The work was stopped before it was complete."""
+    """The end of work that reached a budget or a cap before it was complete."""
 
 
 class CutOff(Exhausted):
-    """A reply reached its token or size cap. `partial` is its text so far."""
+    """The end of a reply that reached its token or size cap. `partial` is its text so far."""
 
 
 class ModelError(RunError):
-    """The provider could not be reached, refused the request, or broke off its reply."""
+    """A provider's failure: it could not be reached, refused the request, or broke off its reply."""
 
     def __init__(self, reason: str, *, partial: Any = None, fault: Fault | None = None) -> None:
         super().__init__(reason, partial=partial)
@@ -51,15 +60,15 @@ class ModelError(RunError):
 
 
 class InvalidOutput(RunError):
-    """A reply could not be made to fit the `output` type. `partial` is the last attempt."""
+    """A reply that could not be made to fit the `output` type. `partial` is the last attempt."""
 
 
 class Paused(RunError):
-    """The run waits for decisions. Only `raise_for_status` raises this; no planner sees it."""
+    """The error of a run that waits for decisions. Only `raise_for_status` raises it; no planner sees it."""
 
 
 class TaskFailed(RunError):
-    """A task ended in a state other than "done"."""
+    """The error of awaiting a task that ended in a state other than "done"."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(f"{task.tool} {task.state}: {task.error}")
@@ -67,15 +76,47 @@ class TaskFailed(RunError):
 
 
 class ToolError(Exception):
-    """Raise this in a tool or guard to tell the model what went wrong."""
+    """A message that tells the model what went wrong. Raise it in a tool or a guard."""
 
 
 class Unanswered(ToolError):
-    """A tool's request was sent, and its answer was lost. As after a timeout, it may have taken effect."""
+    """The loss of the answer to a tool's request. As after a timeout, the call may have taken effect."""
 
 
 class Rejected(Exception):
-    """A call cannot run as it was written. The message is fit for the model."""
+    """The fault of a call that cannot run as it was written. The message is fit for the model."""
+
+
+class TaskEnded(Exception):
+    """The ending of a task in a state other than "done". Its `fault` may allow another attempt first."""
+
+    def __init__(
+        self,
+        state: TaskState,
+        cause: Cause,
+        error: str,
+        *,
+        feedback: str | None = None,
+        fault: Fault = FINAL,
+        denial_reason: str | None = None,
+    ) -> None:
+        super().__init__(error)
+        self.state, self.cause, self.error, self.feedback = state, cause, error, feedback or error
+        self.fault, self.denial_reason = fault, denial_reason
+
+    @classmethod
+    def of(
+        cls, error: BaseException, state: TaskState, cause: Cause, *, prefix: str = "", fault: Fault = FINAL
+    ) -> Self:
+        error = leaf(error)
+        return cls(state, cause, prefix + describe(error), feedback=prefix + feedback(error), fault=fault)
+
+    @classmethod
+    def like(cls, task: Task, *, prefix: str = "") -> Self:
+        """The ending that another task has had."""
+        assert task.cause is not None
+        error, told = f"{prefix}{task.error}", f"{prefix}{task.feedback}"
+        return cls(task.state, task.cause, error, feedback=told, denial_reason=task.denial_reason)
 
 
 def leaf(error: BaseException) -> BaseException:
@@ -103,3 +144,18 @@ def feedback(error: BaseException) -> str:
     if isinstance(error, ToolError | Rejected | Refused | Exhausted | InvalidOutput):
         return describe(error)
     return type(error).__name__
+
+
+def validation_faults(error: ValidationError) -> list[str]:
+    return [fault_at(fault["loc"], fault["msg"]) for fault in error.errors(include_input=False)]
+
+
+def fault_at(path: Iterable[object], message: str) -> str:
+    return f"{'.'.join(map(str, path))}: {message}".removeprefix(": ")
+
+
+def list_faults(faults: list[str]) -> str:
+    shown = [shorten(fault, 300) for fault in faults[:_MAX_FAULTS_SHOWN]]
+    if len(faults) > len(shown):
+        shown.append(f"and {len(faults) - len(shown)} more")
+    return "; ".join(shown)

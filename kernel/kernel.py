@@ -12,7 +12,8 @@ from fanjoin.dispatch.concurrency import Notifier, Nursery, shielded
 from fanjoin.dispatch.limits.admission import Admission
 from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, caps
-from fanjoin.kernel.journal.memory import PausedRuns
+from fanjoin.kernel.hooks import Hook, Hooks
+from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.options import Decisions, ResumeOptions, RunOptions, RunSettings
@@ -29,12 +30,13 @@ Events = AbstractAsyncContextManager[AsyncIterator[Event]]
 
 
 class Kernel:
-    """Runs questions through a planner. Its settings up to `approver` are defaults that a run can replace.
+    """A planner with its model, tools and limits. A run can replace the settings up to `approver`.
 
     Args:
         instructions: Added to the system prompt of every planner.
         approver: `approver(pending, context)` decides on a call in place, or gives `None` to pause on it.
         journal: Records every run, so that it can be resumed after a crash, and in another process.
+        hooks: Objects with `around_tool` or `around_model`, to wrap every live call. The first is outermost.
         max_runs: The most runs that work at once. Others queue, and their time budgets run meanwhile.
         max_queued: The most runs that queue. One more raises `Overloaded` at once.
         max_paused: The most paused runs that are kept in memory, if there is no journal.
@@ -51,6 +53,7 @@ class Kernel:
         budget: Budget | None = None,
         approver: Approver | None = None,
         journal: Journal | None = None,
+        hooks: Iterable[Hook] = (),
         telemetry: Observer | None = None,
         max_runs: int | None = None,
         max_queued: int | None = None,
@@ -72,22 +75,23 @@ class Kernel:
         require_count("max_paused", max_paused, least=1)
         require_count("max_reply_chars", max_reply_chars, least=1)
         self._models: WeakValueDictionary[int, Model] = WeakValueDictionary({id(model): model})
-        self._facilities = KernelServices(
-            journal=journal,
-            paused=PausedRuns(max_paused),
+        self._journal, self._paused = journal, MemoryJournal(max_paused)
+        self._services = KernelServices(
+            journal=self._paused if journal is None else journal,
+            hooks=Hooks(hooks),
             telemetry=telemetry,
             max_reply_chars=max_reply_chars,
             adopt_model=self._adopt,
         )
         self._admission = Admission(max_runs, max_queued)
         self._nursery = Nursery()
-        self._places: set[RunSlot] = set()
+        self._slots: set[RunSlot] = set()
         self._vacated = Notifier()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def journal(self) -> Journal | None:
-        return self._facilities.journal
+        return self._journal
 
     async def __aenter__(self) -> Self:
         return self
@@ -143,46 +147,43 @@ class Kernel:
         """Like `resume`, as events. Those of what is replayed come first."""
         return self._stream(self._defaults.to_resume(run_id, approve, deny, options))
 
-    async def _serve(self, order: RunSettings) -> Result:
-        place = self._enter(order)
+    async def _serve(self, settings: RunSettings) -> Result:
+        slot = self._enter(settings)
         try:
-            return await self._carry_out(order, place, [])
+            return await self._carry_out(settings, slot, [])
         finally:
-            self._leave(place)
+            self._leave(slot)
 
     @asynccontextmanager
-    async def _stream(self, order: RunSettings) -> AsyncIterator[AsyncIterator[Event]]:
+    async def _stream(self, settings: RunSettings) -> AsyncIterator[AsyncIterator[Event]]:
         mailbox = Mailbox()
         async with Nursery() as nursery:
-            place = self._enter(order)
-            running = nursery.spawn(self._carry_out(order, place, [mailbox.put]))
-            running.add_done_callback(lambda _: self._leave(place))
+            slot = self._enter(settings)
+            running = nursery.spawn(self._carry_out(settings, slot, [mailbox.put]))
+            running.add_done_callback(lambda _: self._leave(slot))
             running.add_done_callback(
                 lambda task: mailbox.close(None if task.cancelled() else task.exception())
             )
             yield mailbox
         mailbox.raise_crash()
 
-    async def _carry_out(self, order: RunSettings, place: RunSlot, listeners: list[Listener]) -> Result:
-        facilities, run_id = self._facilities, order.run_id
+    async def _carry_out(self, settings: RunSettings, slot: RunSlot, listeners: list[Listener]) -> Result:
+        run_id = settings.run_id
         # Decisions that reach one kernel together take turns, instead of finding the run busy.
-        is_stored = facilities.journal is not None or run_id in facilities.paused
+        is_stored = self._journal is not None or run_id in self._paused
         async with self._turns.setdefault(run_id, asyncio.Lock()) if run_id and is_stored else nullcontext():
-            return await Runner(order, facilities, place, listeners).run()
+            return await Runner(settings, self._services, slot, listeners).run()
 
-    def _enter(self, order: RunSettings) -> RunSlot:
-        owner, deadline = (
-            QueueOwner(),
-            asyncio.get_running_loop().time() + order.caps.get("seconds", math.inf),
-        )
-        self._places.add(
-            place := RunSlot(self._nursery, owner, self._admission.enter(Caller(owner, deadline)))
-        )
-        return place
+    def _enter(self, settings: RunSettings) -> RunSlot:
+        owner = QueueOwner()
+        deadline = asyncio.get_running_loop().time() + settings.caps.get("seconds", math.inf)
+        slot = RunSlot(self._nursery, owner, self._admission.enter(Caller(owner, deadline)))
+        self._slots.add(slot)
+        return slot
 
-    def _leave(self, place: RunSlot) -> None:
-        self._admission.leave(place.permit)
-        self._places.remove(place)
+    def _leave(self, slot: RunSlot) -> None:
+        self._admission.leave(slot.permit)
+        self._slots.remove(slot)
         self._vacated.notify_all()
 
     def _adopt(self, model: Model) -> None:
@@ -194,8 +195,8 @@ class Kernel:
             for model in list(self._models.values()):
                 closing.push_async_callback(model.aclose)
             await nursery.stop()
-            if (journal := self._facilities.journal) is not None:
+            if (journal := self._journal) is not None:
                 closing.push_async_callback(journal.aclose)
-                for place in [each for each in self._places if each.nursery is nursery]:
-                    while place in self._places:  # it has yet to store how it ended
+                for slot in [each for each in self._slots if each.nursery is nursery]:
+                    while slot in self._slots:  # it has yet to store how it ended
                         await self._vacated.wait()

@@ -1,54 +1,112 @@
-"""Running one function over many items at once, each with a `Run` of its own."""
+"""Running a planner's code in a scope of its own: a whole planner, or the branches of a `map`."""
 
 import asyncio
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
-from fanjoin.kernel.errors import leaf
-from fanjoin.kernel.journal.entries import BranchChosen, StepEntry
+from fanjoin.kernel.errors import Exhausted, RunError, leaf
+from fanjoin.kernel.executor import Executor
+from fanjoin.kernel.journal.entries import BranchChosen, StepEntry, TimedOut
+from fanjoin.kernel.model_calls.ask import ModelClient, messages_of
 from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.trace.recorder import ROOT
 
 T = TypeVar("T")
 
 
+async def answer_of(
+    scope: Scope, executor: Executor, solve: Callable[[str], Awaitable[Any]], question: str
+) -> Any:
+    """Give what a planner's `solve` gives, if that is within its budget and fits its `output`."""
+    try:
+        with scope.services.idle.planning():
+            answer = await solve(question)
+        scope.kept = None
+        if reason := scope.ledger.exhausted:
+            raise Exhausted(reason, partial=answer)
+        if scope.output is None:
+            return answer
+        client = ModelClient(scope, executor.new_reply)
+        return await client.validate(answer, scope.output, messages_of(question, scope), "the answer")
+    except BaseException as raised:
+        error = leaf(raised)
+    if isinstance(error, RunError):
+        error.partial = error.partial if scope.kept is None else scope.kept
+        if (reason := scope.ledger.exhausted) and not isinstance(error, Exhausted):
+            raise Exhausted(reason, partial=error.partial) from error
+    raise error
+
+
+async def within_deadline(scope: Scope, executor: Executor, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Do a planner's work until it ends or its time is spent. All that it started ends with it."""
+    timed = partial(_timed, scope, executor, work)
+    async with scope.nursery:
+        # The outermost deadline is not recorded, since the run may be given more time.
+        outcome = await (
+            timed() if scope.path == ROOT else executor.recorded(scope, scope.path, TimedOut, timed)
+        )
+    if isinstance(outcome, TimedOut):
+        raise Exhausted(
+            f"the budget of {scope.ledger.seconds or 0:g} seconds is spent", partial=outcome.value
+        )
+    return outcome
+
+
+async def _timed(
+    scope: Scope, executor: Executor, work: Callable[[], Coroutine[Any, Any, T]]
+) -> T | TimedOut:
+    executor.begin_planner(scope)
+    try:
+        async with scope.nursery:
+            solving = scope.nursery.spawn(work())
+            with suppress(TimeoutError):
+                async with scope.ledger.deadline as deadline:
+                    if not deadline.is_due:
+                        await scope.services.idle.wait(asyncio.wait([solving]))
+            is_in_time = solving.done()
+    except asyncio.CancelledError:
+        executor.abandon(scope.path)
+        raise
+    return solving.result() if is_in_time else TimedOut(path=scope.path, value=scope.kept)
+
+
 class Branches(Generic[T]):
-    """Entering starts every branch, and leaving cancels those that have not ended."""
+    """One function at work on many items. Entering starts every branch, and leaving cancels the rest."""
 
     def __init__(
         self,
         scope: Scope,
-        fn: Callable[[Any, Any], Awaitable[T]],
+        executor: Executor,
+        fn: Callable[[Scope, Any], Awaitable[T]],
         items: Iterable[Any],
-        name: str | None,
         *,
+        name: str,
         record: bool = False,
     ) -> None:
-        self._records, self._name = record, name or name_of(fn)
-        self._scope, self._fn, self._items = scope, fn, list(items)
+        self._scope, self._executor, self._fn, self._items = scope, executor, fn, list(items)
+        self._name, self._records = name, record
         self._unreported = set(range(len(self._items)))
         self._endings: OrderedDict[int, asyncio.Task[T]] = OrderedDict()
         self._ended = Notifier()
 
     async def __aenter__(self) -> Self:
         self._path = path = self._scope.path_for("map", [self._name, self._items])
-        replay = self._scope.shared.replay
-        record = replay.claim(path) if replay else None
-        self._chosen_before = deque(record.choices if record else ())
+        self._chosen_before = deque(self._executor.choices(path))
         position = self._scope.next_position()
         self._nursery = Nursery(self._scope.nursery)
         for index, item in enumerate(self._items):
             scope = self._scope.child(f"{path}/{index}", (*position, index), nursery=Nursery(self._nursery))
-            self._nursery.spawn(self._run(scope, item)).add_done_callback(partial(self._report, index))
+            self._nursery.spawn(self._branch(scope, item)).add_done_callback(partial(self._report, index))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._nursery.stop()
-        if (replay := self._scope.shared.replay) is not None:
-            for index in self._unreported:
-                replay.adopt(self._scope, f"{self._path}/{index}")
+        for index in self._unreported:
+            self._executor.abandon(f"{self._path}/{index}")
 
     def __aiter__(self) -> Self:
         return self
@@ -73,40 +131,33 @@ class Branches(Generic[T]):
         return [results[index] for index in range(len(results))]
 
     async def _next_ending(self, matters: Callable[[asyncio.Task[T]], bool]) -> tuple[int, asyncio.Task[T]]:
-        """Timing chooses, so a choice that `matters` is recorded, and a replay makes it again."""
-        shared, chosen = self._scope.shared, self._chosen_before.popleft() if self._chosen_before else None
+        """Timing chooses which branch ends next, so a choice that `matters` is recorded."""
+        chosen = self._chosen_before.popleft() if self._chosen_before else None
         while not (self._endings if chosen is None else chosen in self._endings):
-            await shared.activity.wait(self._ended.wait())
+            await self._scope.services.idle.wait(self._ended.wait())
         index = next(iter(self._endings)) if chosen is None else chosen
         task = self._endings.pop(index)
         self._unreported.remove(index)
         if chosen is None and matters(task):
-            shared.transcript.write(self._scope, BranchChosen(path=self._path, index=index))
+            self._scope.record(BranchChosen(path=self._path, index=index))
         return index, task
 
-    async def _run(self, scope: Scope, item: Any) -> T:
-        value: T
-        replay = scope.shared.replay
-        if replay and (record := replay.claim(scope.path)) and isinstance(record.last, StepEntry):
-            await replay.turn(scope, record.last, record.order)
-            replay.adopt(scope, scope.path)
-            value = replay.value(record.last.value)
-            return value
+    async def _branch(self, scope: Scope, item: Any) -> T:
+        outcome = await self._executor.recorded(
+            scope, scope.path, StepEntry, partial(self._work, scope, item)
+        )
+        value: T = outcome.value if isinstance(outcome, StepEntry) else outcome
+        return value
+
+    async def _work(self, scope: Scope, item: Any) -> T | StepEntry:
         try:
-            with scope.shared.activity.planning():
+            with scope.services.idle.planning():
                 async with scope.nursery:
-                    value = await self._fn(scope.shared.open_run(scope), item)
+                    value = await self._fn(scope, item)
         except BaseExceptionGroup as group:
             raise leaf(group) from None
-        if self._records:
-            scope.shared.transcript.write(scope, StepEntry(path=scope.path, name="", value=value))
-        return value
+        return StepEntry(path=scope.path, name="", value=value) if self._records else value
 
     def _report(self, index: int, task: asyncio.Task[T]) -> None:
         self._endings[index] = task
         self._ended.notify_all()
-
-
-def name_of(code: object) -> str:
-    """A name for a function or planner that is the same in every process."""
-    return str(getattr(code, "__qualname__", type(code).__qualname__))

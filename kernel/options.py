@@ -16,6 +16,8 @@ Decisions = Iterable[str] | Mapping[str, str]
 
 
 class ResumeOptions(TypedDict, total=False):
+    """The options of `kernel.resume`: those that a journal does not store."""
+
     context: Any
     """Any object, for tools and guards. The model never sees it."""
     output: Any
@@ -28,6 +30,8 @@ class ResumeOptions(TypedDict, total=False):
 
 
 class RunOptions(ResumeOptions, total=False):
+    """The options of `kernel.run`."""
+
     history: Iterable[Message] | None
     """The conversation so far, such as an earlier result's `messages`."""
     instructions: str | None
@@ -36,6 +40,8 @@ class RunOptions(ResumeOptions, total=False):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RunSettings:
+    """The settings of one run: its kernel's defaults, with the caller's options laid over them."""
+
     planner: Planner
     model: Model
     tools: Toolbox
@@ -50,7 +56,7 @@ class RunSettings:
     history: tuple[Message, ...] = ()
     context: Any = None
     output: Any = None
-    verdicts: dict[str, Decision] = field(default_factory=dict)
+    decisions: dict[str, Decision] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_planner(self.planner)
@@ -71,7 +77,7 @@ class RunSettings:
     def to_resume(self, run_id: str, approve: Iterable[str], deny: Decisions, options: ResumeOptions) -> Self:
         require_known("resuming has no option", options, ResumeOptions.__annotations__)
         require_instance("run_id", run_id, str)
-        return self._with(options, run_id=run_id, verdicts=read_verdicts(approve, deny))
+        return self._with(options, run_id=run_id, decisions=read_decisions(approve, deny))
 
     def _with(self, options: Mapping[str, Any], **changes: Any) -> Self:
         changes |= {name: value for name, value in options.items() if value is not None}
@@ -82,14 +88,14 @@ class RunSettings:
         return replace(self, caps=caps(changes.get("budget"), self.caps), **changes)
 
 
-def read_verdicts(approve: Iterable[str], deny: Decisions) -> dict[str, Decision]:
+def read_decisions(approve: Iterable[str], deny: Decisions) -> dict[str, Decision]:
     approved, denied = _ids("approve", approve), _ids("deny", deny)
     if both := set(approved) & set(denied):
         raise ValueError(f"the call {min(both)!r} is both approved and denied")
     reasons = deny if isinstance(deny, Mapping) else {}
-    verdicts: dict[str, Decision] = dict.fromkeys(approved, True)
-    verdicts |= {id: str(reasons[id]) if reasons.get(id) else False for id in denied}
-    return verdicts
+    decisions: dict[str, Decision] = dict.fromkeys(approved, True)
+    decisions |= {id: str(reasons[id]) if reasons.get(id) else False for id in denied}
+    return decisions
 
 
 def _ids(name: str, given: Iterable[str]) -> list[str]:

@@ -5,6 +5,22 @@ from typing import Any, Literal
 
 TaskState = Literal["pending", "done", "failed", "rejected", "skipped", "cancelled", "unknown"]
 
+Cause = Literal[
+    "invalid",  # it cannot run as it was written: an unknown tool, bad arguments, a cycle
+    "guard",  # its tool's guard refused it
+    "denied",  # approval was denied
+    "repeat",  # it repeats a write of an earlier plan, or a call that was denied
+    "budget",  # the budget of tool calls is spent
+    "quota",  # its limits could not admit it in time
+    "error",  # the tool raised an exception
+    "model_error",  # a model that the tool called has failed
+    "timeout",  # the tool took longer than its timeout
+    "interrupted",  # it was started, and its outcome was lost
+    "dependency",  # a task that it waited for did not succeed
+    "unsound_plan",  # it is a write, and its plan was cut short or holds a rejected task
+    "stopped",  # its plan was stopped first
+]
+
 IN_DOUBT = "it was started, and was stopped before its outcome was recorded"
 
 
@@ -23,9 +39,13 @@ class Task:
     """The paths of the tasks that it waited for, by data or by order."""
     state: TaskState = "pending"
     value: Any = None
+    cause: Cause | None = None
+    """Why it is not "done", for programs. `error` says it in words."""
     error: str | None = None
     feedback: str | None = None
     """The part of `error` that a model may see."""
+    denial_reason: str | None = None
+    """What the approver gave as the reason for denying it, if anything."""
     items: "tuple[Task, ...]" = ()
     """The single calls of a task with an `each` argument."""
     attempts: int = 0
@@ -54,6 +74,8 @@ class Pending:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Usage:
+    """The tokens and money that one model call used, or several."""
+
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -105,6 +127,15 @@ class Step:
     name: str
     value: Any
     ended: float
+
+
+def has_cause(task: Task, cause: Cause) -> bool:
+    """Whether the task, or any item of its `each`, ended for this cause."""
+    return task.cause == cause or any(item.cause == cause for item in task.items)
+
+
+def mark_in_doubt(task: Task) -> None:
+    task.state, task.cause, task.error, task.feedback = "unknown", "interrupted", IN_DOUBT, IN_DOUBT
 
 
 def total_usage(made: list[Usage]) -> Usage:

@@ -1,25 +1,31 @@
 """The one door. A planner reaches models, tools and other planners only through `Run`."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
+from fanjoin.dispatch.checks import require_instance
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.kernel.budget import Budget, Ledger, caps
-from fanjoin.kernel.errors import Exhausted
+from fanjoin.kernel.callbacks import awaited, name_of
+from fanjoin.kernel.errors import Exhausted, RunError
+from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.journal.entries import StepEntry
-from fanjoin.kernel.model_calls.reply import Reply, open_reply
+from fanjoin.kernel.model_calls.ask import ModelClient, Prompt, messages_of
+from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model, Request, read_messages, require_model
-from fanjoin.kernel.models.output import output_type, without_thinking
-from fanjoin.kernel.nesting import Branches, name_of
-from fanjoin.kernel.pausing.idle import awaited
+from fanjoin.kernel.models.output import output_type
+from fanjoin.kernel.nesting import Branches, answer_of, within_deadline
 from fanjoin.kernel.records import ModelCall, Step, Task
 from fanjoin.kernel.scope import Scope
-from fanjoin.kernel.solving import solve_in
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.kernel.tasks.round import Round
+from fanjoin.kernel.tools.parameters import ContextParameter
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
-from fanjoin.kernel.trace.recorder import ROOT
-from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.values.convert import digest, to_json, to_text
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -28,26 +34,26 @@ MAX_PLANNER_DEPTH = 32
 
 
 class Strategy(Protocol):
+    """A planner that is an object."""
+
     async def solve(self, run: "Run", question: str, /) -> Any: ...
 
 
 Planner = Strategy | Callable[["Run", str], Awaitable[Any]]
 """Returns the answer, or raises `Exhausted`."""
 
-Prompt = str | Sequence[Message]
-
 
 class Run:
     """A planner's view of a run. Limits, budgets and events are applied here, so every planner gets them."""
 
-    __slots__ = ("_scope",)
+    __slots__ = ("_executor", "_scope")
 
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
+    def __init__(self, _scope: Scope, _executor: Executor) -> None:
+        self._scope, self._executor = _scope, _executor
 
     @property
     def run_id(self) -> str:
-        return self._scope.shared.recorder.run_id
+        return self._scope.services.recorder.run_id
 
     @property
     def path(self) -> str:
@@ -67,7 +73,7 @@ class Run:
 
     @property
     def context(self) -> Any:
-        return self._scope.shared.context
+        return self._scope.services.context
 
     @property
     def output(self) -> Any:
@@ -82,13 +88,15 @@ class Run:
     @property
     def tasks(self) -> list[Task]:
         """The tasks planned through this `Run` and its children, in plan order."""
-        return self._scope.shared.recorder.tasks_under(self._scope.position)
+        return self._scope.services.recorder.tasks_under(self._scope.position)
 
     @property
     def model_calls(self) -> list[ModelCall]:
         """The model calls made through this `Run` and its children."""
         return [
-            call for call in self._scope.shared.recorder.model_calls if call.path.startswith(f"{self.path}/")
+            call
+            for call in self._scope.services.recorder.model_calls
+            if call.path.startswith(f"{self.path}/")
         ]
 
     @property
@@ -114,15 +122,8 @@ class Run:
             ModelError: The provider failed.
             InvalidOutput: The reply did not fit `output`, even after repairs.
         """
-        messages = self._messages(prompt)
-        if output is not None and (request := output_type(output).request):
-            messages = _with_request(messages, request)
-        text = await self._text(messages, model, purpose, temperature, output)
-        return (
-            text
-            if output is None
-            else await self._read(output, text, messages, model, f"the {purpose!r} reply")
-        )
+        request = Request(messages=messages_of(prompt, self._scope), purpose=purpose, temperature=temperature)
+        return await self._client(model).ask(request, output)
 
     @asynccontextmanager
     async def stream(
@@ -137,17 +138,13 @@ class Run:
     ) -> AsyncIterator[Reply]:
         """Give a reply's parts as they come, offering `tools` for native calls. Leaving abandons it."""
         request = Request(
-            messages=self._messages(prompt),
+            messages=messages_of(prompt, self._scope),
             purpose=purpose,
             tools=tuple(Toolbox(tools)),
             parallel_tool_calls=parallel_tool_calls,
-            temperature=self._scope.temperature if temperature is None else temperature,
-            logprobs=self._scope.logprobs,
+            temperature=temperature,
         )
-        async with (
-            self._scope.waiting(),
-            open_reply(self._scope, _checked(model), request, streamed=True) as reply,
-        ):
+        async with self._client(model).stream(request) as reply:
             yield reply
 
     async def call(self, tool: str | ToolLike, args: Mapping[str, Any] | None = None) -> Any:
@@ -159,7 +156,7 @@ class Run:
     @asynccontextmanager
     async def plan(self) -> AsyncIterator[Plan]:
         """Open the fetching unit. A clean exit releases the writes and waits for every task to end."""
-        async with self._scope.waiting(), Round(self._scope) as round:
+        async with self._scope.waiting(), Round(self._scope, self._executor.new_task) as round:
             yield Plan(round)
 
     async def solve(
@@ -176,17 +173,27 @@ class Run:
         budget: Budget | None = None,
         temperature: float | None = None,
         logprobs: bool = False,
+        stream_answer: bool = False,
     ) -> Any:
-        """Give a nested planner's answer. It inherits all but `output`; its `budget` is a cap within ours."""
+        """Give a nested planner's answer. It inherits all but `output`; its `budget` is a cap within ours.
+
+        Args:
+            name: Stands for the planner in journals. By default it is the name of its class or function.
+            stream_answer: Stream its answer as the next part of this planner's.
+        """
         scope = self._scope
         require_planner(planner)
         if scope.depth >= MAX_PLANNER_DEPTH:
             raise Exhausted(f"planners are nested more than {MAX_PLANNER_DEPTH} deep")
+        if output is not None:
+            output_type(output)  # a type that cannot work should cost no model call
+        ledger = Ledger(caps(budget), scope.ledger)
         child = scope.child(
             scope.path_for("solve", [name or name_of(planner), question]),
             scope.next_position(),
             depth=scope.depth + 1,
-            ledger=Ledger(caps(budget), scope.ledger),
+            ledger=ledger,
+            deadlines=scope.deadlines if ledger.seconds is None else (*scope.deadlines, ledger.deadline),
             model=_checked(model) or scope.model,
             tools=scope.tools if tools is None else Toolbox(tools),
             instructions=scope.instructions if instructions is None else instructions,
@@ -194,9 +201,14 @@ class Run:
             output=output,
             temperature=scope.temperature if temperature is None else temperature,
             logprobs=logprobs or scope.logprobs,
+            nursery=Nursery(scope.nursery),
         )
+        work = partial(run_planner, child, self._executor, planner, question)
         async with scope.waiting():
-            return await solve_in(child, planner, question)
+            solving = within_deadline(child, self._executor, work)
+            return await (
+                _streamed(child, solving) if stream_answer and scope.answer_start is not None else solving
+            )
 
     async def map(
         self,
@@ -208,9 +220,11 @@ class Run:
     ) -> list[T]:
         """Run `fn(run, item)` for all items at once. Results are in order; an error cancels the rest.
 
-        With `record`, a replay gets each result, as from `step`, and does not execute `fn` for it again.
+        Args:
+            name: Stands for `fn` in journals. By default it is the function's own name.
+            record: Store each result, as `step` does, so that a resumed run does not execute `fn` for it.
         """
-        async with self._scope.waiting(), Branches(self._scope, fn, items, name, record=record) as branches:
+        async with self._scope.waiting(), self._branches(fn, items, name, record) as branches:
             return await branches.results()
 
     @asynccontextmanager
@@ -218,28 +232,29 @@ class Run:
         self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item], *, name: str | None = None
     ) -> AsyncIterator[AsyncIterator[tuple[int, T | Exception]]]:
         """Like `map`, giving each index with its value or exception as it ends. Leaving cancels the rest."""
-        async with self._scope.waiting(), Branches(self._scope, fn, items, name) as branches:
+        async with self._scope.waiting(), self._branches(fn, items, name, False) as branches:
             yield branches
 
     async def step(self, name: str, fn: Callable[[], T | Awaitable[T]]) -> T:
         """Give `fn()`, or on a replay what it gave. Use it for the clock, random numbers and the like."""
-        scope, shared = self._scope, self._scope.shared
+        scope, services = self._scope, self._scope.services
         path = scope.path_for("step", name)
-        value: T
-        if shared.replay and (record := shared.replay.claim(path)) and isinstance(record.last, StepEntry):
-            await shared.replay.turn(scope, record.last, record.order)
-            value, ended = shared.replay.value(record.last.value), record.last.time
-        else:
-            await shared.sitting.live()
-            with shared.activity.work():
-                value, ended = await awaited(fn()), shared.recorder.now()
-            shared.transcript.write(scope, StepEntry(path=path, name=name, value=value))
-        shared.recorder.steps.append(Step(path=path, name=name, value=to_json(value), ended=ended))
+
+        async def work() -> StepEntry:
+            await services.control.wait_until_live()
+            with services.idle.working():
+                return StepEntry(path=path, name=name, value=await awaited(fn()))
+
+        entry: StepEntry = await self._executor.recorded(scope, path, StepEntry, work)
+        services.recorder.steps.append(
+            Step(path=path, name=name, value=to_json(entry.value), ended=entry.time)
+        )
+        value: T = entry.value
         return value
 
     def note(self, **details: Any) -> None:
         """Add to `result.details`, under this run's path."""
-        notes = self._scope.shared.recorder.details.setdefault(self.path, {})
+        notes = self._scope.services.recorder.details.setdefault(self.path, {})
         notes |= {name: to_json(value) for name, value in details.items()}
 
     def keep(self, partial: Any) -> None:
@@ -247,49 +262,71 @@ class Run:
         self._scope.kept = partial
 
     def answer_delta(self, text: str) -> None:
-        """Stream the next piece of the answer. Only the outermost planner's reaches the caller."""
-        if self.path == ROOT:
-            self._scope.shared.recorder.extend_answer(text)
+        """Stream the next piece of the answer. A nested planner's is muted without `stream_answer`."""
+        if self._scope.answer_start is not None:
+            self._scope.services.recorder.extend_answer(text)
 
     def answer_reset(self) -> None:
-        """Withdraw what `answer_delta` has streamed so far."""
-        if self.path == ROOT:
-            self._scope.shared.recorder.reset_answer()
+        """Withdraw what this planner has streamed so far."""
+        if self._scope.answer_start is not None:
+            self._scope.services.recorder.replace_answer("", start=self._scope.answer_start)
 
-    def _messages(self, prompt: Prompt) -> tuple[Message, ...]:
-        if not isinstance(prompt, str):
-            return read_messages(prompt)
-        system = [Message("system", self.instructions)] if self.instructions else []
-        return (*system, *self._scope.history, Message("user", prompt))
+    def _client(self, model: Model | None) -> ModelClient:
+        return ModelClient(self._scope, self._executor.new_reply, _checked(model))
 
-    async def _text(
-        self,
-        messages: Sequence[Message],
-        model: Model | None,
-        purpose: str,
-        temperature: float | None,
-        output: Any,
-    ) -> str:
-        scope = self._scope
-        request = Request(
-            messages=tuple(messages),
-            purpose=purpose,
-            temperature=scope.temperature if temperature is None else temperature,
-            logprobs=scope.logprobs,
-            output_schema=None if output is None else output_type(output).schema,
-        )
-        async with scope.waiting(), open_reply(scope, _checked(model), request, streamed=False) as reply:
-            return without_thinking(await reply.text())
+    def _branches(
+        self, fn: Callable[["Run", Item], Awaitable[T]], items: Iterable[Item], name: str | None, record: bool
+    ) -> Branches[T]:
+        def branch(scope: Scope, item: Item) -> Awaitable[T]:
+            return fn(Run(scope, self._executor), item)
 
-    async def _read(
-        self, output: Any, answer: Any, messages: Sequence[Message], model: Model | None, what: str
-    ) -> Any:
-        return await output_type(output).read(
-            what,
-            answer,
-            messages,
-            lambda conversation: self._text(conversation, model, "repair", None, output),
-        )
+        return Branches(self._scope, self._executor, branch, items, name=name or name_of(fn), record=record)
+
+
+@dataclass(frozen=True)
+class ToolContext(ContextParameter, Generic[T]):
+    """A tool's view of its run. A parameter of this type is hidden from the model, and filled in."""
+
+    context: T
+    """The object that the caller passed as `context`."""
+    run: Run
+    """For calling models, tools and planners within this run's limits and budget."""
+    path: str
+    idempotency_key: str
+    """The same whenever this call is made under this `run_id`, and different for every other call."""
+    _report: Callable[[str], None] | None = field(default=None, repr=False, compare=False, kw_only=True)
+
+    async def progress(self, text: str) -> None:
+        """Tell the readers of `kernel.stream` how the work is going. No journal or model gets it."""
+        require_instance("progress", text, str)
+        if self._report is not None:
+            self._report(text)
+        await asyncio.sleep(0)  # a tool that computes between reports would give its readers no turn
+
+
+def tool_context(scope: Scope, executor: Executor, task: Task) -> ToolContext[Any]:
+    recorder = scope.services.recorder
+    key, report = digest([recorder.run_id, task.path]), partial(recorder.task_progressed, task)
+    return ToolContext(scope.services.context, Run(scope, executor), task.path, key, _report=report)
+
+
+async def run_planner(scope: Scope, executor: Executor, planner: Planner, question: str) -> Any:
+    solve: Any = getattr(planner, "solve", planner)
+    return await answer_of(scope, executor, partial(solve, Run(scope, executor)), question)
+
+
+async def _streamed(scope: Scope, solving: Awaitable[Any]) -> Any:
+    """What a nested planner has streamed ends up as its answer, or is withdrawn if it has none."""
+    recorder, start = scope.services.recorder, len(scope.services.recorder.answer)
+    scope.answer_start = start
+    try:
+        answer = await solving
+    except RunError as error:
+        error.partial = (recorder.answer[start:] or None) if error.partial is None else error.partial
+        recorder.replace_answer("", start=start)
+        raise
+    recorder.replace_answer(to_text(answer), start=start)
+    return answer
 
 
 def require_planner(planner: object) -> None:
@@ -305,9 +342,3 @@ def _checked(model: Model | None) -> Model | None:
     if model is not None:
         require_model("model", model)
     return model
-
-
-def _with_request(messages: tuple[Message, ...], request: str) -> tuple[Message, ...]:
-    if messages and messages[-1].role == "user":
-        return (*messages[:-1], Message("user", f"{messages[-1].text}\n\n{request}"))
-    return (*messages, Message("user", request))

@@ -1,9 +1,9 @@
-"""Carrying out one order: finding the run's past, solving, and storing how it ended."""
+"""One run in one process: loading it, wiring its services, solving, and storing how it ended."""
 
 import asyncio
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,21 +11,27 @@ from fanjoin.dispatch.concurrency import Nursery, shielded
 from fanjoin.dispatch.limits.fair_queue import QueueOwner
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.budget import Ledger, require_price
+from fanjoin.kernel.callbacks import name_of
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
+from fanjoin.kernel.executor import Executor
+from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import ApprovalDecided, Rebudgeted, RunEnded, RunStarted, dump
 from fanjoin.kernel.journal.index import JournalIndex
-from fanjoin.kernel.journal.memory import PausedRuns
+from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal, Lease, UnknownRun
 from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.models.model import Model
-from fanjoin.kernel.nesting import name_of
+from fanjoin.kernel.nesting import within_deadline
 from fanjoin.kernel.options import RunSettings
 from fanjoin.kernel.pausing.approvals import Approvals
+from fanjoin.kernel.pausing.control import RunControl
+from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.pausing.supervisor import Supervisor
+from fanjoin.kernel.replay.decoder import Decoder
+from fanjoin.kernel.replay.executor import ReplayExecutor
 from fanjoin.kernel.replay.replay import Replay
-from fanjoin.kernel.run import Run
+from fanjoin.kernel.run import run_planner, tool_context
 from fanjoin.kernel.scope import Scope, Services
-from fanjoin.kernel.solving import solve_in
 from fanjoin.kernel.trace.logs import log_listener
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
@@ -35,8 +41,8 @@ from fanjoin.kernel.trace.result import Result, status_of
 class KernelServices(NamedTuple):
     """What a kernel lends to each of its runs."""
 
-    journal: Journal | None
-    paused: PausedRuns
+    journal: Journal
+    hooks: Hooks
     telemetry: Observer | None
     max_reply_chars: int
     adopt_model: Callable[[Model], None]
@@ -51,131 +57,162 @@ class RunSlot(NamedTuple):
 
 
 class _KernelClosed(RunError):
-    pass
+    """The end of a run whose kernel was closed under it."""
 
 
 class Runner:
+    """One call of `kernel.run` or `kernel.resume`."""
+
     def __init__(
-        self, order: RunSettings, facilities: KernelServices, place: RunSlot, listeners: list[Listener]
+        self, settings: RunSettings, kernel: KernelServices, slot: RunSlot, listeners: list[Listener]
     ) -> None:
-        self._order, self._facilities, self._place, self._listeners = order, facilities, place, listeners
-        self._run_id = order.run_id or ("" if order.question is None else secrets.token_hex(16))
+        self._settings, self._kernel, self._slot, self._listeners = settings, kernel, slot, listeners
+        self._run_id = settings.run_id or ("" if settings.question is None else secrets.token_hex(16))
+        self._started = RunStarted(
+            question=settings.question or "",
+            history=settings.history,
+            instructions=settings.instructions,
+            caps=settings.caps,
+            planner=name_of(settings.planner),
+            tools=settings.tools.names,
+        )
         self._lease: Lease | None = None
-        self._past: JournalIndex | None = None
+        self._index: JournalIndex | None = None
+        self._replay: Replay | None = None
+        self._executor = Executor()
 
     async def run(self) -> Result:
         try:
-            await self._find_run()
+            await self._load()
             scope = self._root_scope()
-            if self._past is not None and self._past.is_over:
-                return self._stored_result(scope, self._past)
-            telemetry = self._facilities.telemetry
-            with self._observed(telemetry, scope.shared.recorder) if telemetry else nullcontext():
-                return await self._sit(scope)
+            if self._index is not None:
+                replay = self._prepare_replay(scope, self._index)
+                if self._index.is_over:
+                    return self._stored_result(scope, replay)
+                self._record_changes(scope, self._index)
+            with self._observed(scope.services.recorder):
+                return await self._solve_and_store(scope)
         finally:
             if self._lease is not None:
                 await shielded(self._lease.release())
 
-    async def _find_run(self) -> None:
-        order, journal = self._order, self._facilities.journal
-        self._begun = fresh = RunStarted(
-            question=order.question or "",
-            history=order.history,
-            instructions=order.instructions,
-            caps=order.caps,
-            planner=name_of(order.planner),
-            tools=order.tools.names,
-        )
-        if journal is None:
-            self._lease = self._facilities.paused.claim(self._run_id)
-            if self._lease is not None:
-                self._read(self._lease.entries)
-            elif order.question is None:
-                raise UnknownRun(f"this kernel holds no paused run {self._run_id!r}, and it has no journal")
-            return
-        if (
-            order.run_id or order.question is None
-        ):  # a run that is over needs no owner, and a wrong request should take none
+    # Loading
+
+    async def _load(self) -> None:
+        settings, journal, fresh = self._settings, self._kernel.journal, self._started
+        if settings.run_id or settings.question is None:  # first read, so that a wrong request takes no lease
             try:
                 self._read(await journal.read(self._run_id))
             except UnknownRun:
-                if order.question is None:
+                if settings.question is None:
                     raise
-            if self._past is not None and self._past.is_over:
-                return
-        await shielded(self._claim(journal))
-        if self._lease is not None and not self._begun.planner:  # it was only queued
-            self._begun = replace(fresh, question=self._begun.question, history=self._begun.history)
-            self._past = None
-            await shielded(self._lease.append([dump(self._begun, None)], "running"))
+        if isinstance(journal, MemoryJournal):  # it holds only runs that have paused, and keeps their values
+            self._lease = await journal.claim(self._run_id) if self._index else None
+        elif not (self._index and self._index.is_over):
+            await shielded(self._claim(journal))
+        if self._lease is not None and not self._started.planner:  # it was only queued
+            self._started = replace(fresh, question=self._started.question, history=self._started.history)
+            self._index = None
+            await shielded(self._lease.append([dump(self._started, None)], "running"))
 
     async def _claim(self, journal: Journal) -> None:
-        question = self._order.question
-        create = None if question is None else (question, dump(self._begun, None))
+        question = self._settings.question
+        create = None if question is None else (question, dump(self._started, None))
         self._lease = await journal.claim(self._run_id, create=create)
         if create is None or list(self._lease.entries) != [create[1]]:
             self._read(self._lease.entries)
 
     def _read(self, lines: Sequence[str]) -> None:
-        order = self._order
-        self._past = past = JournalIndex(self._run_id, lines, order.budget)
-        self._begun = past.begun
-        if order.question not in (None, past.begun.question):
+        settings = self._settings
+        self._index = index = JournalIndex(self._run_id, lines, settings.budget)
+        self._started = index.started
+        if settings.question not in (None, index.started.question):
             raise ValueError(f"the run {self._run_id!r} exists already, with another question")
-        for id, verdict in order.verdicts.items():
-            if id not in past.asked:
+        for id, decision in settings.decisions.items():
+            if id not in index.asked:
                 raise ValueError(f"the run {self._run_id!r} has no pending call {id!r}")
-            if (past.verdicts.get(id, verdict) is True) != (verdict is True):
+            if (index.decisions.get(id, decision) is True) != (decision is True):
                 raise ValueError(
-                    f"the call {id!r} has been {'denied' if verdict is True else 'approved'} already"
+                    f"the call {id!r} has been {'denied' if decision is True else 'approved'} already"
                 )
 
+    # Wiring
+
     def _root_scope(self) -> Scope:
-        order, past, begun, facilities = self._order, self._past, self._begun, self._facilities
+        settings, index, kernel = self._settings, self._index, self._kernel
         if log := log_listener(self._run_id):
             self._listeners.append(log)
-        sitting = Supervisor()
-        transcript = JournalWriter(self._lease, sitting.fail, may_pause=order.tools.may_pause)
-        shared = Services(
-            recorder=Recorder(self._run_id, self._listeners, past.seconds if past else 0),
-            transcript=transcript,
-            replay=Replay(past, transcript.kept, order.tools, order.output) if past else None,
-            approvals=Approvals(order.approver, past.verdicts if past else {}),
-            sitting=sitting,
-            owner=self._place.owner,
-            context=order.context,
-            max_reply_chars=facilities.max_reply_chars,
-            adopt_model=facilities.adopt_model,
-            open_run=Run,
+        nursery, idle, ledger = Nursery(), IdleTracker(), Ledger(index.caps if index else settings.caps)
+        recorder = Recorder(self._run_id, self._listeners, index.seconds if index else 0)
+        writer = JournalWriter(self._lease, nursery, recorder.now, may_pause=settings.tools.may_pause)
+        control = RunControl(nursery, ledger.deadline, recorder, writer, idle)
+        approvals = Approvals(
+            control,
+            writer,
+            idle,
+            run_id=self._run_id,
+            context=settings.context,
+            approver=settings.approver,
+            decisions=index.decisions if index else {},
         )
-        sitting.root = Scope(
-            shared=shared,
-            nursery=self._place.nursery,
-            ledger=Ledger(past.caps if past else order.caps),
-            model=order.model,
-            tools=order.tools,
-            instructions=begun.instructions,
-            history=tuple(begun.history),
-            output=order.output,
+        services = Services(
+            recorder=recorder,
+            writer=writer,
+            idle=idle,
+            control=control,
+            approvals=approvals,
+            supervisor=Supervisor(control, idle, approvals),
+            hooks=kernel.hooks,
+            owner=self._slot.owner,
+            context=settings.context,
+            max_reply_chars=kernel.max_reply_chars,
+            adopt_model=kernel.adopt_model,
+            tool_context=lambda scope, task: tool_context(scope, self._executor, task),
         )
-        return sitting.root
+        return Scope(
+            services=services,
+            nursery=nursery,
+            ledger=ledger,
+            model=settings.model,
+            tools=settings.tools,
+            instructions=self._started.instructions,
+            history=tuple(self._started.history),
+            output=settings.output,
+        )
 
-    def _stored_result(self, scope: Scope, past: JournalIndex) -> Result:
-        replay, recorder, ended = scope.shared.replay, scope.shared.recorder, past.ended
-        assert replay is not None
+    def _prepare_replay(self, scope: Scope, index: JournalIndex) -> Replay:
+        decoder = Decoder(scope.services.writer.kept, scope.tools, scope.output)
+        self._replay = Replay(index, decoder, scope.services, scope.tools.names)
+        self._executor = ReplayExecutor(self._replay)
+        return self._replay
+
+    def _stored_result(self, scope: Scope, replay: Replay) -> Result:
+        recorder, ended = scope.services.recorder, replay.index.ended
         assert ended is not None
-        replay.adopt(scope, ROOT)
-        recorder.details, value = ended.details, replay.value(ended.value)
+        replay.restore_subtree(ROOT)
+        recorder.details, value = ended.details, replay.decoder.value(ended.value)
         error = None if ended.status == "finished" else Exhausted(ended.reason or "", partial=value)
         return recorder.conclude(
-            past.begun.question, scope.history, None if error else value, error, seconds=ended.time
+            self._started.question, scope.history, None if error else value, error, seconds=ended.time
         )
 
+    def _record_changes(self, scope: Scope, index: JournalIndex) -> None:
+        """Like every entry of a replay, they are stored only once the run has proved to fit its journal."""
+        require_price(index.caps, self._settings.model, self._settings.planner)
+        if index.is_rebudgeted:
+            scope.record(Rebudgeted(caps=index.caps))
+        for id, decision in self._settings.decisions.items():
+            if id not in index.decisions:
+                index.decisions[id] = decision
+                scope.record(ApprovalDecided(id=id, verdict=decision))
+
     @contextmanager
-    def _observed(self, telemetry: Observer, recorder: Recorder) -> Iterator[None]:
-        recorder.show_to(
-            watch := telemetry.watch(self._run_id, name_of(self._order.planner), self._begun.question)
-        )
+    def _observed(self, recorder: Recorder) -> Iterator[None]:
+        if (telemetry := self._kernel.telemetry) is None:
+            yield
+            return
+        watch = telemetry.watch(self._run_id, name_of(self._settings.planner), self._started.question)
+        recorder.show_to(watch)
         try:
             yield
         except BaseException as error:
@@ -183,74 +220,71 @@ class Runner:
             raise
         watch.close(None)
 
-    async def _sit(self, scope: Scope) -> Result:
-        shared, ended = scope.shared, None
-        if self._past is not None:
-            self._note_changes(scope, self._past)
+    # Solving
+
+    async def _solve_and_store(self, scope: Scope) -> Result:
+        recorder, writer, control = scope.services.recorder, scope.services.writer, scope.services.control
+        journal, ended = self._kernel.journal, None
         try:
             answer, error = await self._solve(scope)
-            ended = RunEnded(
-                time=shared.recorder.now(),
-                status=status_of(error),
-                value=error.partial if error else answer,
-                reason=error.reason if error else None,
-                details=shared.recorder.details,
-                waiting=[each.id for each in shared.sitting.pending],
-                cause=error.path if error else None,
-            )
-            if isinstance(error, _KernelClosed):
-                ended = None  # it was interrupted, and nothing that it did led to that
-            if self._lease is None and shared.sitting.pending:
-                self._lease = shared.transcript.lease = self._facilities.paused.add(
-                    self._run_id, dump(self._begun, None), shared.transcript.kept
+            if not isinstance(error, _KernelClosed):  # that is an interruption, to which nothing it did led
+                ended = RunEnded(
+                    time=recorder.now(),
+                    status=status_of(error),
+                    value=error.partial if error else answer,
+                    reason=error.reason if error else None,
+                    details=recorder.details,
+                    waiting=[each.id for each in control.pending],
+                    cause=error.path if error else None,
+                )
+            if control.pending and self._lease is None and isinstance(journal, MemoryJournal):
+                first = dump(self._started, None)
+                self._lease = writer.lease = journal.add(
+                    self._run_id, self._started.question, first, writer.kept
                 )
         finally:
             if self._lease is not None:  # even a cancelled run must store the writes that it waited for
-                await shielded(shared.transcript.close(ended, ended.status if ended else "running"))
-        if shared.sitting.fault is not None:
-            raise shared.sitting.fault
-        if shared.replay is not None:
-            shared.replay.adopt(scope, ROOT)
-        return shared.recorder.conclude(
-            self._begun.question, scope.history, answer, error, pending=shared.sitting.pending
+                await shielded(writer.close(ended, ended.status if ended else "running"))
+        if control.fault is not None:
+            raise control.fault
+        self._executor.abandon(ROOT)
+        return recorder.conclude(
+            self._started.question, scope.history, answer, error, pending=control.pending
         )
 
-    def _note_changes(self, scope: Scope, past: JournalIndex) -> None:
-        """They are held back, like all that a replay writes, until the run has proved to fit its journal."""
-        transcript = scope.shared.transcript
-        transcript.held = True
-        scope.shared.written.by_written_form = past.has_lost_values
-        require_price(past.caps, self._order.model, self._order.planner)
-        if past.is_rebudgeted:
-            transcript.write(scope, Rebudgeted(caps=past.caps))
-        for id, verdict in self._order.verdicts.items():
-            if id not in past.verdicts:
-                past.verdicts[id] = verdict
-                transcript.write(scope, ApprovalDecided(id=id, verdict=verdict))
-
     async def _solve(self, scope: Scope) -> tuple[Any, RunError | None]:
-        sitting, answer, error = scope.shared.sitting, None, None
+        control, answer, error = scope.services.control, None, None
         try:
-            answer = await solve_in(scope, self._order.planner, self._begun.question, self._place.permit)
+            scope.nursery.attach(self._slot.nursery)
+            if self._replay is not None:
+                self._replay.start()
+            answer = await within_deadline(scope, self._executor, lambda: self._admit_and_plan(scope))
         except RunError as ended:
             error = ended
-        except (Exception, asyncio.CancelledError) as raised:
-            if (
-                (caller := asyncio.current_task())
-                and caller.cancelling()
-                and not isinstance(raised, Exception)
-            ):
+        except Exception:
+            if not control.is_halted:  # or else this is only how the planner took being stopped
                 raise
-            if not sitting.halted:  # or else this is only how the planner took being stopped
-                if isinstance(raised, Exception):
-                    raise
-                if not self._place.nursery.stopping:
-                    raise RuntimeError(
-                        "the planner raised CancelledError, but the run was not cancelled"
-                    ) from raised
-                return None, _KernelClosed("the kernel was closed")
-        sitting.end_replay()
-        if sitting.pending:
-            calls = ", ".join(dict.fromkeys(each.tool for each in sitting.pending))
+        except asyncio.CancelledError as cancelled:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            if not control.is_halted:
+                if self._slot.nursery.stopping:
+                    return None, _KernelClosed("the kernel was closed")
+                raise RuntimeError(
+                    "the planner raised CancelledError, but the run was not cancelled"
+                ) from cancelled
+        if self._replay is not None:
+            self._replay.finish()
+        if control.pending:
+            calls = ", ".join(dict.fromkeys(each.tool for each in control.pending))
             return None, Paused(f"it waits for a decision on {calls}")
         return answer, error
+
+    async def _admit_and_plan(self, scope: Scope) -> Any:
+        if (permit := self._slot.permit) is not None:
+            recorder = scope.services.recorder
+            with scope.services.idle.working():
+                arrived = recorder.now()
+                await permit.acquire()
+                recorder.queued = recorder.now() - arrived
+        return await run_planner(scope, self._executor, self._settings.planner, self._started.question)

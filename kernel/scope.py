@@ -2,29 +2,29 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fanjoin.dispatch.concurrency import Nursery
+from fanjoin.dispatch.deadline import Deadline
 from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
 from fanjoin.kernel.budget import Ledger
-from fanjoin.kernel.effects import WriteGate, WriteLog
+from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
+from fanjoin.kernel.hooks import Hooks
+from fanjoin.kernel.journal.entries import Entry
+from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.models.model import Message, Model
+from fanjoin.kernel.pausing.approvals import Approvals
+from fanjoin.kernel.pausing.control import RunControl
 from fanjoin.kernel.pausing.idle import IdleTracker
-from fanjoin.kernel.tasks.shared_reads import ReadsInFlight
+from fanjoin.kernel.pausing.supervisor import Supervisor
+from fanjoin.kernel.records import Task
+from fanjoin.kernel.tools.parameters import ContextParameter
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.trace.recorder import ROOT, Position, Recorder
 from fanjoin.kernel.values.convert import digest
-
-if TYPE_CHECKING:
-    from fanjoin.kernel.journal.writer import JournalWriter
-    from fanjoin.kernel.pausing.approvals import Approvals
-    from fanjoin.kernel.pausing.supervisor import Supervisor
-    from fanjoin.kernel.replay.replay import Replay
-    from fanjoin.kernel.run import Run
-    from fanjoin.kernel.tasks.lifecycle import TaskNode
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -32,24 +32,45 @@ class Services:
     """What every scope of one run has in common."""
 
     recorder: Recorder
-    transcript: "JournalWriter"
-    replay: "Replay | None"
-    approvals: "Approvals"
-    sitting: "Supervisor"
+    writer: JournalWriter
+    idle: IdleTracker
+    control: RunControl
+    approvals: Approvals
+    supervisor: Supervisor
+    hooks: Hooks
+    owner: QueueOwner
+    """Stands for the run in the queues of quotas, which runs share fairly."""
     context: Any
     max_reply_chars: int
     adopt_model: Callable[[Model], None]
     """Tells the kernel of a model that it must close."""
-    open_run: "Callable[[Scope], Run]"
-    written: WriteLog = field(default_factory=WriteLog)
-    reading: ReadsInFlight = field(default_factory=ReadsInFlight)
-    activity: IdleTracker = field(default_factory=IdleTracker)
-    owner: QueueOwner
+    tool_context: "Callable[[Scope, Task], ContextParameter]"
+    """Makes the `ToolContext` of a task, whose `run` works in the given scope."""
+    writes: WriteLog = field(default_factory=WriteLog)
+    reads: SharedReads = field(default_factory=SharedReads)
+
+
+class EnclosingTask(Protocol):
+    """A task as the scopes within it see it."""
+
+    task: Task
+
+    @property
+    def gate(self) -> WriteGate:
+        """The gate of its plan."""
+
+    def unblocks(self) -> int:
+        """How many tasks of its plan wait for it."""
+
+    async def turn_to_write(self) -> None:
+        """Wait until the writes that its plan has before it are done, or raise `TaskEnded`."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Scope:
-    shared: Services
+    """A place in the tree of a run's calls. Each planner, branch and tool with a `ToolContext` has one."""
+
+    services: Services
     nursery: Nursery
     ledger: Ledger
     model: Model
@@ -65,31 +86,50 @@ class Scope:
     """How many planners are around this one."""
     in_tool: bool = False
     """Whether a user's tool is around it. Unlike a planner, that need not do the same if it runs again."""
-    timers: tuple[Callable[[], AbstractContextManager[None]], ...] = ()
-    """Each stops a nested planner's deadline or a tool's timeout that is around this scope."""
-    gates: "tuple[tuple[WriteGate, TaskNode], ...]" = ()
-    """The gate of each plan around this scope, with the task of that plan that leads here."""
+    answer_start: int | None = 0
+    """Where its planner's answer begins in the run's streamed answer, or `None` if it is no part of that."""
+    deadlines: tuple[Deadline, ...] = ()
+    """Those of the nested planners and tools around it. They pause while a call from here awaits approval."""
+    enclosing: tuple[EnclosingTask, ...] = ()
+    """The tasks around it, outermost first."""
     write_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     """Entered around each wait for children. In a tool's scope, it frees the tool's permit."""
 
     kept: Any = field(init=False, default=None)
     task_ids: Iterator[int] = field(init=False, default_factory=lambda: count(1))
-    _places: Iterator[int] = field(init=False, default_factory=count)
+    _positions: Iterator[int] = field(init=False, default_factory=count)
     _names: dict[str, int] = field(init=False, default_factory=dict)
 
     def child(self, path: str, position: Position, **changes: Any) -> "Scope":
-        return replace(self, path=path, position=position, **{"waiting": nullcontext, **changes})
+        not_inherited: dict[str, Any] = {"waiting": nullcontext, "answer_start": None}
+        return replace(self, path=path, position=position, **not_inherited | changes)
 
-    def caller(self, *task: "TaskNode") -> Caller:
+    def caller(self, *task: EnclosingTask) -> Caller:
         """Who asks a quota from here. What waits for an enclosing task waits for the calls within it."""
-        nodes = [*task, *(node for _, node in self.gates)]
+        tasks = (*task, *self.enclosing)
         return Caller(
-            self.shared.owner, self.ledger.deadline, lambda: sum(node.round.unblocks(node) for node in nodes)
+            self.services.owner, self.ledger.ends_at, lambda: sum(each.unblocks() for each in tasks)
         )
 
+    def record(self, entry: Entry) -> None:
+        """Write to the journal what has happened here."""
+        self.services.writer.write(self.stamped(entry))
+
+    def record_later(self, make_entry: Callable[[], Entry]) -> None:
+        """Like `record`. Most runs have no journal and never pause, so their entries need never be made."""
+        if self.services.writer.dumps_at_once or self.in_tool or self.ledger.refusals():
+            self.record(make_entry())
+        else:
+            self.services.writer.defer(make_entry)
+
+    def stamped(self, entry: Entry) -> Entry:
+        entry.refusals = self.ledger.refusals()
+        entry.optional |= self.in_tool
+        return entry
+
     def next_position(self) -> Position:
-        return (*self.position, next(self._places))
+        return (*self.position, next(self._positions))
 
     def next_round(self) -> str:
         number = self._names["round"] = self._names.get("round", 0) + 1

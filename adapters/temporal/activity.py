@@ -11,9 +11,9 @@ from temporalio.exceptions import ApplicationError
 from fanjoin.adapters.temporal.protocol import ACTIVITY, Job
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.admission import Overloaded
+from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
 
 Options = Callable[[str], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]

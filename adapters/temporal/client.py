@@ -17,7 +17,7 @@ from fanjoin.adapters.temporal.protocol import (
 from fanjoin.dispatch.checks import require_instance, require_seconds
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.options import Decisions, read_verdicts
+from fanjoin.kernel.options import Decisions, read_decisions
 from fanjoin.kernel.replay.stored_runs import RunState, queue_run, read_state
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class TemporalRuns:
 
     async def decide(self, run_id: str, *, approve: Iterable[str] = (), deny: Decisions = ()) -> None:
         """As for `kernel.resume`. When this returns, Temporal has the decisions, and no worker need be up."""
-        verdicts = read_verdicts(approve, deny)
+        verdicts = read_decisions(approve, deny)
         state = await read_state(self._journal, run_id)
         for id, verdict in list(verdicts.items()):
             if id in state.decided:

@@ -26,9 +26,8 @@ from fanjoin.kernel.models.model import (
 )
 from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import ModelCall, Task
-from fanjoin.kernel.run import Run
+from fanjoin.kernel.run import Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
-from fanjoin.kernel.tools.parameters import ToolContext
 from fanjoin.kernel.tools.tool import AnyTool, Tool
 
 MODEL = ""

@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
+from fanjoin.kernel.journal.migrations import upgrade
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
 from fanjoin.kernel.values.codec import Encoder
 
-FORMAT = 1
+FORMAT = 2
 
 ReplyPart = str | ToolCall | Opaque
 Ending = Literal["done", "cut", "interrupted", "failed", "refused"]
@@ -22,6 +23,8 @@ Ending = Literal["done", "cut", "interrupted", "failed", "refused"]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Entry:
+    """One thing that happened in a run. The names of its fields are stored, so they must not change."""
+
     path: str = ""
     time: float = 0
     optional: bool = False
@@ -32,6 +35,8 @@ class Entry:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RunStarted(Entry):
+    """The first entry of a run."""
+
     format: int = FORMAT
     question: str
     history: Sequence[Message]
@@ -63,25 +68,30 @@ class TaskEntry(Entry):
     arguments: str = ""
     """Their digest, from before the tool could change them. Empty if none was taken."""
     runs_planner: bool = False
-    denied: bool = False
-    over_budget: bool = False
+    """Whether its tool only delegates, and so may be executed again."""
     details: dict[str, Any] | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ApprovalAsked(Entry):
+    """A request for approval, with the digest of the arguments that it shows."""
+
     pending: Pending
     arguments: str
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ApprovalDecided(Entry):
+    """The decision on a request for approval."""
+
     id: str
     verdict: bool | str
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class StepEntry(Entry):
+    """The value of a `run.step` or, if it has no name, of a recorded branch."""
+
     name: str
     value: Any
 
@@ -95,7 +105,7 @@ class BranchChosen(Entry):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TimedOut(Entry):
-    """A nested planner met its deadline. `value` is what it had kept."""
+    """The end of a nested planner at its deadline. `value` is what it had kept."""
 
     value: Any
 
@@ -109,11 +119,15 @@ class Waited(Entry):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Rebudgeted(Entry):
+    """The new caps of a run that was resumed with a budget."""
+
     caps: dict[str, float]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class RunEnded(Entry):
+    """The end of a run, or of one stretch of it."""
+
     status: str
     value: Any
     """The answer, or the partial one."""
@@ -154,6 +168,7 @@ def load(run_id: str, line: str) -> Entry:
                 f"run {run_id!r} is stored in format {plain['format']}, and this fanjoin reads up to "
                 f"format {FORMAT}: upgrade it"
             )
+        upgrade(plain)
         entry: Entry = _record(_CLASSES[plain.pop("kind")], plain)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise JournalError(f"the journal of run {run_id!r} is damaged: {error!r} in {line[:80]!r}") from None

@@ -22,10 +22,12 @@ from fanjoin.kernel.journal.entries import (
     load,
 )
 from fanjoin.kernel.journal.store import JournalError
-from fanjoin.kernel.records import ModelCall, Pending, Usage, total_usage
+from fanjoin.kernel.records import ModelCall, Pending, Usage, has_cause, total_usage
 
 
 class Chunk(NamedTuple):
+    """A piece of a reply, with its place among all the run's entries."""
+
     order: int
     entry: ReplyEntry
 
@@ -36,7 +38,7 @@ class PathHistory:
 
     last: Entry
     order: int
-    takes: list[list[Chunk]] = field(default_factory=list)
+    attempts: list[list[Chunk]] = field(default_factory=list)
     """The attempts at a reply, as far as its reader had them."""
     asked: list[ApprovalAsked] = field(default_factory=list)
     choices: list[int] = field(default_factory=list)
@@ -46,20 +48,22 @@ class PathHistory:
 
     @property
     def call(self) -> ModelCall:
-        return self.takes[-1][-1].entry.call
+        return self.attempts[-1][-1].entry.call
 
 
 class JournalIndex:
+    """A stored run, as a replay needs it: its settings, its decisions and the history of each path."""
+
     def __init__(self, run_id: str, lines: Sequence[str], budget: Budget | None = None) -> None:
         """If a `budget` changes the run's caps, what the old ones refused is forgotten."""
         entries = [load(run_id, line) for line in lines]
         if not entries or not isinstance(entries[0], RunStarted):
             raise JournalError(f"the journal of run {run_id!r} is damaged: its first entry is missing")
-        begun = next(each for each in reversed(entries) if isinstance(each, RunStarted))
+        started = next(each for each in reversed(entries) if isinstance(each, RunStarted))
         stored_caps = next(
             each.caps for each in reversed(entries) if isinstance(each, RunStarted | Rebudgeted)
         )
-        self.begun, self.caps = begun, caps(budget, stored_caps)
+        self.started, self.caps = started, caps(budget, stored_caps)
         self.is_rebudgeted = rebudgeted = self.caps != stored_caps
         self.seconds = max(entry.time for entry in entries)
         self.ended = entries[-1] if isinstance(entries[-1], RunEnded) else None
@@ -67,36 +71,36 @@ class JournalIndex:
             ("finished",) if rebudgeted else ("finished", "exhausted")
         )
         self.has_lost_values = any('{"$":"lost"' in line for line in lines)
-        self.verdicts: dict[str, bool | str] = {}
+        self.decisions: dict[str, bool | str] = {}
         self.asked: dict[str, Pending] = {}
-        self.records: dict[str, PathHistory] = {}
+        self.histories: dict[str, PathHistory] = {}
         self._decided_at: dict[str, float] = {}
         self._waits: list[Waited] = []
         if rebudgeted and not self.is_over:
             entries.append(Rebudgeted(caps=self.caps))
         for order, entry in enumerate(_standing(entries, self.ended if self.is_over else None)):
             self._sort(entry, order)
-        self._paths = sorted(self.records)
+        self._paths = sorted(self.histories)
 
     def under(self, path: str) -> list[str]:
         return self._paths[bisect_left(self._paths, f"{path}/") : bisect_left(self._paths, f"{path}0")]
 
-    def last_try(self, path: str) -> int:
-        """The number of the last try of a tool that made any call through its `ctx.run`."""
+    def last_attempt(self, path: str) -> int:
+        """The number of the last attempt of a tool that made any call through its `ctx.run`."""
         tries = (re.match(r"/try(\d+)/", each[len(path) :]) for each in self.under(path))
         return max((int(each[1]) for each in tries if each), default=1)
 
     def spent_under(self, path: str, *, whole_run: bool) -> tuple[float, int, Usage]:
         """Seconds, tool calls and the use of models."""
-        records = [self.records[each] for each in self.under(path)]
-        calls = [each.call for each in records if each.takes]
-        tasks = [each.called.task for each in records if each.called]
+        histories = [self.histories[each] for each in self.under(path)]
+        calls = [each.call for each in histories if each.attempts]
+        tasks = [each.called.task for each in histories if each.called]
         starts = [call.ready for call in calls] + [task.planned for task in tasks]
         since = 0 if whole_run else min(starts, default=0)
-        until = self.seconds if whole_run else max((each.last.time for each in records), default=0)
+        until = self.seconds if whole_run else max((each.last.time for each in histories), default=0)
         waited = sum(each.seconds for each in self._waits if since < each.time <= until)
         if not whole_run:  # its clock also stood still while others worked
-            for asked in (each for record in records for each in record.asked):
+            for asked in (each for history in histories for each in history.asked):
                 waited += min(self._decided_at.get(asked.pending.id, until), until) - asked.time
         return (
             max(until - since - waited, 0),
@@ -107,26 +111,26 @@ class JournalIndex:
     def _sort(self, entry: Entry, order: int) -> None:
         match entry:
             case ApprovalDecided():
-                self.verdicts[entry.id], self._decided_at[entry.id] = entry.verdict, entry.time
+                self.decisions[entry.id], self._decided_at[entry.id] = entry.verdict, entry.time
             case Waited():
                 self._waits.append(entry)
         if not entry.path:
             return
-        record = self.records.setdefault(entry.path, PathHistory(entry, order))
-        record.last, record.order = entry, order
+        history = self.histories.setdefault(entry.path, PathHistory(entry, order))
+        history.last, history.order = entry, order
         match entry:
             case ReplyEntry():
-                if entry.afresh or not record.takes:
-                    record.takes.append([])
-                record.takes[-1].append(Chunk(order, entry))
+                if entry.afresh or not history.attempts:
+                    history.attempts.append([])
+                history.attempts[-1].append(Chunk(order, entry))
             case TaskEntry():
-                record.called = entry
-                record.starts += entry.task.state == "pending"
+                history.called = entry
+                history.starts += entry.task.state == "pending"
             case ApprovalAsked():
-                record.asked.append(entry)
+                history.asked.append(entry)
                 self.asked[entry.pending.id] = entry.pending
             case BranchChosen():
-                record.choices.append(entry.index)
+                history.choices.append(entry.index)
 
 
 def _standing(entries: list[Entry], final: Entry | None) -> list[Entry]:
@@ -170,7 +174,7 @@ def _reopened(entry: Entry) -> Entry | None:
     match entry:
         case ReplyEntry() if entry.ending != "done":
             return replace(entry, ending=None, optional=True) if entry.call.started is not None else None
-        case TaskEntry(task=task) if task.state not in ("pending", "done") and not entry.denied:
+        case TaskEntry(task=task) if task.state not in ("pending", "done") and not has_cause(task, "denied"):
             return entry if task.attempts and not entry.runs_planner else None
         case BranchChosen() | TimedOut():
             return None

@@ -1,56 +1,89 @@
-"""Where a kernel without a journal keeps the runs that have paused."""
+"""The journal of a kernel that was given none."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from fanjoin.kernel.journal.store import Lease
+from fanjoin.kernel.journal.store import Journal, Lease, StoredRun, UnknownRun
 
 MAX_CHARS = 256_000_000
 
 
-class MemoryLease(Lease):
-    """The kernel lets one caller at a time at a run, so there is nobody to fence out."""
+class _MemoryLease(Lease):
+    """A run in memory, and its lease. The kernel lets one caller at a time at a run, so it is never busy."""
 
-    def __init__(self, first: str, kept: list[Any] | None, runs: "PausedRuns") -> None:
+    def __init__(self, run: StoredRun, first: str, kept: list[Any] | None, trim: Callable[[], None]) -> None:
         self.entries: list[str] = [first]
-        self.kept, self.chars, self.finished, self.in_use = kept, len(first), False, True
-        self._runs = runs
+        self.run, self.kept, self.chars, self.in_use = run, kept, len(first), True
+        self._trim = trim
 
     async def append(self, entries: Sequence[str], status: str) -> None:
         self.entries += entries
         self.chars += sum(map(len, entries))
-        self.finished = status == "finished"
+        self.run = replace(self.run, status=status, updated=datetime.now(UTC))
 
     async def release(self) -> None:
-        self._runs.trim()
+        self._trim()
         self.in_use = False
 
 
-class PausedRuns:
-    """Past its bounds it forgets the runs that have finished since, and then those left alone longest."""
+class MemoryJournal(Journal):
+    """A bounded journal in memory, to which a run is added only when it pauses.
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._runs: OrderedDict[str, MemoryLease] = OrderedDict()
+    Past its bounds it forgets the runs that have finished since, and then those left alone longest.
+    """
+
+    def __init__(self, max_runs: int) -> None:
+        self._max_runs = max_runs
+        self._runs: OrderedDict[str, _MemoryLease] = OrderedDict()
 
     def __contains__(self, run_id: object) -> bool:
         return run_id in self._runs
 
-    def add(self, run_id: str, first: str, kept: list[Any] | None) -> Lease:
-        lease = self._runs[run_id] = MemoryLease(first, kept, self)
+    def add(self, run_id: str, question: str, first: str, kept: list[Any] | None) -> Lease:
+        """Store a run that has been under way for a while, with the values that it has `kept`."""
+        now = datetime.now(UTC)
+        run = StoredRun(run_id=run_id, question=question, status="running", created=now, updated=now)
+        lease = self._runs[run_id] = _MemoryLease(run, first, kept, self._trim)
         return lease
 
-    def claim(self, run_id: str) -> Lease | None:
-        if (lease := self._runs.get(run_id)) is not None:
-            self._runs.move_to_end(run_id)
-            lease.in_use = True
+    async def read(self, run_id: str) -> Sequence[str]:
+        return tuple(self._find(run_id).entries)
+
+    async def claim(self, run_id: str, *, create: tuple[str, str] | None = None) -> Lease:
+        if create is not None and run_id not in self._runs:
+            return self.add(run_id, *create, kept=[])
+        lease = self._find(run_id)
+        lease.in_use = True
         return lease
 
-    def trim(self) -> None:
+    async def runs(self, *, status: str | None = None) -> list[StoredRun]:
+        runs = [each.run for each in self._runs.values() if status in (None, each.run.status)]
+        return sorted(runs, key=lambda run: run.updated, reverse=True)
+
+    async def prune(self, *, older_than: timedelta, unfinished: bool = False) -> int:
+        before = datetime.now(UTC) - older_than
+        old = [each.run for each in self._runs.values() if each.run.updated < before and not each.in_use]
+        ids = [run.run_id for run in old if unfinished or run.status not in ("paused", "running")]
+        for run_id in ids:
+            del self._runs[run_id]
+        return len(ids)
+
+    async def aclose(self) -> None:
+        """Its runs stay, since a kernel can be used again after it is closed."""
+
+    def _find(self, run_id: str) -> _MemoryLease:
+        if run_id not in self._runs:
+            raise UnknownRun(f"this kernel holds no paused run {run_id!r}, and it has no journal")
+        self._runs.move_to_end(run_id)
+        return self._runs[run_id]
+
+    def _trim(self) -> None:
         chars = sum(lease.chars for lease in self._runs.values())
-        for run_id, lease in sorted(self._runs.items(), key=lambda pair: not pair[1].finished):
-            if len(self._runs) <= self._most and chars <= MAX_CHARS:
+        for run_id, lease in sorted(self._runs.items(), key=lambda pair: pair[1].run.status != "finished"):
+            if len(self._runs) <= self._max_runs and chars <= MAX_CHARS:
                 break
             if not lease.in_use:
                 chars -= self._runs.pop(run_id).chars

@@ -12,19 +12,21 @@ from typing import Any
 
 
 class JournalError(Exception):
-    """A journal cannot be read or written, or does not fit the run that was asked for."""
+    """The failure of a journal that cannot be read or written, or does not fit the run."""
 
 
 class UnknownRun(JournalError, LookupError):
-    """No run is stored under this id."""
+    """The error of asking for an id under which no run is stored."""
 
 
 class RunBusy(JournalError):
-    """Another owner has this run, or has taken it over."""
+    """The error of a run that another owner has, or has taken over."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:
+    """A run as a journal lists it."""
+
     run_id: str
     question: str
     status: str
@@ -58,7 +60,7 @@ class Lease(ABC):
 
 
 class Journal(ABC):
-    """Nothing here may block the event loop. A store's own failures are raised as `JournalError`."""
+    """A store of runs. No method may block the event loop, and its own failures are `JournalError`s."""
 
     @abstractmethod
     async def read(self, run_id: str) -> Sequence[str]:

@@ -3,22 +3,20 @@
 import asyncio
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from typing import Protocol, cast
 
 from fanjoin.dispatch.faults import Fault, Refused, Throttled
-from fanjoin.dispatch.hedging import Attempt
+from fanjoin.dispatch.hedging import Racer
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.errors import CutOff, ModelError, describe, leaf
+from fanjoin.kernel.model_calls.fallbacks import state_of
 from fanjoin.kernel.models.model import (
     BYTES_PER_TOKEN,
     Accepted,
-    LogProbs,
     Model,
-    Opaque,
     Part,
     Reasoning,
     Request,
@@ -27,140 +25,132 @@ from fanjoin.kernel.models.model import (
     byte_length,
     estimate_input_tokens,
 )
-from fanjoin.kernel.records import Usage
+from fanjoin.kernel.records import ModelCall, Usage
 from fanjoin.kernel.scope import Scope
+
+AT_TOKEN_CAP = "the reply was cut off at the model's token cap"
 
 _PARTS_PER_TURN = 64  # a model that never awaits must not keep the loop to itself
 
 
-class Receiver(Protocol):
-    def sent(self, model: Model) -> None: ...
-    def arrived(self, part: str | ToolCall | Reasoning) -> None: ...
-    def scored(self, logprobs: LogProbs) -> None: ...
-    def attached(self, opaque: Opaque) -> None: ...
-    def billed(self, usage: Usage) -> None: ...
-
-
 class ModelAttempt:
+    """One request to a model, under one permit of its quota.
+
+    Args:
+        sent: Called once its limits have let it through.
+        bills: Its usage is added here, however it ends.
+    """
+
     def __init__(
-        self, scope: Scope, model: Model, request: Request, receiver: Receiver, wanted: Callable[[], bool]
+        self,
+        scope: Scope,
+        call: ModelCall,
+        model: Model,
+        racer: Racer,
+        sent: Callable[[], None],
+        bills: list[Usage],
+        request: Request,
     ) -> None:
-        self._scope, self._model, self._request = scope, model, request
-        self._receiver, self._wanted = receiver, wanted
+        self._scope, self._call, self._model, self._state = scope, call, model, state_of(model)
+        self._racer, self._sent, self._bills, self._request = racer, sent, bills, request
         self._estimate = estimate_input_tokens(request)
+        self._own_cap = request.max_tokens or model.max_tokens
         self._budget_cap: int | None = None
         self._reported: Usage | None = None
         self._chars = self._bytes = 0
-        self._max_chars, self._max_bytes = scope.shared.max_reply_chars, sys.maxsize
-        self._capped = self._turned_away = False
+        self._max_chars, self._max_bytes = scope.services.max_reply_chars, sys.maxsize
+        self._is_capped = self._was_turned_away = False
 
-    async def run(self, leg: Attempt, path: str) -> bool:
-        """Tell whether the reply was read to its end. Raises `ModelError`, `CutOff` or `Exhausted`."""
-        model, ledger, accountant = self._model, self._scope.ledger, self._model.accountant
-        reservation = await ledger.reserve(self._estimate, model)
-        self._budget_cap, usage = reservation.reply_cap, None
-        if reservation.reply_cap is not None and not model.caps_replies:
-            # Text cannot be counted exactly, so the cap is enforced here only for a model that may ignore it.
-            self._max_bytes = reservation.reply_cap * BYTES_PER_TOKEN
-        cap = reservation.reply_cap or model.max_tokens
-        expected = partial(accountant.expected, self._estimate, cap)
-        permit = Permit(model.limits, self._scope.caller(), expected, accountant.least(self._estimate, cap))
+    async def stream(self) -> AsyncGenerator[Part, None]:
+        """Give the model's parts. Raises `ModelError`, `CutOff` or `Exhausted`."""
+        ledger, recorder, count = self._scope.ledger, self._scope.services.recorder, 0
+        recorder.asked(self._call, self._request)
+        reservation = await ledger.reserve(self._estimate, self._own_cap, self._model.price)
+        permit, usage = self._permit_within(reservation.reply_cap), None
         try:
-            await leg.begin(permit)
-            self._receiver.sent(model)
+            await self._racer.begin(permit)
+            self._sent()
             try:
-                with self._scope.shared.recorder.within(path):
-                    return await self._read(leg, permit)
+                with recorder.within(self._call.path):
+                    async with aclosing(self._model.stream(self._request)) as parts:
+                        async for part in parts:
+                            if not count:
+                                permit.accepted(part.advertised if isinstance(part, Accepted) else {})
+                            count += 1
+                            if (room := self._measure(part)) is not None:
+                                if isinstance(part, str):
+                                    yield part[:room]
+                                raise CutOff(self._why_cut_off())
+                            yield part
+                            if count % _PARTS_PER_TURN == 0:
+                                await asyncio.sleep(0)
+            except CutOff:
+                raise
+            except Exception as error:
+                failure = as_model_error(error, Fault("transient"))
+                self._was_turned_away = not count or (failure.fault.kind == "throttled" and not self._bytes)
+                permit.failed(failure.fault)
+                raise failure from failure.__cause__
+            else:
+                self._state.accountant.learn(self._estimate, self._usage() or Usage())
             finally:
-                usage = self._usage()
-                permit.settle(accountant.used(self._estimate, cap, usage))
-                if model.price is not None:  # then a request that was turned away is known to cost nothing
-                    usage = replace(usage or Usage(), cost=model.price.of(usage or Usage()))
+                usage = self._settle(permit)
         except Refused as error:
-            raise ModelError(f"{model.name}: {error}", fault=Fault("refused")) from None
+            raise ModelError(f"{self._model.name}: {error}", fault=Fault("refused")) from None
         finally:
             permit.release()
             ledger.settle(reservation, usage or Usage())
-            if usage is not None:
-                self._receiver.billed(usage)
+        if self._is_capped:
+            raise CutOff(self._why_cut_off())
 
-    async def _read(self, leg: Attempt, permit: Permit) -> bool:
-        request, count = self._request, 0
-        if self._budget_cap is not None:
-            request = replace(request, max_tokens=self._budget_cap)
-        try:
-            async with aclosing(self._model.stream(request)) as parts:
-                async for part in parts:
-                    if not count:
-                        permit.accepted(part.advertised if isinstance(part, Accepted) else {})
-                    self._take(part, leg)
-                    if not self._wanted():
-                        return False
-                    if (count := count + 1) % _PARTS_PER_TURN == 0:
-                        await asyncio.sleep(0)
-        except CutOff:
-            raise
-        except Exception as error:
-            failure = _as_model_error(leaf(error))
-            self._turned_away = not count or (failure.fault.kind == "throttled" and not self._bytes)
-            permit.failed(failure.fault)
-            if failure.fault.kind == "final":
-                leg.win()  # a second try would meet the same
-            raise failure from failure.__cause__
-        self._model.accountant.learn(self._estimate, self._usage() or Usage())
-        if self._capped:
-            raise CutOff(self._cap_reason())
-        return True
+    def _permit_within(self, budget_cap: int | None) -> Permit:
+        if budget_cap is not None:
+            self._budget_cap, self._request = budget_cap, replace(self._request, max_tokens=budget_cap)
+            if not self._model.caps_replies:
+                # Text cannot be counted exactly, so we enforce the cap only on a model that may ignore it.
+                self._max_bytes = budget_cap * BYTES_PER_TOKEN
+        accountant, cap = self._state.accountant, budget_cap or self._own_cap
+        expected = partial(accountant.expected, self._estimate, cap)
+        return Permit(
+            self._model.limits, self._scope.caller(), expected, accountant.least(self._estimate, cap)
+        )
 
-    def _take(self, part: Part, leg: Attempt) -> None:
-        text = part if isinstance(part, str) else self._note(part, leg)
-        chars, bytes_before = self._chars, self._bytes
+    def _measure(self, part: Part) -> int | None:
+        """Count a part. If it takes the reply over a limit, give the number of its characters that fit."""
+        text = part if isinstance(part, str) else self._note(part)
+        chars_before, bytes_before = self._chars, self._bytes
         self._chars += len(text) or 1  # or a stream of empty parts would have no end
         self._bytes += byte_length(text)
-        fits = self._chars <= self._max_chars and self._bytes <= self._max_bytes
-        if text:
-            if not bytes_before:
-                leg.win()
-                self._model.down_until = -math.inf
-            if fits:
-                self._receiver.arrived(cast("str | ToolCall | Reasoning", part))
-            elif isinstance(part, str):
-                self._receiver.arrived(part[: min(self._max_chars - chars, self._max_bytes - bytes_before)])
+        if text and not bytes_before:
+            self._state.down_until = -math.inf
+        if self._chars <= self._max_chars and self._bytes <= self._max_bytes:
+            return None
+        return min(self._max_chars - chars_before, self._max_bytes - bytes_before)
+
+    def _note(self, part: Part) -> str:
+        if isinstance(part, Usage):
+            self._reported = part
+        self._is_capped |= isinstance(part, TokenCap)
+        return text_of(part, "a model")
+
+    def _why_cut_off(self) -> str:
         if self._chars > self._max_chars:
-            raise CutOff(f"the reply was cut off at the limit of {self._max_chars:,} characters")
-        if not fits:
-            raise CutOff(self._cap_reason())
-
-    def _note(self, part: Part, leg: Attempt) -> str:
-        """Give the text that a part adds to the reply's size."""
-        match part:
-            case ToolCall():
-                return part.name + part.arguments
-            case Reasoning():
-                return part.text
-            case LogProbs():
-                self._receiver.scored(part)
-            case Opaque():
-                leg.win()
-                self._receiver.attached(part)
-            case Usage():
-                self._reported = part
-            case TokenCap():
-                self._capped = True
-            case Accepted():
-                pass
-            case _:
-                raise TypeError(f"a model must yield text, not {type(part).__name__}")
-        return ""
-
-    def _cap_reason(self) -> str:
-        if self._budget_cap in (None, self._model.max_tokens):
-            return "the reply was cut off at the model's token cap"
+            return at_size_limit(self._max_chars)
+        if self._budget_cap in (None, self._own_cap):
+            return AT_TOKEN_CAP
         return f"the reply was cut off at {self._budget_cap:,} tokens, its cap under the budget"
+
+    def _settle(self, permit: Permit) -> Usage | None:
+        usage, price = self._usage(), self._model.price
+        permit.settle(self._state.accountant.used(self._estimate, self._budget_cap or self._own_cap, usage))
+        if price is not None:  # then a request that was turned away is known to cost nothing
+            usage = replace(usage or Usage(), cost=price.of(usage or Usage()))
+        self._bills += [usage] if usage else []
+        return usage
 
     def _usage(self) -> Usage | None:
         reported = self._reported
-        if self._turned_away or (reported is not None and not reported.estimated):
+        if self._was_turned_away or (reported is not None and not reported.estimated):
             return reported
         # A provider may have counted a part, such as the prompt of a reply that it never ended.
         known = reported or Usage(estimated=True)
@@ -172,11 +162,23 @@ class ModelAttempt:
         )
 
 
-def _as_model_error(error: BaseException) -> ModelError:
-    if isinstance(error, ModelError):
+def text_of(part: object, source: str) -> str:
+    """The text that a part adds to the size of a reply."""
+    if isinstance(part, ToolCall):
+        return part.name + part.arguments
+    if not isinstance(part, Part):
+        raise TypeError(f"{source} must yield text, not {type(part).__name__}")
+    return part if isinstance(part, str) else part.text if isinstance(part, Reasoning) else ""
+
+
+def at_size_limit(max_chars: int) -> str:
+    return f"the reply was cut off at the limit of {max_chars:,} characters"
+
+
+def as_model_error(raised: BaseException, by_default: Fault) -> ModelError:
+    if isinstance(error := leaf(raised), ModelError):
         return error
-    failure = ModelError(
-        describe(error), fault=Fault("throttled", error.retry_after) if isinstance(error, Throttled) else None
-    )
+    fault = Fault("throttled", error.retry_after) if isinstance(error, Throttled) else by_default
+    failure = ModelError(describe(error), fault=fault)
     failure.__cause__ = error
     return failure

@@ -8,7 +8,7 @@ _STRUCTURE = re.compile(r'["\\{}\[\]]')
 
 
 class _Pieces:
-    """Follows brackets and strings as the text arrives, instead of parsing it again for every piece."""
+    """One call so far. It follows brackets and strings as they come, instead of parsing again and again."""
 
     def __init__(self, id: str) -> None:
         self.id, self.name, self.given = id, "", False
@@ -43,6 +43,8 @@ class _Pieces:
 
 
 class CallJoiner:
+    """The native calls of one reply, by their ids."""
+
     def __init__(self) -> None:
         self._calls: dict[str, _Pieces] = {}
 

@@ -1,17 +1,16 @@
 """The seam between the kernel and a model."""
 
 import json
-import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Protocol, TypedDict, get_args
 
 from fanjoin.dispatch.checks import require_choice, require_count, require_instance
-from fanjoin.dispatch.hedging import Hedging
+from fanjoin.dispatch.hedging import hedge_share
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.models.price import Price
-from fanjoin.kernel.models.tokens import Accountant, Accounting
+from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -41,19 +40,19 @@ class Reasoning:
 
 @dataclass(frozen=True, slots=True)
 class TokenCap:
-    """The provider ended the reply because it reached a cap on its length."""
+    """A sign that the provider ended the reply because it reached a cap on its length."""
 
 
 @dataclass(frozen=True, slots=True)
 class Accepted:
-    """The provider has taken the request, and may have said what its limits are."""
+    """A sign that the provider has taken the request, with the limits that it says it has."""
 
     advertised: Mapping[str, int]
 
 
 @dataclass(frozen=True, slots=True)
 class LogProbs:
-    """Of some of the reply's tokens."""
+    """The log probabilities of some of the reply's tokens."""
 
     values: tuple[float, ...]
 
@@ -72,6 +71,8 @@ Part = str | ToolCall | Reasoning | Opaque | Usage | TokenCap | Accepted | LogPr
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One turn of a conversation."""
+
     role: Role
     text: str
     _: KW_ONLY
@@ -98,13 +99,15 @@ class ToolSpec(Protocol):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Request:
+    """What a model is asked for."""
+
     messages: tuple[Message, ...]
     purpose: str = "ask"
     tools: tuple[ToolSpec, ...] = ()
     """Offered for native tool calls."""
     parallel_tool_calls: bool = True
     max_tokens: int | None = None
-    """Set when a token budget caps the reply."""
+    """A cap on the reply in place of the model's own. A token or cost budget sets it."""
     temperature: float | None = None
     """Set when replies should differ. A model that takes no temperature leaves it out."""
     logprobs: bool = False
@@ -129,7 +132,7 @@ class ModelOptions(TypedDict, total=False):
 
 
 class Model(ABC):
-    """An adapter gives `stream`. The rest is how the kernel calls it, and what it has learnt from that."""
+    """A source of replies, with the settings for calling it. A subclass implements `stream`."""
 
     provider = "unknown"
     """As OpenTelemetry's conventions name it."""
@@ -164,19 +167,50 @@ class Model(ABC):
             require_instance("price", price, Price)
         self.price = price
         self.waits_if_throttled = retries > 0
-        self.hedging = Hedging(hedge)
-        self.accountant = Accountant(accounting)
-        self.down_until = -math.inf
+        self.hedge = hedge_share(hedge)
+        require_choice("accounting", accounting, get_args(Accounting))
+        self.accounting = accounting
 
     def with_fallbacks(self) -> "list[Model]":
         return [self, *(each for fallback in self.fallbacks for each in fallback.with_fallbacks())]
 
     @abstractmethod
     def stream(self, request: Request) -> AsyncGenerator[Part, None]:
-        """Make one request, and give its reply as it comes. Closing the generator abandons it."""
+        """Make one request, and give its reply as it comes. Closing the generator abandons it.
+
+        Raises:
+            Throttled: The provider says to wait.
+            ModelError: Its `fault` says what may help. Any other exception counts as one that may pass.
+        """
 
     async def aclose(self) -> None:  # noqa: B027
         """Close the connections that the model owns, if any. It can be used again afterwards."""
+
+
+class WrapperModel(Model):
+    """A model that passes its requests on to another, whose settings it takes. Override `stream`."""
+
+    def __init__(self, wrapped: Model) -> None:
+        require_model("wrapped", wrapped)
+        super().__init__(
+            wrapped.name,
+            max_tokens=wrapped.max_tokens,
+            limits=wrapped.limits,
+            retries=wrapped.retries,
+            hedge=wrapped.hedge,
+            fallbacks=wrapped.fallbacks,
+            accounting=wrapped.accounting,
+            price=wrapped.price,
+        )
+        self.wrapped = wrapped
+        self.provider, self.caps_replies = wrapped.provider, wrapped.caps_replies
+        self.waits_if_throttled = wrapped.waits_if_throttled
+
+    def stream(self, request: Request) -> AsyncGenerator[Part, None]:
+        return self.wrapped.stream(request)
+
+    async def aclose(self) -> None:
+        await self.wrapped.aclose()
 
 
 def read_messages(messages: Iterable[Message]) -> tuple[Message, ...]:

@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from fanjoin.kernel.errors import Exhausted, InvalidOutput
+from fanjoin.kernel.errors import Exhausted, InvalidOutput, list_faults, validation_faults
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.tools.signature import list_faults, validation_faults
 from fanjoin.kernel.values.convert import to_text
 
 MAX_REPAIRS = 2
@@ -23,6 +22,8 @@ _THINKING = re.compile(r"\A\s*<(think(?:ing)?)>.*?</\1>\s*", re.DOTALL | re.IGNO
 
 
 class OutputType:
+    """A type that an answer must fit, with the words that ask for it."""
+
     def __init__(self, kind: Any) -> None:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(kind)

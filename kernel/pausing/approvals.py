@@ -1,174 +1,187 @@
 """Calls that wait for somebody's decision."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
-from fanjoin.dispatch.concurrency import Notifier
-from fanjoin.kernel.journal.entries import ApprovalAsked, ApprovalDecided
-from fanjoin.kernel.records import Pending
-from fanjoin.kernel.tasks.attempt import TaskEnded, consult
-from fanjoin.kernel.values.convert import digest
-
-if TYPE_CHECKING:
-    from fanjoin.kernel.tasks.lifecycle import TaskNode
+from fanjoin.dispatch.concurrency import Notifier, Nursery
+from fanjoin.dispatch.deadline import Deadline
+from fanjoin.kernel.callbacks import consult
+from fanjoin.kernel.errors import TaskEnded
+from fanjoin.kernel.journal.entries import ApprovalDecided
+from fanjoin.kernel.journal.writer import JournalWriter
+from fanjoin.kernel.pausing.control import RunControl
+from fanjoin.kernel.pausing.idle import IdleTracker
+from fanjoin.kernel.records import Pending, Task
+from fanjoin.kernel.trace.recorder import Position
+from fanjoin.kernel.values.convert import copy_arguments, digest
 
 Decision = bool | str
 """True approves. Text denies, and says why."""
 
-DENIED = "approval was denied"
-
 Approver = Callable[[Pending, Any], Awaitable[Decision | None] | Decision | None]
 
 
-class Denied(TaskEnded):
-    """Unlike other rejections, it does not make its plan unsound, as decisions come in any order."""
+class Requester(Protocol):
+    """A task as `Approvals` sees it."""
 
+    task: Task
+    position: Position
+    starts: int
+    """How often its call was about to start."""
+    approval: "ApprovalRequest | None"
 
-def denial(verdict: Decision | None) -> Denied:
-    return Denied("rejected", f"{DENIED}: {verdict}" if verdict else DENIED)
+    @property
+    def nursery(self) -> Nursery: ...
+    @property
+    def deadlines(self) -> Sequence[Deadline]: ...
+    def may_yet_run(self) -> bool: ...
+    def record_request(self, request: "ApprovalRequest") -> None: ...
+    def record_start(self) -> None: ...
+    def end(self, ending: TaskEnded) -> None: ...
 
 
 @dataclass(eq=False, slots=True)
 class ApprovalRequest:
+    """A request for approval of one call, with the decision once there is one."""
+
     pending: Pending
-    node: "TaskNode"
+    requester: Requester
     arguments: str
-    """The digest of what was shown."""
-    verdict: Decision | None
+    """The digest of those that were shown."""
+    decision: Decision | None
     deciding: asyncio.Task[None] | None = None
+    within: Sequence[Pending] = ()
+    """What a tool in doubt had asked for through its `ctx.run`. It will ask again if it is run again."""
 
     def raise_if_denied(self) -> None:
-        if self.verdict is None or self.verdict is True:
+        if self.decision is None or self.decision is True:
             return
         if self.pending.reason == "unknown":
-            raise Denied("unknown", "it was started and may have taken effect; running it again was denied")
-        raise denial(self.verdict)
+            error = "it was started and may have taken effect; running it again was denied"
+            raise TaskEnded("unknown", "denied", error, denial_reason=self.decision or None)
+        raise denial(self.decision)
 
     def confirm(self) -> None:
         """The last check before the call starts."""
-        if self.verdict is not True:
-            raise TaskEnded("rejected", "it was not approved")
-        if digest(self.node.task.args) != self.arguments:
-            raise TaskEnded("rejected", "its arguments were changed after they were shown for approval")
+        if self.decision is not True:
+            raise TaskEnded("rejected", "invalid", "it was not approved")
+        if digest(self.requester.task.args) != self.arguments:
+            raise TaskEnded(
+                "rejected", "invalid", "its arguments were changed after they were shown for approval"
+            )
+
+
+def denial(decision: Decision | None) -> TaskEnded:
+    reason = decision if decision and isinstance(decision, str) else None
+    error = f"approval was denied: {reason}" if reason else "approval was denied"
+    return TaskEnded("rejected", "denied", error, denial_reason=reason)
 
 
 class Approvals:
-    __slots__ = ("_approver", "_petitions", "_verdicts", "changed", "hosts", "undecided")
+    """A run's requests for approval. The `approver` decides on them in place, or a later resume does."""
 
-    def __init__(self, approver: Approver | None, verdicts: Mapping[str, Decision]) -> None:
-        self._approver, self._verdicts = approver, verdicts
-        self._petitions: dict[str, ApprovalRequest] = {}
+    def __init__(
+        self,
+        control: RunControl,
+        writer: JournalWriter,
+        idle: IdleTracker,
+        *,
+        run_id: str,
+        context: Any,
+        approver: Approver | None,
+        decisions: Mapping[str, Decision],
+    ) -> None:
+        self._control, self._writer, self._idle = control, writer, idle
+        self._run_id, self._context, self._approver, self._decisions = run_id, context, approver, decisions
+        self._requests: dict[str, ApprovalRequest] = {}
         self.undecided: dict[ApprovalRequest, ExitStack] = {}
-        """Each with the nested deadlines and timeouts that stand still for it."""
-        self.hosts: dict[TaskNode, None] = {}
-        """Tools that are under way, may not be repeated, and may be waiting for an approval within them."""
+        """Each with the pauses of the deadlines around it."""
+        self.running_tools: dict[Requester, None] = {}
+        """Those that may not be repeated, and may be waiting for an approval within them."""
         self.changed = Notifier()
+        control.on_halt.append(self.changed.notify_all)
 
     def ask(
-        self, node: "TaskNode", path: str, args: dict[str, Any], reason: Literal["approval", "unknown"]
+        self, requester: Requester, path: str, args: dict[str, Any], reason: Literal["approval", "unknown"]
     ) -> None:
         """An id names these very arguments and, for a call in doubt, this very start of it."""
-        scope, arguments = node.round.scope, digest(args)
-        shared, starts = scope.shared, node.starts if reason == "unknown" else None
-        id = digest([shared.recorder.run_id, path, node.task.tool, arguments, starts])[:16]
-        if (petition := self._petitions.get(id)) is None:
-            pending = Pending(id=id, tool=node.task.tool, args=_copied(args), path=path, reason=reason)
-            petition = self._petitions[id] = ApprovalRequest(pending, node, arguments, self._verdicts.get(id))
-            if shared.replay is not None and id in shared.replay.past.asked:
-                shared.replay.awaited.pop(path, None)
-            else:
-                shared.transcript.write(scope, ApprovalAsked(path=path, pending=pending, arguments=arguments))
-            if petition.verdict is None:
-                self.undecided[petition] = stopped = ExitStack()
-                for stop in scope.timers:
-                    stopped.enter_context(stop())
-                shared.sitting.supervise()
-                shared.activity.stir()
-                # A callback that approves by rule would repeat a side effect, so doubt always pauses.
-                if self._approver is not None and reason == "approval":
-                    petition.deciding = node.round.nursery.spawn(self._decide(self._approver, petition))
-        if path == node.task.path:  # an item of an `each` takes over what was asked for it
-            petition.node, node.petition = node, petition
+        task, arguments = requester.task, digest(args)
+        starts = requester.starts if reason == "unknown" else None
+        id = digest([self._run_id, path, task.tool, arguments, starts])[:16]
+        if (request := self._requests.get(id)) is None:
+            pending = Pending(id=id, tool=task.tool, args=copy_arguments(args), path=path, reason=reason)
+            request = self._requests[id] = ApprovalRequest(
+                pending, requester, arguments, self._decisions.get(id)
+            )
+            requester.record_request(request)
+            if request.decision is None:
+                self._open(request)
+        if path == task.path:  # an item of an `each` takes over the request that was made for it
+            request.requester, requester.approval = requester, request
 
-    async def wait_for(self, petition: ApprovalRequest) -> None:
-        """Return once it is approved, or moot. Raises `Denied`."""
-        sitting = petition.node.round.scope.shared.sitting
-        while petition.verdict is None and petition.node.may_yet_run():
-            if sitting.halted:
+    async def wait_for(self, request: ApprovalRequest) -> None:
+        """Return once it is approved, or its task can no longer run. A denial is raised as `TaskEnded`."""
+        while request.decision is None and request.requester.may_yet_run():
+            if self._control.is_halted:
                 raise asyncio.CancelledError
             await self.changed.wait()
-        petition.raise_if_denied()
+        request.raise_if_denied()
 
     def waiting(self) -> list[ApprovalRequest]:
-        return [each for each in self.undecided if each.node.may_yet_run()]
+        return [each for each in self.undecided if each.requester.may_yet_run()]
 
     def is_deciding(self) -> bool:
         return any(each.deciding and not each.deciding.done() for each in self.waiting())
 
-    def has_bystander(self) -> bool:
+    def would_interrupt_tool(self) -> bool:
         """Whether a pause would cut short a tool that has no approval of its own to wait for."""
         paths = [each.pending.path for each in self.undecided]
-        return not all(any(path.startswith(f"{host.task.path}/") for path in paths) for host in self.hosts)
+        return not all(
+            any(path.startswith(f"{tool.task.path}/") for path in paths) for tool in self.running_tools
+        )
 
-    def withdraw(self, node: "TaskNode") -> None:
-        for petition in [each for each in self.undecided if each.node is node]:
-            self.undecided.pop(petition).close()
-            if petition.deciding is not None:
-                petition.deciding.cancel()
+    def withdraw(self, requester: Requester) -> None:
+        for request in [each for each in self.undecided if each.requester is requester]:
+            self.undecided.pop(request).close()
+            if request.deciding is not None:
+                request.deciding.cancel()
 
     def suspend(self) -> list[Pending]:
         """What the run is pausing on, in plan order. A tool that the pause cuts short is then in doubt."""
-        for node in self.hosts:
-            if node.round.scope.shared.transcript.lease is None:
-                node.note_start()
-            self.ask(node, node.task.path, node.task.args, "unknown")
-        waiting = sorted(self.waiting(), key=lambda each: each.node.position)
-        return [pending for each in waiting for pending in (each.pending, *self._asked_within(each))]
+        for tool in self.running_tools:
+            if self._writer.lease is None:  # with a journal, its start was recorded before it began
+                tool.record_start()
+            self.ask(tool, tool.task.path, tool.task.args, "unknown")
+        waiting = sorted(self.waiting(), key=lambda each: each.requester.position)
+        return [pending for each in waiting for pending in (each.pending, *each.within)]
 
-    def _asked_within(self, petition: ApprovalRequest) -> list[Pending]:
-        """What a tool in doubt had asked for. It will ask again if it is run again."""
-        replay = petition.node.round.scope.shared.replay
-        if replay is None or petition.pending.reason != "unknown":
-            return []
-        records = (replay.unclaimed.get(path) for path in replay.past.under(petition.pending.path))
-        return [
-            replace(
-                asked.pending, args={name: replay.value(each) for name, each in asked.pending.args.items()}
-            )
-            for record in records
-            if record
-            and isinstance(asked := record.last, ApprovalAsked)
-            and asked.pending.id not in self._verdicts
-        ]
+    def _open(self, request: ApprovalRequest) -> None:
+        self.undecided[request] = pauses = ExitStack()
+        for deadline in request.requester.deadlines:
+            pauses.enter_context(deadline.paused())
+        self._idle.notify()
+        # An approver that goes by rule would repeat a side effect, so a call in doubt always pauses the run.
+        if self._approver is not None and request.pending.reason == "approval":
+            request.deciding = request.requester.nursery.spawn(self._decide(self._approver, request))
 
-    async def _decide(self, approver: Approver, petition: ApprovalRequest) -> None:
-        round, pending = petition.node.round, petition.pending
-        shared = round.scope.shared
+    async def _decide(self, approver: Approver, request: ApprovalRequest) -> None:
+        pending, nursery = request.pending, request.requester.nursery
         try:
-            await shared.sitting.live()
-            answer = await consult(
-                approver, replace(pending, args=_copied(pending.args)), shared.context, round.nursery
-            )
+            await self._control.wait_until_live()
+            shown = replace(pending, args=copy_arguments(pending.args))
+            answer = await consult(approver, shown, self._context, nursery)
         except TaskEnded as failure:
             answer = f"the approver failed ({failure.feedback})"
         finally:
-            shared.activity.stir()
-        if answer is None or petition not in self.undecided:
+            self._idle.notify()
+        if answer is None or request not in self.undecided:
             return
-        self.undecided.pop(petition).close()
-        petition.verdict = answer if isinstance(answer, str) else answer is True
-        shared.transcript.write(round.scope, ApprovalDecided(id=pending.id, verdict=petition.verdict))
-        if petition.verdict is not True and petition.node.petition is petition:
-            petition.node.end_by(denial(petition.verdict))  # it may be far back in the order of writes
+        self.undecided.pop(request).close()
+        request.decision = answer if isinstance(answer, str) else answer is True
+        self._writer.write(ApprovalDecided(id=pending.id, verdict=request.decision))
+        if request.decision is not True and request.requester.approval is request:
+            request.requester.end(denial(request.decision))  # it need not wait for its turn among the writes
         self.changed.notify_all()
-
-
-def _copied(args: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return deepcopy(args)
-    except Exception:
-        return dict(args)

@@ -1,11 +1,6 @@
-"""Whether a run can still get anywhere by itself.
-
-Calls are `working` or not, and that is known exactly. A planner's code is `awake` unless it is waiting for
-the kernel. It may then be about to make a call, or be waiting for ever on a lock of its own.
-"""
+"""Finding out whether a run can still get anywhere by itself."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -14,40 +9,43 @@ from fanjoin.dispatch.concurrency import Notifier
 
 T = TypeVar("T")
 
-_TURNS_TO_SETTLE = 16  # of the event loop; far more than an ending needs to wake whoever waits for it
-
-
-async def awaited(outcome: Any) -> Any:
-    """For what a user's function gave, which may be sync or async."""
-    return await outcome if inspect.isawaitable(outcome) else outcome
+_TURNS_TO_DRAIN = 16  # of the event loop; far more than an ending needs to wake whoever waits for it
 
 
 class IdleTracker:
-    __slots__ = ("_changed", "_changes", "awake", "is_watched", "working")
+    """What is at work in a run.
+
+    For calls that is known exactly. A planner counts as running unless it is waiting for the kernel: it may
+    be about to make a call, or be waiting for ever on a lock of its own, and only time can tell which.
+    """
+
+    __slots__ = ("_changed", "_changes", "is_watched", "running_calls", "running_planners")
 
     def __init__(self) -> None:
-        self.working: set[object] = set()
-        self.awake: set[asyncio.Task[Any] | None] = set()
+        self.running_calls: set[object] = set()
+        self.running_planners: set[asyncio.Task[Any] | None] = set()
         self.is_watched = False
+        """Until it is, the changes that come with every call are not announced."""
         self._changes = 0
         self._changed = Notifier()
 
-    def stir(self) -> None:
+    def notify(self) -> None:
         self._changes += 1
         self._changed.notify_all()
 
     def begin(self, call: object) -> None:
-        self.working.add(call)
+        self.running_calls.add(call)
         if self.is_watched:
-            self.stir()
+            self.notify()
 
     def end(self, call: object) -> None:
-        self.working.discard(call)
+        self.running_calls.discard(call)
         if self.is_watched:
-            self.stir()
+            self.notify()
 
     @contextmanager
-    def work(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
+        """The block counts as a call."""
         self.begin(call := object())
         try:
             yield
@@ -57,37 +55,38 @@ class IdleTracker:
     @contextmanager
     def planning(self) -> Iterator[None]:
         """The current asyncio task runs a planner's code."""
-        self.awake.add(task := asyncio.current_task())
+        self.running_planners.add(task := asyncio.current_task())
         try:
             yield
         finally:
-            self.awake.discard(task)
-            self.stir()
+            self.running_planners.discard(task)
+            self.notify()
 
     async def wait(self, for_kernel: Awaitable[T]) -> T:
-        if (task := asyncio.current_task()) not in self.awake:
+        """Await something of the kernel's. A planner that does so is not running meanwhile."""
+        if (task := asyncio.current_task()) not in self.running_planners:
             return await for_kernel
-        self.awake.remove(task)
-        self.stir()
+        self.running_planners.remove(task)
+        self.notify()
         try:
             return await for_kernel
         finally:
-            self.awake.add(task)
-            self.stir()
+            self.running_planners.add(task)
+            self.notify()
 
-    def change(self) -> Awaitable[None]:
+    def next_change(self) -> Awaitable[None]:
         return self._changed.wait()
 
-    async def settle(self) -> None:
+    async def drain(self) -> None:
         """Wait until all that needs no time has happened."""
         turns, seen = 0, self._changes
-        while turns < _TURNS_TO_SETTLE:
+        while turns < _TURNS_TO_DRAIN:
             await asyncio.sleep(0)
             turns, seen = turns + 1 if seen == self._changes else 0, self._changes
 
     async def is_stuck(self, patience: float) -> bool:
-        """Given that it has settled and no call is working. Code that is awake gets `patience` seconds."""
+        """Ask this after `drain`, when no call is running. Running planners get `patience` seconds."""
         seen = self._changes
-        if self.awake:
+        if self.running_planners:
             await asyncio.wait([self._changed.wait()], timeout=patience)
         return seen == self._changes

@@ -1,92 +1,101 @@
-"""A model's reply, read out of the journal."""
+"""A model's reply in a resumed run."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
 
+from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.kernel.errors import CutOff, Exhausted, ModelError, RunError
-from fanjoin.kernel.journal.entries import Ending, ReplyEntry, ReplyPart
-from fanjoin.kernel.journal.index import PathHistory
+from fanjoin.kernel.journal.entries import Ending, ReplyEntry
+from fanjoin.kernel.model_calls.buffer import ReplyBuffer
 from fanjoin.kernel.model_calls.call import LiveReply
-from fanjoin.kernel.models.model import Opaque, ToolCall
-from fanjoin.kernel.records import ModelCall
+from fanjoin.kernel.models.model import Model, Request
 from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.scope import Scope
 
 _INTERRUPTED = "the reply was cut off when the run was stopped"
 
 
-class ReplayedReply:
-    """It stands in for a `LiveReply`, and goes through the same attempts with the same endings."""
+class ReplayedReply(LiveReply):
+    """A reply that goes through its recorded attempts, with their endings, before any model is asked."""
 
-    error: RunError | None
-    _ending: Ending | None
-    merges_text = False
+    _is_recorded = False
+    """Whether the attempt that is being read comes from the journal."""
+    _ending_read: Ending | None = None
 
     def __init__(
-        self, scope: Scope, replay: Replay, record: PathHistory, deliver: Callable[[ModelCall], LiveReply]
+        self, replay: Replay, scope: Scope, nursery: Nursery, model: Model, request: Request
     ) -> None:
-        self.scope, self._replay, self._deliver = scope, replay, deliver
-        self._call = replay.model_call(record)
-        *earlier, last = record.takes
-        self._takes = deque([*(take for take in earlier if take[-1].entry.ending), last])
-        self.unwanted_after: int | None = None
-        if self._call.started is not None:
-            scope.shared.recorder.model_calls.append(self._call)
-            scope.shared.recorder.model_call_changed(self._call)
-        self._begin_take()
+        super().__init__(scope, nursery, model, request)
+        self._replay = replay
 
-    async def more(self) -> LiveReply | None:
-        """Give the next piece in its turn. If nothing at all was recorded, the model is asked after all."""
-        call, shared = self._call, self.scope.shared
-        if self._pieces:
-            await self._replay.turn(self.scope, self._pieces[0].entry, self._pieces[0].order)
-            self._take(self._pieces.popleft().entry)
-            return None
-        await shared.sitting.live()  # an early stop that is being replayed cancels it before then
-        if not self.parts:
+    async def open(self, path: str, *, is_read_early: bool) -> None:
+        if (history := self._replay.claim(path)) is None:
+            return await super().open(path, is_read_early=is_read_early)
+        self._is_recorded, self._is_read_early = True, is_read_early
+        self.call = self._replay.decoder.model_call(history)
+        *earlier, last = history.attempts
+        self._attempts = deque([*(each for each in earlier if each[-1].entry.ending), last])
+        if self.call.started is not None:
+            self._services.recorder.model_calls.append(self.call)
+            self._services.recorder.model_call_changed(self.call)
+        return self._begin_recorded_attempt()
+
+    async def more(self) -> None:
+        if not self._is_recorded:
+            await super().more()
+        elif self._chunks:
+            await self._replay.wait_turn(self._chunks[0].entry, self._chunks[0].order, self.scope.ledger)
+            self._take_entry(self._chunks.popleft().entry)
+        else:
+            # If the reader stopped early the first time, it does so again before the run is live.
+            await self._services.control.wait_until_live()
+            self._go_past_the_record()
+
+    def retry(self) -> bool:
+        if not self._is_recorded:
+            return super().retry()
+        if self.buffer.error is None or not (self._attempts or self._ending_read == "interrupted"):
+            return False
+        self._begin_recorded_attempt()
+        return True
+
+    def stop_reading(self) -> None:
+        if self._is_recorded:
+            self.unwanted_after = 0
+        else:
+            super().stop_reading()
+
+    def _begin_recorded_attempt(self) -> None:
+        chunks = self._attempts.popleft() if self._attempts else []
+        self._chunks = deque(each for each in chunks if each.entry.parts or each.entry.ending)
+        self.buffer, self._ending_read = ReplyBuffer(), None
+
+    def _go_past_the_record(self) -> None:
+        """Half a reply cannot be continued, so it is cut off. If nothing came, the model is asked now."""
+        call = self.call
+        if self.buffer.parts:
+            call.state, call.error, call.ended = "cut", _INTERRUPTED, self._services.recorder.now()
+            cut = ReplyEntry(path=call.path, call=replace(call), parts=(), afresh=False, ending="interrupted")
+            self.scope.record(cut)
+            self._take_entry(cut)
+        else:
             call.state, call.replayed = "pending", False
             call.error = call.first_token = call.ended = None
-            return self._deliver(call)
-        call.state, call.error, call.ended = "cut", _INTERRUPTED, shared.recorder.now()
-        cut = ReplyEntry(path=call.path, call=replace(call), parts=(), afresh=False, ending="interrupted")
-        shared.transcript.write(self.scope, cut)
-        self._take(cut)
-        return None
+            self._begin()
+            self._is_recorded = False
 
-    def again(self) -> Self | None:
-        if self.error is None or not (self._takes or self._ending == "interrupted"):
-            return None
-        self._begin_take()
-        return self
-
-    def linger(self) -> None:
-        self.unwanted_after = 0
-
-    @property
-    def is_over(self) -> bool:
-        return self._ending is not None
-
-    def _begin_take(self) -> None:
-        take = self._takes.popleft() if self._takes else []
-        self._pieces = deque(each for each in take if each.entry.parts or each.entry.ending)
-        self.parts: list[ReplyPart] = []
-        self.unread: deque[str | ToolCall] = deque()
-        self.error, self._ending = None, None
-
-    def _take(self, piece: ReplyEntry) -> None:
-        self.parts += piece.parts
-        self.unread += [each for each in piece.parts if not isinstance(each, Opaque)]
-        self._ending, reason = piece.ending, piece.call.error or ""
-        match piece.ending:
+    def _take_entry(self, entry: ReplyEntry) -> None:
+        buffer, reason = self.buffer, entry.call.error or ""
+        buffer.extend(entry.parts)
+        self._ending_read, buffer.is_complete = entry.ending, entry.ending is not None
+        error: RunError
+        match entry.ending:
             case "cut" | "interrupted":
-                self.error = CutOff(
-                    reason, partial="".join(each for each in self.parts if isinstance(each, str)) or None
-                )
+                error = CutOff(reason, partial=buffer.text or None)
             case "failed":
-                self.error = ModelError(reason)
+                error = ModelError(reason)
             case "refused":
-                self.error = Exhausted(reason)
-        if self.error is not None:
-            self.error.path = piece.path
+                error = Exhausted(reason)
+            case _:
+                return
+        buffer.error, error.path = error, entry.path

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from fanjoin.dispatch.checks import require_instance
@@ -13,11 +13,13 @@ from fanjoin.kernel.journal.store import Journal, RunBusy
 from fanjoin.kernel.models.model import Message, read_messages
 from fanjoin.kernel.pausing.approvals import Decision
 from fanjoin.kernel.records import Pending, Task
-from fanjoin.kernel.replay.replay import Replay
+from fanjoin.kernel.replay.decoder import Decoder
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunState:
+    """How a stored run stands."""
+
     run_id: str
     question: str
     status: str
@@ -38,64 +40,61 @@ async def queue_run(journal: Journal, run_id: str, question: str, history: Itera
     """Store a run for whichever kernel resumes it. One that exists already is left as it is."""
     require_instance("run_id", run_id, str)
     require_instance("question", question, str)
-    begun = RunStarted(
+    started = RunStarted(
         question=question, history=read_messages(history), instructions="", caps={}, planner="", tools=[]
     )
 
     async def create() -> None:
         with suppress(RunBusy):
-            await (await journal.claim(run_id, create=(question, dump(begun, None)))).release()
+            await (await journal.claim(run_id, create=(question, dump(started, None)))).release()
 
     await shielded(create())
-    if JournalIndex(run_id, await journal.read(run_id)).begun.question != question:
+    if JournalIndex(run_id, await journal.read(run_id)).started.question != question:
         raise ValueError(f"the run {run_id!r} exists already, with another question")
 
 
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:
     """It takes no lease. A value whose class this program has not loaded comes back in JSON's types."""
-    past = JournalIndex(run_id, await journal.read(run_id))
-    replay, ended, records = Replay(past, None, (), output), past.ended, past.records.values()
-    status = ended.status if ended else "running" if past.begun.planner else "queued"
-    value = replay.value(ended.value) if ended else None
-    pending = [
-        replace(each, args={name: replay.value(stored) for name, stored in each.args.items()})
-        for each in _waiting(past)
-    ]
+    index = JournalIndex(run_id, await journal.read(run_id))
+    decoder, ended, histories = Decoder(None, (), output), index.ended, index.histories.values()
+    status = ended.status if ended else "running" if index.started.planner else "queued"
+    value = decoder.value(ended.value) if ended else None
+    pending = [decoder.pending(each) for each in _waiting(index)]
     asked_about = {each.path for each in pending}
     return RunState(
         run_id=run_id,
-        question=past.begun.question,
+        question=index.started.question,
         status=status,
         answer=value if status == "finished" else None,
         partial=None if status == "finished" else value,
         reason=ended.reason if ended else None,
         pending=pending,
-        decided=past.verdicts,
+        decided=index.decisions,
         unsettled=[
-            replay.task(called.task)
-            for called in (each.called for each in records if not past.is_over)
+            decoder.task(called.task)
+            for called in (each.called for each in histories if not index.is_over)
             if called and called.task.attempts and _is_open(called.task)
             if called.task.effect != "read" and not called.runs_planner and called.path not in asked_about
         ],
-        models=list(dict.fromkeys(each.call.model for each in records if each.takes)),
+        models=list(dict.fromkeys(each.call.model for each in histories if each.attempts)),
     )
 
 
-def as_decisions(verdicts: Mapping[str, Decision]) -> tuple[list[str], dict[str, str]]:
+def as_decisions(decisions: Mapping[str, Decision]) -> tuple[list[str], dict[str, str]]:
     """As `approve` and `deny`, for resuming."""
-    approve = [id for id, verdict in verdicts.items() if verdict is True]
-    return approve, {id: verdict or "" for id, verdict in verdicts.items() if verdict is not True}
+    approve = [id for id, decision in decisions.items() if decision is True]
+    return approve, {id: decision or "" for id, decision in decisions.items() if decision is not True}
 
 
-def _waiting(past: JournalIndex) -> list[Pending]:
-    if past.ended is not None and past.ended.status != "failed":
-        return [past.asked[id] for id in past.ended.waiting]
+def _waiting(index: JournalIndex) -> list[Pending]:
+    if index.ended is not None and index.ended.status != "failed":
+        return [index.asked[id] for id in index.ended.waiting]
     return [
         asked.pending
-        for record in past.records.values()
-        if record.called is None or _is_open(record.called.task)
-        for asked in record.asked
-        if asked.pending.id not in past.verdicts
+        for history in index.histories.values()
+        if history.called is None or _is_open(history.called.task)
+        for asked in history.asked
+        if asked.pending.id not in index.decisions
     ]
 
 

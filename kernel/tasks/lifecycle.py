@@ -1,272 +1,156 @@
-"""The way of a task from planned to ended."""
+"""The way of a task from planned to ended.
 
-from collections.abc import Sequence
-from copy import copy
-from typing import TYPE_CHECKING, Any
+A task is "pending" throughout. It takes these steps in order, and may end at any of them:
 
-from fanjoin.dispatch.concurrency import Notifier
-from fanjoin.kernel.effects import first_objection
-from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.journal.entries import TaskEntry
-from fanjoin.kernel.pausing.approvals import ApprovalRequest, Denied, denial
-from fanjoin.kernel.records import IN_DOUBT, Task, TaskState
-from fanjoin.kernel.replay.task import ReplayedTask, refuse_lost
-from fanjoin.kernel.scope import Scope
-from fanjoin.kernel.tasks.attempt import TaskEnded
-from fanjoin.kernel.tasks.authorization import authorize
+    step                                   sets      may end as   with the cause
+    wait for its inputs                              skipped      dependency
+    fill in and validate its arguments     ready     rejected     invalid
+    check that it is no repeat                       rejected     repeat
+    ask its guard                                    rejected     guard
+    a write: wait for the end of its plan            skipped      unsound_plan
+             and for the writes before it            skipped      dependency
+    wait for approval                                rejected     denied
+    charge the budget                                rejected     budget
+    wait for its quota                     started   failed       quota
+    run the tool                           ended     done
+                                                     failed       error, model_error, timeout, interrupted
+    (a write that may have taken effect)             unknown      timeout, interrupted
+
+If its plan is stopped first, it ends as "cancelled", with the cause "stopped". A write that has started is
+not stopped.
+"""
+
+from collections.abc import Awaitable
+from typing import Any, Literal
+
+from fanjoin.kernel.callbacks import consult
+from fanjoin.kernel.errors import TaskEnded
+from fanjoin.kernel.tasks.attempt import ask_guard
 from fanjoin.kernel.tasks.call import ToolInvocation
-from fanjoin.kernel.tasks.nodes import Node
-from fanjoin.kernel.tasks.references import Each, resolve
-from fanjoin.kernel.tools.tool import AnyTool
-from fanjoin.kernel.trace.recorder import Position
+from fanjoin.kernel.tasks.references import resolve
+from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.values.convert import digest
 
-if TYPE_CHECKING:
-    from fanjoin.kernel.tasks.round import Round
-
-_CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
+Calls = dict[str, dict[str, Any]]
+"""Arguments by path."""
 
 
-class TaskNode(Node):
-    # Most tasks never need these, so they stand on the class until one does.
-    inputs: Sequence[Node] = ()
-    template: dict[str, Any] | None = None
-    """The arguments, if they still hold references."""
-    arguments = ""
-    """The digest of the final ones, if the run may have to be resumed."""
-    petition: ApprovalRequest | None = None
-    recall: ReplayedTask | None = None
-    _bell: Notifier | None = None
-    over_budget = denied = False
-    writers_before = starts = 0
-    tool: AnyTool
-    each: dict[str, Each] = {}  # noqa: RUF012 - replaced, never changed
-
-    def __init__(self, round: "Round", task: Task, position: Position) -> None:
-        self.round, self.task, self.position = round, task, position
-
-    def bell(self) -> Notifier:
-        """It rings when the task ends."""
-        self._bell = self._bell or Notifier()
-        return self._bell
-
-    @property
-    def in_doubt(self) -> bool:
-        """Whether it was started before the run was resumed, and nobody knows what came of that."""
-        return self.recall is not None and self.recall.in_doubt
+class LiveTask(TaskNode):
+    """A task that is carried out now."""
 
     async def run(self) -> bool:
-        effect = self.tool.effect
-        if effect != "write":
+        """Take the task to its end, now that its inputs exist. Tell whether it is done."""
+        if self.tool.effect != "write":  # a write has been checked already, by a node of its own
             await self.check()
-        if self.task.state != "pending":
-            return self.succeeded()
-        try:
-            if self.each:
-                self.end("done", value=await self.round.fan_out(self))
-            elif effect == "write":
-                await self._write()
-            else:
-                if self.petition is not None:
-                    await self.round.scope.shared.approvals.wait_for(self.petition)
-                calling = ToolInvocation(self)
-                await (
-                    self.round.scope.shared.reading.share(self, calling.run)
-                    if effect == "read"
-                    else calling.run()
-                )
-        except TaskEnded as error:
-            self.end_by(error)
-        return self.succeeded()
+        if self.task.state == "pending":
+            try:
+                self.succeed(await self._call())
+            except TaskEnded as ending:
+                self.end(ending)
+        return self.task.state == "done"
 
     async def check(self) -> bool:
         """Work out the final arguments, and tell whether they may be used."""
-        task, tool, shared = self.task, self.tool, self.round.scope.shared
+        task, tool, services = self.task, self.tool, self.plan.scope.services
         if task.state != "pending":
             return self.succeeded()
-        task.ready = shared.recorder.now()
+        task.ready = services.recorder.now()
         try:
             self._resolve()
+            if self.template is not None and not self.each:
+                task.args = tool.signature.validate(task.args)
         except Exception as error:
             self.reject(error)
             return self.succeeded()
-        if shared.transcript.dumps_at_once:
+        if services.writer.dumps_at_once:
             self.arguments = digest(task.args)
         try:
-            if shared.replay is not None and await self._ends_as_recorded():
-                return self.succeeded()
-            if (
-                tool.effect == "write"
-                or tool.guard
-                or tool.approval
-                or shared.replay
-                or shared.written.denied
-            ):
-                await authorize(self)
+            await self._authorize()
         except Exception as error:
-            self.end_by(error if isinstance(error, TaskEnded) else TaskEnded.of(error, "rejected"))
-            return False
-        if tool.effect == "write" or tool.limits is not None or self.petition is not None:
-            shared.recorder.task_changed(task)  # ready, but it may have to wait
+            self.end(error if isinstance(error, TaskEnded) else TaskEnded.of(error, "rejected", "invalid"))
+        if task.state != "pending":
+            return self.succeeded()
+        if tool.effect == "write" or tool.limits is not None or self.approval is not None:
+            services.recorder.task_changed(task)  # it is ready, but may have to wait
         return True
 
-    def skip(self, cause: Node) -> None:
-        self.end(*cause.consequence())
-
-    def refuse_cycle(self) -> None:
-        self.end("rejected", _CYCLE)
-
-    def succeeded(self) -> bool:
-        return self.task.state == "done"
-
-    def consequence(self) -> tuple[TaskState, str]:
-        return "skipped", f"it waited for task {self.task.id}, which ended as {self.task.state}"
-
-    def may_yet_run(self) -> bool:
-        return self.task.state == "pending" and (
-            self.tool.effect != "write" or self.in_doubt or not self._objection()
-        )
-
-    def reject(self, error: Exception) -> None:
-        """It cannot run as it was written."""
-        if recall := self._recalled():
-            recall.check_rejection(error)
-        self.end_by(TaskEnded.of(error, "rejected"))
-
-    def end_by(self, error: TaskEnded) -> None:
-        self.denied |= isinstance(error, Denied) and self.task.state == "pending"
-        self.end(error.state, error.error, told=error.feedback)
-
-    def end(
-        self, state: TaskState, error: str | None = None, *, told: str | None = None, value: Any = None
-    ) -> None:
-        task, scope = self.task, self.round.scope
-        if task.state != "pending":
-            return
-        if scope.shared.replay is not None and (recall := self._recalled()):
-            if recall.has_outcome or (recall.called and state == "cancelled" and not task.attempts):
-                recall.restore()  # whatever timing would make of it now
-                self._announce()
-                return
-            if recall.in_doubt and not task.attempts:
-                state, error, told, task.attempts = "unknown", error if self.denied else IN_DOUBT, None, 1
-            elif state == "skipped" and recall.verdict not in (None, True):
-                state, error, self.denied = "rejected", denial(recall.verdict).error, True
-        task.state, task.value, task.error, task.feedback = state, value, error, told or error
-        task.ended = scope.shared.recorder.now()
-        if self.inputs:
-            task.needs = self._needs()
-        if self.denied and not self.each:
-            scope.shared.written.deny(task)
-        scope.shared.transcript.write_ending(scope, self)
-        self._announce()
-
-    def start(self) -> None:
-        recorder = self.round.scope.shared.recorder
-        self.task.started = recorder.now()
-        recorder.task_changed(self.task)
-
-    def note_start(self) -> None:
-        """Record the intent of a call that may not be repeated."""
-        self.starts += 1
-        self.round.scope.shared.transcript.write(self.round.scope, self.entry(copy(self.task)))
-
-    def inner_scope(self, attempt: int = 1, **changes: Any) -> Scope:
-        scope = self.round.scope
-        gates = (*scope.gates, (self.round.gate, self))
-        path = self.task.path if attempt == 1 else f"{self.task.path}/try{attempt}"
-        return scope.child(path, (*self.position, attempt), gates=gates, **changes)
-
-    def confirm_write(self) -> None:
-        if self.in_doubt:
-            return  # it passed when it first started, and has been approved to run again
-        if objection := self._objection():
-            raise TaskEnded("skipped", f"writes need a sound plan, and {objection}")
-        try:
-            self.round.scope.shared.written.refuse_repeat(
-                self.task.tool, self.task.args, self.round.origin.gate
-            )
-        except Rejected as error:
-            raise TaskEnded.of(error, "rejected") from None
-
     def _resolve(self) -> None:
-        task, replay = self.task, self.round.scope.shared.replay
         if self.template is not None:
-            task.args = resolve(self.template)
-            for name, each in self.each.items():
-                task.args[name] = each.resolve()
-        if replay is not None:
-            refuse_lost(task, replay)
-        if self.template is not None and not self.each:
-            task.args = self.tool.signature.validate(task.args)
+            self.task.args = resolve(self.template)
+            if self.each:
+                name, each = self.each
+                self.task.args[name] = each.resolve()
 
-    async def _ends_as_recorded(self) -> bool:
-        if (recall := self._recalled()) is None:
-            return False
-        self.arguments = self.arguments or digest(self.task.args)
-        await recall.take_turn()
-        if recall.has_outcome:
-            self.end("done")
-        return self.task.state != "pending"
+    async def _authorize(self) -> None:
+        """Raise `TaskEnded` if the call may not be made. Approval is asked for here, and awaited later."""
+        tool, plan, services = self.tool, self.plan, self.plan.scope.services
+        if not (tool.effect == "write" or tool.guard or tool.approval or services.writes.denied):
+            return
+        with plan.gate, plan.origin.gate, services.idle.working():
+            gated, rule = {}, tool.needs_approval
+            for path, args in self._calls().items():
+                services.writes.refuse_denied(tool.name, args)
+                await self._screen(args)
+                if rule and await consult(rule, dict(args), services.context, plan.nursery):
+                    gated[path] = args
+            if gated and self.may_yet_run():
+                self._ask_approval(gated, "approval")
 
-    def _recalled(self) -> ReplayedTask | None:
-        replay = self.round.scope.shared.replay
-        if replay is not None and (record := replay.claim(self.task.path)):
-            self.recall, self.starts = ReplayedTask(self, replay, record), record.starts
-        return self.recall
+    def _calls(self) -> Calls:
+        """What must be authorized now. The writes of an `each` are, so that none starts if one is bad."""
+        task = self.task
+        if not self.each:
+            return {task.path: task.args}
+        if self.tool.effect != "write":
+            return {}
+        name, _ = self.each
+        return {
+            f"{task.path}/{index}": self.tool.signature.validate(task.args | {name: item})
+            for index, item in enumerate(task.args[name])
+        }
 
-    async def _write(self) -> None:
-        scope = self.round.scope
-        await self.round.gate.wait(self)
-        for gate, node in scope.gates:
-            await gate.wait(node)
-            await node.round.turn_to_write(node)
-        if self.petition is not None:
-            await scope.shared.approvals.wait_for(self.petition)
+    async def _screen(self, args: dict[str, Any]) -> None:
+        services = self.plan.scope.services
+        if self.tool.effect == "write":
+            services.writes.refuse_repeat(self.tool.name, args, self.plan.origin.gate)
+        await ask_guard(self.tool, args, services.context, self.plan.nursery)
+
+    def _ask_approval(self, calls: Calls, reason: Literal["approval", "unknown"]) -> None:
+        services = self.plan.scope.services
+        for path, args in calls.items():
+            services.approvals.ask(self, path, args, reason)
+        if services.approvals.undecided:
+            services.supervisor.start()
+        if self.approval is not None:
+            self.approval.raise_if_denied()
+
+    def _call(self) -> Awaitable[Any]:
+        if self.each:
+            return self.plan.fan_out(self)
+        if self.tool.effect == "write":
+            return self._write()
+        return self._read_or_call_once()
+
+    async def _write(self) -> Any:
+        scope = self.plan.scope
+        await self.gate.wait(self)
+        for outer in scope.enclosing:
+            await outer.gate.wait(outer)
+            await outer.turn_to_write()
+        if self.approval is not None:
+            await scope.services.approvals.wait_for(self.approval)
         self.confirm_write()
         async with scope.write_lock:
-            await ToolInvocation(self).run()
+            return await ToolInvocation(self).run()
 
-    def _objection(self) -> str | None:
-        return first_objection([self.round.gate, *(gate for gate, _ in self.round.scope.gates)])
-
-    def _announce(self) -> None:
-        task, shared = self.task, self.round.scope.shared
-        if task.state == "rejected" and not self.denied:
-            self.round.object(f"task {task.id} was rejected")
-        if shared.replay is not None:
-            shared.replay.adopt(self.round.scope, task.path)
-        if shared.approvals.undecided:
-            shared.approvals.withdraw(self)
-        shared.recorder.task_changed(task)
-        if shared.activity.is_watched:
-            shared.activity.stir()
-        if self._bell is not None:
-            self._bell.notify_all()
-
-    def entry(self, task: Task) -> TaskEntry:
-        entry = TaskEntry(
-            time=task.ended or 0,
-            path=task.path,
-            task=task,
-            position=self.position if self.round.origin is self.round else None,
-            arguments=self.arguments,
-            denied=self.denied,
-            over_budget=self.over_budget,
-            optional=task.state == "cancelled",
+    async def _read_or_call_once(self) -> Any:
+        scope = self.plan.scope
+        if self.approval is not None:
+            await scope.services.approvals.wait_for(self.approval)
+        call = ToolInvocation(self).run
+        if self.tool.effect != "read":
+            return await call()
+        enclosing = [each.task for each in scope.enclosing] if scope.enclosing else ()
+        return await scope.services.reads.share(
+            self.tool, self.task, call, budget=scope.ledger, enclosing=enclosing, start=self.start
         )
-        if task.attempts and self.tool.context_parameters:
-            details = self.round.scope.shared.recorder.details
-            entry.runs_planner = self.tool.runs_planner
-            entry.details = {
-                path: details[path] for path in details if f"{path}/".startswith(f"{task.path}/")
-            }
-        return entry
-
-    def _needs(self) -> tuple[str, ...]:
-        paths: dict[str, None] = {}
-        for node in self.inputs:
-            for each in (node,) if isinstance(node, TaskNode) else node.inputs:
-                if isinstance(each, TaskNode):
-                    paths[each.task.path] = None
-        return tuple(paths)

@@ -1,23 +1,17 @@
-"""The nodes of a plan's graph.
-
-A task is one node. A write is two: its check runs as soon as its arguments exist, so that a fault in
-it is known early, and its call also waits for the write before it.
-"""
+"""The nodes of a plan's graph, apart from tasks themselves."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
-from fanjoin.kernel.records import TaskState
-
-if TYPE_CHECKING:
-    from fanjoin.kernel.tasks.lifecycle import TaskNode
-    from fanjoin.kernel.tasks.round import Round
+from fanjoin.kernel.errors import TaskEnded
 
 
 class Node:  # not an ABC, whose isinstance is slow
-    __slots__ = ("inputs", "round")
-    round: "Round"
+    """A job of the fetching unit."""
+
+    __slots__ = ("inputs", "plan")
+    plan: object
     inputs: "Sequence[Node]"
 
     @abstractmethod
@@ -29,20 +23,24 @@ class Node:  # not an ABC, whose isinstance is slow
     @abstractmethod
     def succeeded(self) -> bool: ...
     @abstractmethod
-    def consequence(self) -> tuple[TaskState, str]:
+    def consequence(self) -> TaskEnded:
         """What becomes of a task that needed this node, given that it did not succeed."""
 
 
 class CheckNode(Node):
-    """The first half of a write."""
+    """The first half of a write.
 
-    __slots__ = ("_write",)
+    The check runs as soon as the arguments exist, so that a fault in them is known early. The write's own
+    node waits for it, and for the write before.
+    """
 
-    def __init__(self, write: "TaskNode") -> None:
-        self.round, self._write = write.round, write
+    __slots__ = ("_check", "_write")
+
+    def __init__(self, write: Node, check: Callable[[], Awaitable[bool]]) -> None:
+        self.plan, self._write, self._check = write.plan, write, check
 
     async def run(self) -> bool:
-        return await self._write.check()
+        return await self._check()
 
     def skip(self, cause: Node) -> None:
         self._write.skip(cause)
@@ -53,27 +51,27 @@ class CheckNode(Node):
     def succeeded(self) -> bool:
         return self._write.succeeded()
 
-    def consequence(self) -> tuple[TaskState, str]:
+    def consequence(self) -> TaskEnded:
         return self._write.consequence()
 
 
 class PromiseNode(Node):
-    """Stands in for a task that has not been written yet, or for the moment when some tasks have ended."""
+    """A stand-in for a task that has not been written yet, or for the moment when some tasks have ended."""
 
-    __slots__ = ("_kept", "fault", "target")
+    __slots__ = ("_kept", "failure", "target")
 
-    def __init__(self, round: "Round") -> None:
-        self.round, self.inputs = round, ()
+    def __init__(self, plan: object, inputs: Sequence[Node] = ()) -> None:
+        self.plan, self.inputs = plan, inputs
         self.target: Any = None
+        self.failure: TaskEnded | None = None
         self._kept = False
-        self.fault: tuple[TaskState, str] = ("skipped", "it waited for a task in a cycle")
 
     async def run(self) -> bool:
         self._kept = True
         return True
 
     def skip(self, cause: Node) -> None:
-        self.fault = cause.consequence()
+        self.failure = cause.consequence()
 
     def refuse_cycle(self) -> None:
         """The tasks in the cycle are rejected themselves."""
@@ -81,5 +79,5 @@ class PromiseNode(Node):
     def succeeded(self) -> bool:
         return self._kept
 
-    def consequence(self) -> tuple[TaskState, str]:
-        return self.fault
+    def consequence(self) -> TaskEnded:
+        return self.failure or TaskEnded("skipped", "dependency", "it waited for a task in a cycle")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
 from fanjoin.kernel.errors import Exhausted, Rejected, TaskFailed
-from fanjoin.kernel.records import Task
-from fanjoin.kernel.tasks.lifecycle import TaskNode
+from fanjoin.kernel.records import Task, has_cause
+from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.nodes import Node, PromiseNode
 from fanjoin.kernel.tasks.references import (
     Derived,
@@ -18,6 +18,7 @@ from fanjoin.kernel.tasks.references import (
     with_sources,
 )
 from fanjoin.kernel.tasks.round import Round
+from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tools.tool import ToolLike
 
 MAX_EACH = 1000
@@ -28,8 +29,8 @@ class Handle(Reference):
 
     __slots__ = ("_node",)
 
-    def __init__(self, node: TaskNode) -> None:
-        self._node = node
+    def __init__(self, _node: TaskNode) -> None:
+        self._node = _node
 
     @property
     def task(self) -> Task:
@@ -37,9 +38,9 @@ class Handle(Reference):
 
     def __await__(self) -> Generator[Any, None, Any]:
         """Give the value. Raises `TaskFailed`, or `Exhausted` if the budget refused the call."""
-        yield from self._node.round.wait_for(self._node).__await__()
-        if self._node.over_budget:
-            raise Exhausted(self._node.round.scope.ledger.exhausted or str(self.task.error))
+        yield from self._node.plan.wait_for(self._node).__await__()
+        if has_cause(self.task, "budget"):
+            raise Exhausted(self._node.plan.scope.ledger.exhausted or str(self.task.error))
         if self.task.state != "done":
             raise TaskFailed(self.task)
         return self.task.value
@@ -57,18 +58,18 @@ class Handle(Reference):
 class Promise(Reference):
     """A reference to a task that has not been added yet. One that is never kept rejects its users."""
 
-    __slots__ = ("_label", "_node")
+    __slots__ = ("_label", "_node", "_round")
 
-    def __init__(self, node: PromiseNode, label: str) -> None:
-        self._node, self._label = node, label
+    def __init__(self, _round: Round, _node: PromiseNode, _label: str) -> None:
+        self._round, self._node, self._label = _round, _node, _label
 
     def keep(self, value: Any) -> None:
         """Stand for `value` from now on. It may be a handle."""
-        self._node.round.keep_promise(self._node, value, _inputs(value, self._node.round))
+        self._round.keep_promise(self._node, value, _inputs(value, self._round))
 
     def reject(self, cause: str) -> None:
         """Reject the tasks that use this promise."""
-        self._node.round.break_promise(self._node, cause)
+        self._round.break_promise(self._node, cause)
 
     def __str__(self) -> str:
         return self._label
@@ -81,8 +82,10 @@ class Promise(Reference):
 
 
 class Plan:
-    def __init__(self, round: Round) -> None:
-        self._round = round
+    """An open plan. Each task that is added starts the moment its inputs exist."""
+
+    def __init__(self, _round: Round) -> None:
+        self._round = _round
         self._path: str | None = None
 
     def __len__(self) -> int:
@@ -113,10 +116,10 @@ class Plan:
             raise TypeError("after= takes handles, as plan.add() gives them")
         try:
             found = self._round.scope.tools.find(tool)
-            each, given = {}, args
+            each, given = None, args
             for name, value in args.items():
                 if type(value) is Each:
-                    each, given = {name: value}, args | {name: value.items}
+                    each, given = (name, value), args | {name: value.items}
                     break
             template, data = with_sources(given)  # a copy, safe from later edits
             _require_reachable(data, self._round)
@@ -124,24 +127,26 @@ class Plan:
         except Rejected as error:
             return self.reject(tool if isinstance(tool, str) else found.name, str(error), args, id=id)
 
-        node = self._record(found.name, args, id, inputs, None if data or each else template)
-        node.tool, node.each = found, each
         if data or each:
-            node.template = template
-        self._round.submit(node, inputs)
+            node = self._list(found.name, args, shown(args), id, inputs)
+            self._round.submit(node, found, inputs, template, each)
+        else:
+            node = self._list(found.name, args, template, id, inputs)
+            self._round.submit(node, found, inputs)
         return Handle(node)
 
     def reject(
         self, tool: str, cause: str, args: Mapping[str, Any] | None = None, *, id: int | None = None
     ) -> Handle:
         """Record a call that cannot run. Its dependents, and the plan's writes, are skipped."""
-        node = self._record(tool, dict(args or {}), id, [])
+        args = dict(args or {})
+        node = self._list(tool, args, shown(args), id, [])
         self._round.reject(node, Rejected(cause))
         return Handle(node)
 
     def cut(self, reason: str) -> None:
         """Say that the plan is not ending normally. Its writes are skipped, and its other tasks go on."""
-        self._round.object(reason)
+        self._round.block_writes(reason)
 
     def each(self, items: Any, *, limit: int = MAX_EACH) -> Each:
         """An argument that calls the tool once per item of a list, or of a handle's list, concurrently."""
@@ -152,11 +157,11 @@ class Plan:
         return Derived(fn, args, label)
 
     def promise(self, label: str = "$?") -> Promise:
-        return Promise(self._round.promise(label), label)
+        return Promise(self._round, self._round.promise(label), label)
 
     def ended(self, *tasks: Reference) -> Reference:
         """For `after=`: these must end first, but need not succeed."""
-        return Promise(self._round.ending_of(_inputs(tasks, self._round)), "null")
+        return Promise(self._round, self._round.ending_of(_inputs(tasks, self._round)), "null")
 
     def resolve(self, value: Any) -> Any:
         """`value` with its references filled in. Raises `LookupError` if one has no value."""
@@ -167,9 +172,9 @@ class Plan:
         except Rejected as error:
             raise LookupError(str(error)) from None
 
-    def _record(
-        self, tool: str, args: dict[str, Any], id: int | None, inputs: list[Node], copy: Any = None
-    ) -> TaskNode:
+    def _list(
+        self, tool: str, args: dict[str, Any], shown_args: dict[str, Any], id: int | None, inputs: list[Node]
+    ) -> LiveTask:
         round, scope = self._round, self._round.scope
         if round.gate.plan_ended or round.nursery.stopping:
             raise RuntimeError("this plan has ended; open another with `async with run.plan()`")
@@ -179,10 +184,10 @@ class Plan:
             id = next(scope.task_ids)
         else:
             if self._path is None:
-                scope.shared.transcript.catch_up(scope)  # so that a replay numbers concurrent plans alike
+                scope.services.writer.catch_up()  # the journal must have plans in the order of their numbers
                 self._path = scope.next_round()
             path = scope.unique(f"{self._path}/{id}")
-        return round.record(id, path, tool, shown(args) if copy is None else copy)
+        return round.list_task(id, path, tool, shown_args)
 
 
 def _inputs(value: Any, round: Round) -> list[Node]:
@@ -191,6 +196,6 @@ def _inputs(value: Any, round: Round) -> list[Node]:
 
 def _require_reachable(nodes: list[Node], round: Round) -> list[Node]:
     for node in nodes:
-        if node.round is not round and not (isinstance(node, TaskNode) and node.task.state != "pending"):
+        if node.plan is not round and not (isinstance(node, TaskNode) and node.task.state != "pending"):
             raise ValueError("a reference from another plan can be used only for a task that has ended")
     return nodes

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from itertools import islice
 from operator import methodcaller
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.values.convert import data_fields, shorten
-
-if TYPE_CHECKING:
-    from fanjoin.kernel.tasks.nodes import Node
 
 _MAX_FIELDS_SHOWN = 20
 
 
 class Reference:  # not an ABC, whose isinstance is slow
-    """Stands for a value in a task's arguments, at any depth. Index it to stand for a part of the value."""
+    """A stand-in for a value in a task's arguments, at any depth. Index it for a part of the value."""
 
     __slots__ = ()
     __iter__ = None  # or Python would iterate by indexing, for ever
@@ -35,10 +33,12 @@ class Reference:  # not an ABC, whose isinstance is slow
         """The value. Called only once every source has succeeded."""
 
     @abstractmethod
-    def _sources(self) -> "list[Node]": ...
+    def _sources(self) -> list[Node]: ...
 
 
 class Derived(Reference):
+    """A reference to what a function makes of other references."""
+
     __slots__ = ("_args", "_fn", "_label")
 
     def __init__(self, fn: Callable[..., Any], args: tuple[Any, ...], label: str) -> None:
@@ -50,7 +50,7 @@ class Derived(Reference):
     def _resolve(self) -> Any:
         return self._fn(*resolve(self._args))
 
-    def _sources(self) -> "list[Node]":
+    def _sources(self) -> list[Node]:
         return sources(self._args)
 
 
@@ -101,12 +101,12 @@ def shown(value: Any) -> Any:
     return substitute(value, str)
 
 
-def sources(value: Any) -> "list[Node]":
+def sources(value: Any) -> list[Node]:
     """The tasks and promises that `value` needs."""
     return with_sources(value)[1]
 
 
-def with_sources(value: Any) -> "tuple[Any, list[Node]]":
+def with_sources(value: Any) -> tuple[Any, list[Node]]:
     """A copy of `value`, and its sources, in one walk."""
     found: list[Node] = []
 

@@ -3,37 +3,19 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import SimpleNamespace, UnionType
 from typing import (
-    TYPE_CHECKING,
     Annotated,
     Any,
-    Generic,
-    TypeVar,
     Union,
     get_args,
     get_origin,
     get_type_hints,
 )
 
-if TYPE_CHECKING:
-    from fanjoin.kernel.run import Run
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class ToolContext(Generic[T]):
-    """A parameter of this type is hidden from the model and filled in by the kernel."""
-
-    context: T
-    """The object that the caller passed as `context`."""
-    run: "Run"
-    """For calling models, tools and planners within this run's limits and budget."""
-    path: str
-    idempotency_key: str
-    """The same whenever this call is made under this `run_id`, and different for every other call."""
+class ContextParameter:
+    """The base of `ToolContext`, by which a parameter that the kernel fills in is recognised."""
 
 
 def parameters_of(fn: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -42,7 +24,7 @@ def parameters_of(fn: Callable[..., Any]) -> list[inspect.Parameter]:
     for parameter in inspect.signature(fn).parameters.values():
         hint = parameter.annotation
         if isinstance(hint, str) and re.match(r"['\"]?(\w+\.)*ToolContext\b", hint):
-            hint = ToolContext  # what is in its brackets need not exist at run time
+            hint = ContextParameter  # what is in its brackets need not exist at run time
         try:
             parameters.append(parameter.replace(annotation=_look_up(hint, fn)))
         except NameError as error:
@@ -60,7 +42,7 @@ def result_hint(fn: Callable[..., Any]) -> Any:
 def is_context(hint: object) -> bool:
     if get_origin(hint) in (Union, UnionType, Annotated):
         return any(map(is_context, get_args(hint)))
-    return (get_origin(hint) or hint) is ToolContext
+    return isinstance(kind := get_origin(hint) or hint, type) and issubclass(kind, ContextParameter)
 
 
 def _look_up(hint: Any, fn: Callable[..., Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Annotated, Any, NotRequired, Optional
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
@@ -10,14 +10,15 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.values.convert import shorten, to_json
+from fanjoin.kernel.errors import Rejected, fault_at, list_faults, validation_faults
+from fanjoin.kernel.values.convert import to_json
 
-_MAX_FAULTS_SHOWN = 8
 _COMPOSITION = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "unevaluatedProperties"}
 
 
 class Signature(ABC):
+    """A tool's parameters, as a JSON schema and a check of arguments."""
+
     schema: dict[str, Any]
 
     def check_names(self, names: Set[str]) -> None:
@@ -38,7 +39,7 @@ class Signature(ABC):
 
 
 class HintedSignature(Signature):
-    """Taken from type hints, and checked by pydantic."""
+    """A signature that is taken from type hints, and checked by pydantic."""
 
     def __init__(self, parameters: list[inspect.Parameter], descriptions: Mapping[str, str]) -> None:
         hints: dict[str, Any] = {}
@@ -94,7 +95,7 @@ class HintedSignature(Signature):
 
 
 class SchemaSignature(Signature):
-    """Given as JSON Schema, and checked by jsonschema."""
+    """A signature that is given as JSON Schema, and checked by jsonschema."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         import jsonschema  # slow to import, and most programs never need it
@@ -120,7 +121,7 @@ class SchemaSignature(Signature):
             for error in filter(_wants_text, errors):
                 plain = _as_text(plain, list(error.absolute_path))
             if errors := list(self._validator.iter_errors(plain)):
-                raise _bad_arguments([_fault(error.absolute_path, error.message) for error in errors])
+                raise _bad_arguments([fault_at(error.absolute_path, error.message) for error in errors])
         return plain
 
 
@@ -143,6 +144,8 @@ def _wants_text(error: Any) -> bool:
 
 
 class _PlainSchema(GenerateJsonSchema):
+    """A generator of short schemas, for prompts."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # titles repeat the names, and every token is sent with every request
 
@@ -159,20 +162,5 @@ def result_schema(hint: Any) -> dict[str, Any]:
         return {}
 
 
-def validation_faults(error: ValidationError) -> list[str]:
-    return [_fault(fault["loc"], fault["msg"]) for fault in error.errors(include_input=False)]
-
-
-def list_faults(faults: list[str]) -> str:
-    shown = [shorten(fault, 300) for fault in faults[:_MAX_FAULTS_SHOWN]]
-    if len(faults) > len(shown):
-        shown.append(f"and {len(faults) - len(shown)} more")
-    return "; ".join(shown)
-
-
 def _bad_arguments(faults: list[str]) -> Rejected:
     return Rejected(f"bad arguments: {list_faults(faults)}")
-
-
-def _fault(path: Iterable[object], message: str) -> str:
-    return f"{'.'.join(map(str, path))}: {message}".removeprefix(": ")

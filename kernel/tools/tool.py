@@ -31,7 +31,7 @@ _RESERVED_NAMES = ("join", "finish")
 
 
 class Tool(Generic[P, R]):
-    """Made by `tool`. Calling it calls the function directly, outside any run."""
+    """A function with the rules for calling it, made by `tool`. Calling it directly applies none of them."""
 
     def __init__(
         self,
@@ -47,6 +47,7 @@ class Tool(Generic[P, R]):
         approval: Approval = False,
         retries: int = 0,
         hedge: bool | float = False,
+        delegates_to: "Iterable[ToolLike] | None" = None,
     ) -> None:
         if not callable(fn) or isinstance(fn, type):
             raise TypeError(f"a tool must be a function, not {fn!r}")
@@ -58,10 +59,6 @@ class Tool(Generic[P, R]):
         self.limits = limits
         self.guard, self.approval = guard, approval
         self.retries, self.hedge = retries, hedge
-        self.delegates_writes = False
-        """Whether it runs a planner that has writes. Later writes of its plan then wait for it."""
-        self.runs_planner = False
-        """Whether it does nothing but call its `ctx.run`, so that a resumed run can execute it again."""
         self._bound = fn.keywords if isinstance(fn, partial) else {}
         self.is_async = any(map(inspect.iscoroutinefunction, (source, type(source).__call__)))
 
@@ -74,6 +71,9 @@ class Tool(Generic[P, R]):
             self._hints = [each.annotation for each in parameters]
             self.hedging = Hedging(hedge)
             self.context_parameters = [each.name for each in parameters if is_context(each.annotation)]
+            self.delegates_to = None if delegates_to is None else Toolbox(delegates_to)
+            if delegates_to is not None and not self.context_parameters:
+                raise TypeError("delegates_to is for a tool that works through a ToolContext parameter")
             self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
             self.signature: Signature
             if schema is None:
@@ -96,9 +96,10 @@ class Tool(Generic[P, R]):
     def schema(self) -> dict[str, Any]:
         return self.signature.schema
 
-    @property
+    @cached_property
     def may_write(self) -> bool:
-        return self.effect == "write" or self.delegates_writes
+        """Whether it is a write, or delegates to one."""
+        return self.effect == "write" or any(each.may_write for each in self.delegates_to or ())
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -164,6 +165,8 @@ ToolLike = AnyTool | Callable[..., Any]
 
 
 class ToolOptions(TypedDict, total=False):
+    """The options of `tool`."""
+
     name: str | None
     description: str | None
     schema: Mapping[str, Any] | None
@@ -174,9 +177,12 @@ class ToolOptions(TypedDict, total=False):
     approval: Approval
     retries: int
     hedge: bool | float
+    delegates_to: Iterable[ToolLike] | None
 
 
 class _Decorator(Protocol):
+    """What `tool` gives when it is called with options alone."""
+
     def __call__(self, fn: Callable[P, R], /) -> Tool[P, R]: ...
 
 
@@ -198,6 +204,8 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         approval: Whether a call must be approved first; or `approval(args)`, which tells for each call.
         retries: Further tries after an exception or a timeout. A `ToolError` is final.
         hedge: Race a second try against a slow read, for at most this share of calls (`True`: 0.1).
+        delegates_to: The tools that it calls through `ctx.run`, if it does nothing but use `ctx.run`.
+            A resumed run then executes it again, and replays those calls, as it does for a planner.
     """
     if fn is None:
         return partial(tool, **options)
@@ -206,7 +214,6 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         if not isinstance(fn.signature, SchemaSignature):
             del inherited["schema"]
         copy = Tool(fn.fn, **inherited | options)
-        copy.delegates_writes, copy.runs_planner = fn.delegates_writes, fn.runs_planner
         if "schema" in inherited:  # the schema of its result may have been given too
             copy.returns = fn.returns
         return copy

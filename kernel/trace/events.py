@@ -12,6 +12,8 @@ from fanjoin.kernel.trace.result import Result
 
 @dataclass(slots=True)
 class TaskEvent:
+    """A change in a task: it was planned, is ready, has started or has ended."""
+
     path: str
     time: float
     task: Task
@@ -19,7 +21,20 @@ class TaskEvent:
 
 
 @dataclass(slots=True)
+class ProgressEvent:
+    """What a running tool has reported with `ctx.progress`."""
+
+    path: str
+    time: float
+    task: Task
+    text: str
+    type: Literal["progress"] = "progress"
+
+
+@dataclass(slots=True)
 class ModelCallEvent:
+    """A change in a model call: it has started, has its first token, met a fault or has ended."""
+
     path: str
     time: float
     call: ModelCall
@@ -28,6 +43,8 @@ class ModelCallEvent:
 
 @dataclass(slots=True)
 class AnswerDelta:
+    """The next piece of the answer."""
+
     path: str
     time: float
     text: str
@@ -36,6 +53,8 @@ class AnswerDelta:
 
 @dataclass(slots=True)
 class AnswerReset:
+    """The withdrawal of all the pieces of the answer so far."""
+
     path: str
     time: float
     type: Literal["answer_reset"] = "answer_reset"
@@ -43,20 +62,22 @@ class AnswerReset:
 
 @dataclass(slots=True)
 class ResultEvent:
+    """The last event of a run."""
+
     path: str
     time: float
     result: Result
     type: Literal["result"] = "result"
 
 
-Event = TaskEvent | ModelCallEvent | AnswerDelta | AnswerReset | ResultEvent
+Event = TaskEvent | ProgressEvent | ModelCallEvent | AnswerDelta | AnswerReset | ResultEvent
 
 
 class Mailbox:
     """The events that a reader has not taken yet.
 
-    It holds one event for each task and model call, and one stretch of answer. So it never grows
-    beyond the run's own record, and the run never waits for it.
+    It holds the latest event of each type for each task and model call, and one stretch of answer. So it
+    grows only with the run's own record, and the run never waits for it.
     """
 
     def __init__(self) -> None:
@@ -83,7 +104,7 @@ class Mailbox:
 
     def put(self, event: Event) -> None:
         match event:
-            case TaskEvent():
+            case TaskEvent() | ProgressEvent():
                 event = replace(event, task=copy(event.task))  # the record goes on changing
             case ModelCallEvent():
                 event = replace(event, call=copy(event.call))

@@ -25,5 +25,7 @@ class Watch(Protocol):
 
 
 class Observer(Protocol):
+    """A source of telemetry, for `Kernel(telemetry=...)`."""
+
     def watch(self, run_id: str, planner: str, question: str) -> Watch:
         """Called as a run starts or resumes, in its caller's context. So is `close`, in the same task."""

@@ -10,12 +10,13 @@ from typing import Any
 
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.models.model import Message, Request
-from fanjoin.kernel.records import IN_DOUBT, ModelCall, Pending, Step, Task, total_usage
+from fanjoin.kernel.records import ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
 from fanjoin.kernel.trace.events import (
     AnswerDelta,
     AnswerReset,
     Event,
     ModelCallEvent,
+    ProgressEvent,
     ResultEvent,
     TaskEvent,
 )
@@ -34,6 +35,8 @@ Position = tuple[int, ...]
 
 
 class Recorder:
+    """The records of one run, and the publisher of its events."""
+
     def __init__(self, run_id: str, listeners: list[Listener], seconds_before: float = 0) -> None:
         self.run_id = run_id
         self.queued = 0.0
@@ -76,18 +79,31 @@ class Recorder:
         if self._listeners:
             self._publish(TaskEvent(task.path, self.now(), task))
 
+    def task_progressed(self, task: Task, text: str) -> None:
+        if task.state == "pending":
+            self._publish(ProgressEvent(task.path, self.now(), task, text))
+
     def model_call_changed(self, call: ModelCall) -> None:
         self._publish(ModelCallEvent(call.path, self.now(), call))
+
+    @property
+    def answer(self) -> str:
+        """What has been streamed of it since the last reset."""
+        return "".join(self._answer)
 
     def extend_answer(self, text: str) -> None:
         if text:
             self._answer.append(text)
             self._publish(AnswerDelta(ROOT, self.now(), text))
 
-    def reset_answer(self) -> None:
-        if self._answer:
-            self._answer.clear()
+    def replace_answer(self, text: str, *, start: int = 0) -> None:
+        """Make `text` the answer from `start` on. What was streamed is withdrawn only if it differs."""
+        streamed = self.answer
+        wanted = streamed[:start] + text
+        if not wanted.startswith(streamed):
+            streamed, self._answer = "", []
             self._publish(AnswerReset(ROOT, self.now()))
+        self.extend_answer(wanted[len(streamed) :])
 
     def freeze(self, in_doubt: Container[str]) -> None:
         """The run is being suspended. The result shows it as it is now, not as that will leave it."""
@@ -95,7 +111,7 @@ class Recorder:
         def snapshot(task: Task) -> Task:
             task = replace(task, items=tuple(map(snapshot, task.items)))
             if task.path in in_doubt:
-                task.state, task.error, task.feedback = "unknown", IN_DOUBT, IN_DOUBT
+                mark_in_doubt(task)
                 self.task_changed(task)
             return task
 
@@ -114,13 +130,8 @@ class Recorder:
     ) -> Result:
         """Publish the result. By then the deltas since the last reset add up to the answer, or to nothing."""
         self._frozen = False
-        streamed = "".join(self._answer)
-        text = "" if error else to_text(answer)
-        if text.startswith(streamed):
-            self.extend_answer(text[len(streamed) :])
-        else:
-            self.reset_answer()
-            self.extend_answer(text)
+        streamed, text = self.answer, "" if error else to_text(answer)
+        self.replace_answer(text)
 
         messages = [*history, Message("user", question)]
         partial = None

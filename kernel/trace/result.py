@@ -20,6 +20,8 @@ _FIELDS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """How a run ended, with all that it did."""
+
     run_id: str
     status: Status
     answer: Any

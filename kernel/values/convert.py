@@ -7,6 +7,8 @@ import math
 import re
 from collections import deque
 from collections.abc import Mapping, Set
+from contextlib import suppress
+from copy import deepcopy
 from datetime import date, time
 from enum import Enum
 from itertools import takewhile
@@ -26,13 +28,15 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
-class TooLarge(ValueError):
+class TooLarge(OverflowError):
+    """The error of writing out a value whose text would be too long or too deep."""
+
     def __init__(self) -> None:
         super().__init__(f"too large to write out (over {MAX_CHARS:,} characters or {MAX_DEPTH} levels)")
 
 
 class Lost:
-    """Stands for a value that a journal could not store. It is written out as that value was."""
+    """A stand-in for a value that a journal could not store. It is written out as that value was."""
 
     def __init__(self, shown: Any, fields: Mapping[str, Any]) -> None:
         vars(self).update(fields, _shown=shown)
@@ -102,6 +106,15 @@ def preview(value: object, limit: int) -> str:
     if room[0] >= 0:
         return shorten(to_text(value), limit)
     return (to_text(trimmed)[: max(limit - len(_MORE), 0)] + _MORE)[:limit]
+
+
+def copy_arguments(args: dict[str, Any]) -> dict[str, Any]:
+    """A deep copy. A value that cannot be copied, such as a connection, is shared."""
+    copied = dict(args)
+    for name, value in args.items():
+        with suppress(Exception):
+            copied[name] = deepcopy(value)
+    return copied
 
 
 def shorten(text: str, limit: int) -> str:

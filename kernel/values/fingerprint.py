@@ -6,15 +6,15 @@ refused, nor a result shared, because of that.
 
 import hashlib
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from types import ModuleType
 from typing import Any
 
 _MAX_DEPTH = 100
 
 
-class Fingerprints:
-    """Each part is read once, however many of the values share it. So use one only while they stand still."""
+class _Fingerprinter:
+    """A reader of values that reads each part once, however many of them share it."""
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[object, bytes]] = {}  # holding a value keeps its id from being used again
@@ -53,7 +53,11 @@ class Fingerprints:
 
 
 def fingerprint(value: object) -> bytes:
-    return Fingerprints().of(value)
+    return _Fingerprinter().of(value)
+
+
+def fingerprints(values: Iterable[object]) -> list[bytes]:
+    return list(map(_Fingerprinter().of, values))
 
 
 def _state(value: Any) -> object:

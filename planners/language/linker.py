@@ -6,7 +6,7 @@ from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import Toolbox
-from fanjoin.kernel.values.convert import TooLarge, to_text
+from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.language.arguments import EachOf
 from fanjoin.planners.language.plan_parser import Call, InvalidCall, Statement
 from fanjoin.planners.language.strings import BadSyntax, Ref, Template, dollar_amounts
@@ -15,6 +15,8 @@ _MAX_FILLED_CHARS = 20_000_000
 
 
 class Finish(NamedTuple):
+    """A `finish(...)` statement, with the answer that it gives."""
+
     number: int
     value: Any
 
@@ -28,7 +30,7 @@ class _Forward(NamedTuple):
 
 
 class Linker:
-    """Links one reply into its plan. `known` holds the tasks of every round by number, and is updated."""
+    """The link from one reply to its plan. `known` holds every round's tasks by number, and is updated."""
 
     def __init__(
         self, plan: Plan, tools: Toolbox, known: dict[int, Handle], question: str, max_each: int
@@ -144,7 +146,7 @@ class Linker:
             if self._room >= 0:
                 try:
                     texts.append(to_text(part, whole=True))
-                except TooLarge as error:
+                except OverflowError as error:
                     raise Rejected(f"a value within this text is {error}") from None
                 self._room -= len(texts[-1])
             if self._room < 0:

@@ -8,7 +8,6 @@ from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import Exhausted, InvalidOutput, TaskFailed
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.models.output import MAX_REPAIRS
-from fanjoin.kernel.pausing.approvals import DENIED
 from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.kernel.tools.tool import tool
 from fanjoin.kernel.values.convert import to_json
@@ -29,7 +28,7 @@ _MAX_REPORT_CHARS = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class PlanAndExecute:
-    """A planner streams steps, a tool or the `executor` carries out each, and an aggregator answers."""
+    """A strategy that streams steps, has a tool or the `executor` carry out each, and sums up an answer."""
 
     executor: Planner = field(default_factory=ReAct)
     review: Callable[[Run, list[Step]], Awaitable[bool | str]] | bool | None = None
@@ -67,7 +66,7 @@ class PlanAndExecute:
             require_functions(self, "review")
 
     async def solve(self, run: Run, question: str) -> Any:
-        return await _Project(self, run, question).solve()
+        return await _Solver(self, run, question).solve()
 
 
 @tool(name="review_plan", effect="read", approval=True)
@@ -79,17 +78,22 @@ async def _ask_approval(run: Run, steps: list[Step]) -> bool | str:
     try:
         return bool(await run.call(_review_plan, {"steps": to_json(steps)}))
     except TaskFailed as refusal:
-        return str(refusal.task.error).removeprefix(DENIED).removeprefix(": ")
+        task = refusal.task
+        return (task.denial_reason if task.cause == "denied" else task.error) or False
 
 
 @dataclass
 class _Outcome:
+    """What a stage leaves to be done: reasons to replan, a further stage, or just to give its response."""
+
     triggers: list[str] = field(default_factory=list)
     more: bool = False
     response: Any = None
 
 
-class _Project:
+class _Solver:
+    """The state of one run of `PlanAndExecute`."""
+
     def __init__(self, settings: PlanAndExecute, run: Run, question: str) -> None:
         self._settings, self._run, self._question = settings, run, question
         self._known: dict[str, Entry] = {}

@@ -2,24 +2,41 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import Exhausted, ModelError, Rejected, RunError, ToolError, feedback
-from fanjoin.kernel.run import Run
+from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.run import Planner, Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
-from fanjoin.kernel.tools.parameters import ToolContext
 from fanjoin.kernel.tools.tool import Tool
 from fanjoin.kernel.values.convert import preview, to_text
 from fanjoin.planners.plan_execute.steps import Step
 from fanjoin.planners.toolkit.judging import Check
 from fanjoin.planners.toolkit.prompting import conversation, paragraphs, section
 
-if TYPE_CHECKING:
-    from fanjoin.planners.plan_execute.plan_and_execute import PlanAndExecute
-
 _REFERENCE = re.compile(r"\$\{([\w-]+)\}|\$([\w-]+)(?![.,]?\d)")
 _MAX_INPUT_CHARS = 100_000
+
+
+class StepSettings(Protocol):
+    """The settings of `PlanAndExecute` that say how a step is carried out and checked."""
+
+    @property
+    def executor(self) -> Planner: ...
+    @property
+    def executor_model(self) -> Model | None: ...
+    @property
+    def attempts(self) -> int: ...
+    @property
+    def step_budget(self) -> Budget: ...
+    @property
+    def checker_model(self) -> Model | None: ...
+    @property
+    def checker_prompt(self) -> str: ...
+    @property
+    def max_result_chars(self) -> int: ...
 
 
 @dataclass(eq=False)
@@ -51,19 +68,18 @@ class Entry:
 
 
 class Stage:
-    """`known` holds the steps of every stage by id, and is updated."""
+    """The steps of one reply. `known` holds the steps of every stage by id, and is updated."""
 
     def __init__(
-        self, settings: "PlanAndExecute", run: Run, plan: Plan, known: dict[str, Entry], *, replanning: bool
+        self, settings: StepSettings, run: Run, plan: Plan, known: dict[str, Entry], *, replanning: bool
     ) -> None:
         self._settings, self._run, self._plan, self._known = settings, run, plan, known
         self._finished = [entry for entry in known.values() if entry.finished and replanning]
         self._or_text: dict[Promise, str] = {}
         self._forward: dict[str, list[Promise]] = {}
         self._ids: set[str] = set()
-        self._step_tool, self._check_tool = Tool(self._execute, name="step"), Tool(self._check, name="check")
-        self._step_tool.delegates_writes = any(each.may_write for each in run.tools)
-        self._step_tool.runs_planner = self._check_tool.runs_planner = True
+        self._step_tool = Tool(self._execute, name="step", delegates_to=run.tools)
+        self._check_tool = Tool(self._check, name="check", delegates_to=())
         self.entries: list[Entry] = []
         self.faults: list[str] = []
         self._provider_failure: ModelError | None = None
@@ -72,9 +88,7 @@ class Stage:
     def provider_failure(self) -> ModelError | None:
         """A task that is replayed is not executed, so only its record tells."""
         tasks = (each.task for entry in self.entries for each in entry.handles)
-        failed = (
-            task for task in tasks if task.tool in ("step", "check") and task.feedback == ModelError.__name__
-        )
+        failed = (task for task in tasks if task.tool in ("step", "check") and task.cause == "model_error")
         return self._provider_failure or next((ModelError(task.error or "") for task in failed), None)
 
     def add(self, step: Step) -> None:
@@ -215,7 +229,7 @@ class Stage:
         return True
 
 
-async def check(settings: "PlanAndExecute", run: Run, context: str, requirement: str, result: Any) -> Check:
+async def check(settings: StepSettings, run: Run, context: str, requirement: str, result: Any) -> Check:
     shown = section("Result", result, settings.max_result_chars) or "The result is empty."
     messages = conversation(run, settings.checker_prompt, context, f"Requirement:\n{requirement}", shown)
     verdict: Check = await run.ask(messages, output=Check, model=settings.checker_model, purpose="check")

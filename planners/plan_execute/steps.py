@@ -25,6 +25,8 @@ _SPELLINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    """One step of a plan, as `review` is shown it."""
+
     id: str
     goal: str
     dependencies: tuple[str, ...] | None = ()
@@ -38,11 +40,13 @@ class Step:
 
 @dataclass(frozen=True)
 class BadStep:
+    """What stood in the place of a step, and could not be read as one."""
+
     cause: str
 
 
 class StepParser(Parser[Step | BadStep]):
-    """Finds the list of steps, whether it stands alone, in a fence, in prose, or within objects."""
+    """A parser that finds the list of steps: alone, in a fence, in prose, or within objects."""
 
     def __init__(self, first_number: int) -> None:
         super().__init__()

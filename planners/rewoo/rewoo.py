@@ -9,8 +9,7 @@ from fanjoin.kernel.errors import InvalidOutput
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.run import Run, ToolContext
 from fanjoin.kernel.tools.tool import AnyTool, Tool, Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.language.linker import Linker
@@ -48,7 +47,7 @@ _MAX_EVIDENCE_CHARS = 100_000
 
 @dataclass(frozen=True, kw_only=True)
 class ReWOO:
-    """Each piece of evidence is fetched as soon as those that it names exist. `LLM[...]` asks a model."""
+    """A strategy that plans once, and fetches each piece of evidence as soon as those that it names exist."""
 
     max_tasks: int = 1000
     max_result_chars: int = 8000
@@ -115,9 +114,7 @@ class ReWOO:
 
     @cached_property
     def _worker(self) -> AnyTool:
-        worker = Tool(self._work, name="LLM")
-        worker.runs_planner = True
-        return worker
+        return Tool(self._work, name="LLM", delegates_to=())
 
     async def _work(self, request: str, ctx: ToolContext[Any]) -> str:
         """Ask a language model, to reason over evidence or for common knowledge."""

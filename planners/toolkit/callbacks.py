@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from fanjoin.kernel.pausing.idle import awaited
+from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.run import Run
 
 # Journals hold this name, so it must never change.

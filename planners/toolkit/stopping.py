@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterable
 
 from fanjoin.kernel.errors import Exhausted, RunError
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.values.fingerprint import Fingerprints
+from fanjoin.kernel.values.fingerprint import fingerprints
 
 MAX_REPEATS = 3
 
@@ -12,7 +12,7 @@ LAST_CALL = "No more tools can run: {reason}. Give the best answer that you can 
 
 
 class RepeatWatch:
-    """Notices a model that asks the same and learns the same, round after round."""
+    """A watch for a model that asks the same and learns the same, round after round."""
 
     def __init__(self, unit: str) -> None:
         self._unit = unit
@@ -42,8 +42,7 @@ async def give_up(reason: str, last_call: Awaitable[str]) -> Exhausted:
 
 
 def _prints(tasks: Iterable[Task]) -> list[bytes]:
-    fingerprints = Fingerprints()
-    return sorted(fingerprints.of(_gist(task)) for task in tasks)
+    return sorted(fingerprints(map(_gist, tasks)))
 
 
 def _gist(task: Task) -> object:

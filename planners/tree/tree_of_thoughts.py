@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fanjoin.dispatch.checks import require_choice
+from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.models.model import Model
-from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.run import Run
 from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.extraction import extract_answer

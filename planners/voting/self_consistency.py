@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from fanjoin.dispatch.checks import require_choice
+from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.errors import Exhausted, RunError
 from fanjoin.kernel.models.model import Model
-from fanjoin.kernel.pausing.idle import awaited
 from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.planners.one_call import ChainOfThought
 from fanjoin.planners.toolkit.extraction import vote_key

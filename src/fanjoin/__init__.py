@@ -14,8 +14,7 @@ from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.records import Pending
-from fanjoin.kernel.run import Run
-from fanjoin.kernel.tools.parameters import ToolContext
+from fanjoin.kernel.run import Run, ToolContext
 from fanjoin.kernel.tools.tool import tool
 from fanjoin.kernel.trace.result import Result
 from fanjoin.planners.compiler.compiler import Compiler

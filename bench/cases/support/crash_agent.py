@@ -139,11 +139,11 @@ def _lines(request: Request, mark: str) -> Iterable[str]:
 def recorded_marks(run_id: str, entries: Sequence[str]) -> set[str]:
     """Of the calls whose outcome a journal holds."""
     outcomes: list[Any] = []
-    for record in JournalIndex(run_id, entries).records.values():
+    for record in JournalIndex(run_id, entries).histories.values():
         if record.called and record.called.task.state == "done" and record.called.task.tool in EFFECTS:
             outcomes.append(record.called.task.value)
         outcomes += [
-            piece.entry.parts for take in record.takes if take[-1].entry.ending == "done" for piece in take
+            piece.entry.parts for take in record.attempts if take[-1].entry.ending == "done" for piece in take
         ]
     return set(re.findall("[0-9a-f]{16}", str(outcomes)))
 

@@ -11,7 +11,7 @@ from fanjoin.cli.runs import runs
 from fanjoin.cli.tune import tune
 from fanjoin.cli.view import view
 from fanjoin.cli.worker import worker
-from fanjoin.kernel.tasks.attempt import threads_at_work
+from fanjoin.kernel.tasks.threads import threads_at_work
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -27,7 +27,7 @@ from support.runs import nothing_left_running, states
 
 async def interrupt(kernel, after, **options):
     """Leave the journal as a crash `after` that many seconds would."""
-    journal = kernel._facilities.journal
+    journal = kernel.journal
     running = asyncio.create_task(kernel.run("?", run_id="r", **options))
     await asyncio.sleep(after)
     left = Notebook(journal.lines)
@@ -325,7 +325,7 @@ async def test_a_run_has_one_owner(shop):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda lines: [lines[0].replace('"format":1', '"format":2'), *lines[1:]], "format 2.*upgrade"),
+        (lambda lines: [lines[0].replace('"format":2', '"format":3'), *lines[1:]], "format 3.*upgrade"),
         (lambda lines: lines[1:], "first entry is missing"),
         (lambda lines: [*lines[:-1], lines[-1][:-5]], "damaged"),
         (lambda lines: [*lines, "[]"], "damaged"),

@@ -1,0 +1,66 @@
+"""Holding a reply's parts between the model, the planner and the journal."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from fanjoin.kernel.journal.entries import ReplyPart
+from fanjoin.kernel.model_calls.native_calls import CallJoiner
+from fanjoin.kernel.models.model import Opaque, ToolCall
+
+_MERGED_CHARS = 4096
+
+
+class ReplyBuffer:
+    """What has come of one attempt at a reply, and how much of it the reader and the journal have had."""
+
+    def __init__(self) -> None:
+        self.parts: list[ReplyPart] = []
+        self.unread: deque[str | ToolCall] = deque()
+        self.recorded: int | None = None
+        """How many parts the journal has, or `None` if it has not heard of this attempt."""
+        self.logprobs: list[float] = []
+        self.chars = 0
+        self.is_visible = False
+        """Whether text or a tool call has begun to come, on which the reader may act."""
+        self.is_complete = False
+        self.error: BaseException | None = None
+        """To be raised once all is read."""
+        self._joiner = CallJoiner()
+
+    @property
+    def text(self) -> str:
+        return "".join([each for each in self.parts if isinstance(each, str)])
+
+    def add_text(self, text: str, *, merge: bool) -> None:
+        """With `merge`, it joins the text before it if neither the reader nor the journal has had that."""
+        self.chars += len(text)
+        self.is_visible = True
+        unread, parts = self.unread, self.parts
+        if merge and unread and len(parts) != self.recorded:
+            last = parts[-1]
+            if isinstance(last, str) and len(last) < _MERGED_CHARS:
+                unread[-1] = parts[-1] = last + text
+                return
+        unread.append(text)
+        parts.append(text)
+
+    def add_piece_of_call(self, piece: ToolCall) -> None:
+        self.chars += 1
+        self.is_visible = True
+        if whole := self._joiner.add(piece):
+            self.extend([whole])
+
+    def extend(self, parts: Iterable[ReplyPart]) -> None:
+        """Add parts that are whole."""
+        for part in parts:
+            self.parts.append(part)
+            if not isinstance(part, Opaque):
+                self.unread.append(part)
+
+    def complete(self) -> None:
+        self.extend(self._joiner.rest())
+        self.is_complete = True
+
+    def take_unrecorded(self) -> list[ReplyPart]:
+        recorded, self.recorded = self.recorded, len(self.parts)
+        return self.parts[recorded:]

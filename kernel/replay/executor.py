@@ -1,0 +1,39 @@
+"""The executor of a resumed run."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from fanjoin.kernel.executor import E, Executor, T
+from fanjoin.kernel.replay.replay import Replay
+from fanjoin.kernel.replay.reply import ReplayedReply
+from fanjoin.kernel.replay.task import ReplayedTask
+from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.trace.recorder import ROOT
+
+
+class ReplayExecutor(Executor):
+    """An executor that does live only what the journal does not answer."""
+
+    def __init__(self, replay: Replay) -> None:
+        super().__init__(partial(ReplayedTask, replay), partial(ReplayedReply, replay))
+        self._replay = replay
+
+    async def recorded(
+        self, scope: Scope, path: str, kind: type[E], work: Callable[[], Awaitable[T | E]]
+    ) -> T | E:
+        replay = self._replay
+        if not ((history := replay.claim(path)) and isinstance(entry := history.last, kind)):
+            return await super().recorded(scope, path, kind, work)
+        await replay.wait_turn(entry, history.order, scope.ledger)
+        replay.restore_subtree(path)
+        return replace(entry, value=replay.decoder.value(entry.value))
+
+    def choices(self, path: str) -> Sequence[int]:
+        return history.choices if (history := self._replay.claim(path)) else ()
+
+    def begin_planner(self, scope: Scope) -> None:
+        scope.ledger.restore(*self._replay.index.spent_under(scope.path, whole_run=scope.path == ROOT))
+
+    def abandon(self, path: str) -> None:
+        self._replay.restore_subtree(path)

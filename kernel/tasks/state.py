@@ -1,0 +1,233 @@
+"""The state of a running plan and of its tasks, and how each change is recorded and announced."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from fanjoin.dispatch.concurrency import Notifier, Nursery
+from fanjoin.dispatch.deadline import Deadline
+from fanjoin.dispatch.fetching import FetchingUnit
+from fanjoin.kernel.effects import WriteGate
+from fanjoin.kernel.errors import TaskEnded
+from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
+from fanjoin.kernel.pausing.approvals import ApprovalRequest
+from fanjoin.kernel.records import Task
+from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tasks.nodes import Node
+from fanjoin.kernel.tasks.references import Each
+from fanjoin.kernel.tools.tool import AnyTool
+from fanjoin.kernel.trace.recorder import Position
+
+_CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
+
+
+class PlanState:
+    """What the tasks of one plan share: a scope, a graph, and the gate before their writes."""
+
+    def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
+        self.scope = scope
+        self.origin: PlanState = origin or self
+        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        self.nursery = Nursery(scope.nursery)
+        self.gate = WriteGate()
+        self.unit = FetchingUnit[Node](self.nursery)
+        self.writers: list[TaskNode] = []
+        """The tasks that write or delegate to a write, in plan order."""
+        self._planner = asyncio.current_task()
+
+    @abstractmethod
+    async def fan_out(self, node: "TaskNode") -> list[Any]:
+        """Give the values of a task with an `each` argument, or raise `TaskEnded`."""
+
+    def block_writes(self, reason: str) -> None:
+        self.gate.block(reason)
+        self.origin.gate.block(reason)
+        self.scope.services.approvals.changed.notify_all()  # a write that will be skipped needs no approval
+
+    async def wait_for(self, node: "TaskNode") -> None:
+        by_planner = asyncio.current_task() is self._planner and not self.gate.plan_ended
+        while node.task.state == "pending":
+            if by_planner:
+                if self.gate.held and self.unit.waits_for(node, self.gate.held):
+                    raise RuntimeError(
+                        f"task {node.task.id} ({node.task.tool}) cannot end while its plan is open, as it "
+                        "waits for a write or a promise; await it after the `async with run.plan()` block"
+                    )
+                self.gate.watcher = node.on_end()
+            await self.scope.services.idle.wait(node.on_end().wait())
+
+
+class TaskNode(Node):
+    """A task in its plan's graph. `lifecycle.py` takes it through its states."""
+
+    plan: PlanState
+    tool: AnyTool
+    """A call that was rejected as it was written has none."""
+
+    # Most tasks never need these, so they stand on the class until one does.
+    inputs: Sequence[Node] = ()
+    template: dict[str, Any] | None = None
+    """The arguments, if they still hold references."""
+    each: tuple[str, Each] | None = None
+    """The parameter for whose items the tool is called, if there is one."""
+    arguments = ""
+    """The digest of the final ones, if the run may have to be resumed."""
+    approval: ApprovalRequest | None = None
+    is_charged = False
+    """Whether the budget counts its call."""
+    writers_before = starts = 0
+    _on_end: Notifier | None = None
+
+    def __init__(self, plan: PlanState, task: Task, position: Position) -> None:
+        self.plan, self.task, self.position = plan, task, position
+
+    @property
+    def gate(self) -> WriteGate:
+        return self.plan.gate
+
+    @property
+    def nursery(self) -> Nursery:
+        return self.plan.nursery
+
+    @property
+    def deadlines(self) -> Sequence[Deadline]:
+        return self.plan.scope.deadlines
+
+    # Its place in the graph
+
+    def skip(self, cause: Node) -> None:
+        self.end(cause.consequence())
+
+    def refuse_cycle(self) -> None:
+        self.end(TaskEnded("rejected", "invalid", _CYCLE))
+
+    def succeeded(self) -> bool:
+        return self.task.state == "done"
+
+    def consequence(self) -> TaskEnded:
+        error = f"it waited for task {self.task.id}, which ended as {self.task.state}"
+        return TaskEnded("skipped", "dependency", error)
+
+    def unblocks(self) -> int:
+        return self.plan.unit.unblocks(self)
+
+    def on_end(self) -> Notifier:
+        self._on_end = self._on_end or Notifier()
+        return self._on_end
+
+    def inner_scope(self, attempt: int = 1, **changes: Any) -> Scope:
+        """The scope of the calls that are made within this task."""
+        scope = self.plan.scope
+        path = self.task.path if attempt == 1 else f"{self.task.path}/try{attempt}"
+        return scope.child(path, (*self.position, attempt), enclosing=(*scope.enclosing, self), **changes)
+
+    def attempt_number(self) -> int:
+        return self.task.attempts
+
+    # Its place among the writes
+
+    def may_yet_run(self) -> bool:
+        return self.task.state == "pending" and (self.tool.effect != "write" or not self._blocked_by())
+
+    async def turn_to_write(self) -> None:
+        plan = self.plan
+        earlier = plan.writers[: self.writers_before]
+        if any(plan.unit.waits_for(each, {self}) for each in earlier):
+            return  # they need its result, so they come after it
+        for each in earlier:
+            await plan.wait_for(each)
+            if each.tool.effect == "write" and not each.succeeded():
+                raise each.consequence()
+
+    def confirm_write(self) -> None:
+        """Raise `TaskEnded` unless its plan is still sound, and no other plan has made the same write."""
+        if reason := self._blocked_by():
+            raise TaskEnded("skipped", "unsound_plan", f"writes need a sound plan, and {reason}")
+        self.plan.scope.services.writes.refuse_repeat(self.task.tool, self.task.args, self.plan.origin.gate)
+
+    def _blocked_by(self) -> str | None:
+        gates = (each.gate for each in (self, *self.plan.scope.enclosing))
+        return next((gate.blocked_by for gate in gates if gate.blocked_by), None)
+
+    # Its changes of state
+
+    def start(self) -> None:
+        recorder = self.plan.scope.services.recorder
+        self.task.started = recorder.now()
+        recorder.task_changed(self.task)
+
+    def succeed(self, value: Any) -> None:
+        if self.task.state == "pending":
+            self.task.state, self.task.value = "done", value
+            self._record_end()
+
+    def end(self, ending: TaskEnded) -> None:
+        task = self.task
+        if task.state == "pending":
+            task.state, task.cause, task.denial_reason = ending.state, ending.cause, ending.denial_reason
+            task.error, task.feedback = ending.error, ending.feedback
+            if task.cause == "denied" and not self.each:
+                self.plan.scope.services.writes.deny(task)
+            self._record_end()
+
+    def reject(self, error: Exception) -> None:
+        """It cannot run as it was written."""
+        self.end(TaskEnded.of(error, "rejected", "invalid"))
+
+    def record_start(self) -> None:
+        """Write down the intent of a call that may not be repeated."""
+        self.starts += 1
+        self.plan.scope.record(self._entry(copy(self.task)))
+
+    def record_request(self, request: ApprovalRequest) -> None:
+        pending = request.pending
+        self.plan.scope.record(ApprovalAsked(path=pending.path, pending=pending, arguments=request.arguments))
+
+    def _record_end(self) -> None:
+        scope = self.plan.scope
+        self.task.ended = scope.services.recorder.now()
+        if self.inputs:
+            self.task.needs = self._needs()
+        scope.record_later(self._entry)
+        self._announce_end()
+
+    def _announce_end(self) -> None:
+        task, services = self.task, self.plan.scope.services
+        # A denial leaves the plan sound. Decisions come in any order, which must not decide what is written.
+        if task.state == "rejected" and task.cause != "denied":
+            self.plan.block_writes(f"task {task.id} was rejected")
+        if services.approvals.undecided:
+            services.approvals.withdraw(self)
+        services.recorder.task_changed(task)
+        if services.idle.is_watched:
+            services.idle.notify()
+        if self._on_end is not None:
+            self._on_end.notify_all()
+
+    def _entry(self, snapshot: Task | None = None) -> TaskEntry:
+        task = snapshot or self.task
+        entry = TaskEntry(
+            time=task.ended or 0,
+            path=task.path,
+            task=task,
+            position=self.position if self.plan.origin is self.plan else None,
+            arguments=self.arguments,
+            optional=task.state == "cancelled",
+        )
+        if task.attempts and self.tool.context_parameters:
+            details = self.plan.scope.services.recorder.details
+            entry.runs_planner = self.tool.delegates_to is not None
+            entry.details = {
+                path: details[path] for path in details if f"{path}/".startswith(f"{task.path}/")
+            }
+        return entry
+
+    def _needs(self) -> tuple[str, ...]:
+        paths: dict[str, None] = {}
+        for node in self.inputs:
+            for each in (node,) if isinstance(node, TaskNode) else node.inputs:
+                if isinstance(each, TaskNode):
+                    paths[each.task.path] = None
+        return tuple(paths)
