@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from fanjoin.kernel.errors import InvalidOutput
 from fanjoin.kernel.model_calls.reply import Reply
-from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Run
 from fanjoin.planners.language.labels import skip_thinking
@@ -16,9 +16,6 @@ from fanjoin.planners.toolkit.judging import Score, choice
 from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
 from fanjoin.planners.toolkit.reading import ReplyReading
 from fanjoin.planners.tree.problem import Offer, Path
-
-if TYPE_CHECKING:
-    from fanjoin.planners.tree.tree_of_thoughts import TreeOfThoughts
 
 PROPOSE = (
     "You are solving the user's problem one step at a time, and write only the next step. "
@@ -60,15 +57,26 @@ class _Lines(Parser[str]):
                     self._found.append(line[bullet.end() :] if (bullet := _BULLET.match(line)) else line)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Thinkers:
-    def __init__(self, settings: "TreeOfThoughts", question: str) -> None:
-        self._settings, self._question = settings, question
+    """The model's proposer and judge for one question. `TreeOfThoughts` explains the settings."""
+
+    question: str
+    has_goal: bool
+    """Whether the caller gave a `solved` function."""
+    depth: int
+    branches: int
+    judges: int
+    temperature: float | None
+    proposer_model: Model | None
+    judge_model: Model | None
+    proposer_prompt: str
+    judge_prompt: str
 
     async def list_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
-        settings = self._settings
-        messages = self._proposing(run, path, _LIST.format(count=settings.branches))
+        messages = self._proposing(run, path, _LIST.format(count=self.branches))
         for _ in range(1 + MAX_REPAIRS):
-            async with run.stream(messages, model=settings.proposer_model, purpose="propose") as reply:
+            async with run.stream(messages, model=self.proposer_model, purpose="propose") as reply:
                 if await self._offer_lines(run, reply, path, offer):
                     return
             messages += [
@@ -76,7 +84,7 @@ class Thinkers:
                 Message(
                     "user",
                     "Your reply held no usable step. "
-                    + (_LAST if self._is_last(path) else _LIST.format(count=settings.branches)),
+                    + (_LAST if self._is_last(path) else _LIST.format(count=self.branches)),
                 ),
             ]
         raise InvalidOutput(f"the 'propose' reply still held no step after {MAX_REPAIRS} repairs")
@@ -88,7 +96,7 @@ class Thinkers:
             async for thought in reading:
                 if reading.broken is None and self._fits(path, thought):  # a broken line may be cut short
                     offer(offered, thought)
-                    if (offered := offered + 1) == self._settings.branches:
+                    if (offered := offered + 1) == self.branches:
                         break
             if offered or reading.broken is None:
                 return bool(offered)
@@ -96,16 +104,16 @@ class Thinkers:
                 raise reading.broken
 
     async def sample_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
-        settings, messages = self._settings, self._proposing(run, path, _SAMPLE)
+        messages = self._proposing(run, path, _SAMPLE)
 
         def read(reply: str) -> str:
             return reply.strip() if self._fits(path, reply) else ""
 
         async def sample(run: Run, place: int) -> None:
-            options = {"model": settings.proposer_model, "temperature": settings.temperature}
+            options = {"model": self.proposer_model, "temperature": self.temperature}
             offer(place, await ask_for_text(run, messages, purpose="propose", read=read, **options))
 
-        await run.map(sample, range(settings.branches), name=_STORED_SAMPLE_NAME)
+        await run.map(sample, range(self.branches), name=_STORED_SAMPLE_NAME)
 
     async def score(self, run: Run, path: Path) -> float:
         """From 0 to 1."""
@@ -121,25 +129,24 @@ class Thinkers:
         return [votes[number] / votes.total() for number in range(1, len(paths) + 1)]
 
     async def _poll(self, run: Run, output: object, *texts: str) -> list[float]:
-        settings = self._settings
-        messages = conversation(run, settings.judge_prompt, self._question, *texts)
-        temperature = settings.temperature if settings.judges > 1 else None
+        messages = conversation(run, self.judge_prompt, self.question, *texts)
+        temperature = self.temperature if self.judges > 1 else None
         return await run.map(
             lambda run, _: run.ask(
-                messages, output=output, model=settings.judge_model, purpose="judge", temperature=temperature
+                messages, output=output, model=self.judge_model, purpose="judge", temperature=temperature
             ),
-            range(settings.judges),
+            range(self.judges),
             name=_STORED_POLL_NAME,
         )
 
     def _is_last(self, path: Path) -> bool:
-        return len(path) + 1 == self._settings.depth
+        return len(path) + 1 == self.depth
 
     def _fits(self, path: Path, thought: str) -> bool:
         """Without a check of the caller's, a path can end only in what the model calls its answer."""
-        return is_answer(thought) or not self._is_last(path) or self._settings.solved is not None
+        return is_answer(thought) or not self._is_last(path) or self.has_goal
 
     def _proposing(self, run: Run, path: Path, request: str) -> list[Message]:
         last = _LAST if self._is_last(path) else ""
         steps = section("Steps so far", numbered_list(path))
-        return conversation(run, self._settings.proposer_prompt, self._question, steps, request, last)
+        return conversation(run, self.proposer_prompt, self.question, steps, request, last)

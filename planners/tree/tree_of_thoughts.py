@@ -104,7 +104,18 @@ class TreeOfThoughts:
         return state.path[-1] if callable(self.propose) else extract_answer(state.path[-1])
 
     def _roles(self, question: str) -> Roles:
-        thinkers = Thinkers(self, question)
+        thinkers = Thinkers(
+            question=question,
+            has_goal=self.solved is not None,
+            depth=self.depth,
+            branches=self.branches,
+            judges=self.judges,
+            temperature=self.temperature,
+            proposer_model=self.proposer_model,
+            judge_model=self.judge_model,
+            proposer_prompt=self.proposer_prompt,
+            judge_prompt=self.judge_prompt,
+        )
         own_propose: Any = self.propose
         own_evaluate: Any = self.evaluate
         own_solved: Any = self.solved
