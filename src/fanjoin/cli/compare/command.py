@@ -1,8 +1,6 @@
 """The options of `fanjoin compare`, and its course."""
 
 import asyncio
-import io
-import sys
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -67,8 +65,7 @@ def compare(
     seed: Annotated[int, _option("Of the simulation.")] = _ASSUMED.seed,
 ) -> None:
     """Run the same questions through serial ReAct, parallel ReAct and the compiler, and measure them."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    display.escape_unencodable()
     with display.stdout_reserved():
         try:
             _require("--model", model, {"--questions": questions, "--base-url": base_url})

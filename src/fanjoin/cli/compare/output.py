@@ -1,7 +1,6 @@
 """Where a comparison goes: the terminal, JSON, a page, and a folder of traces."""
 
 import json as json_module
-import os
 import re
 import textwrap
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from fanjoin.bench.comparison.report import HEADINGS, Report, Section, summary_row, times
 from fanjoin.bench.comparison.results import Trial
 from fanjoin.bench.pages.comparison import comparison_page
+from fanjoin.cli.options import saved
 from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BAD_INPUT, stop
 from fanjoin.cli.terminal.waterfall import one_line
@@ -25,7 +25,7 @@ def check_targets(*, html: Path | None, traces: Path | None, questions: Path | N
     try:
         if html is not None:
             existed = html.exists()
-            if existed and questions is not None and html.samefile(questions):
+            if questions is not None and saved.is_source(html, [questions]):
                 raise ValueError(f"--html would overwrite the questions in {questions}")
             html.open("a").close()
             if not existed:
@@ -35,7 +35,7 @@ def check_targets(*, html: Path | None, traces: Path | None, questions: Path | N
             if any(traces.iterdir()):
                 raise ValueError(f"--traces needs a new or empty folder, and {traces} has files in it")
     except OSError as error:
-        raise ValueError(f"cannot write to {error.filename}: {error.strerror}") from None
+        raise saved.cannot_write(error.filename, error) from None
 
 
 def save_trace(folder: Path, job: str, trial: Trial) -> None:
@@ -50,15 +50,15 @@ def save_trace(folder: Path, job: str, trial: Trial) -> None:
 
 def publish(report: Report, *, json: bool, html: Path | None) -> None:
     if json:
-        print(json_module.dumps(report.json), flush=True)
-        os.dup2(2, 1)  # a tools file may still print at exit
+        display.show_json(report.json)
     else:
         print(*_lines(report), sep="\n", flush=True)
     if html is not None:
+        page = comparison_page(report)
         try:
-            html.write_text(comparison_page(report), encoding="utf-8")
-        except OSError as error:
-            stop(f"cannot write to {html}: {error.strerror}", BAD_INPUT)
+            saved.write(html, page)
+        except ValueError as error:
+            stop(str(error), BAD_INPUT)
         display.tell(f"wrote {html}")
 
 

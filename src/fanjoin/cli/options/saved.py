@@ -1,4 +1,4 @@
-"""The files that `view` and `tune` read and write."""
+"""The files that `view`, `tune` and `compare` read and write."""
 
 import os
 import sys
@@ -21,10 +21,14 @@ def read(sources: Sequence[str]) -> list[Trace]:
     )
 
 
+def is_source(path: Path, sources: Iterable[str | Path]) -> bool:
+    """Whether writing to `path` would overwrite one of the command's inputs."""
+    return os.path.exists(path) and any(os.path.exists(each) and path.samefile(each) for each in sources)
+
+
 def check_target(path: Path, sources: Iterable[str]) -> None:
     """Before any work is done. A slip of the hand must not cost a trace."""
-    is_source = os.path.exists(path) and any(os.path.exists(each) and path.samefile(each) for each in sources)
-    if is_source or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    if is_source(path, sources) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         raise ValueError(f"{path} is a name for traces; write the page to a file such as report.html")
     if not os.path.isdir(path.parent):
         raise ValueError(f"cannot write to {path}: there is no folder {path.parent}")
@@ -34,4 +38,8 @@ def write(path: Path, text: str) -> None:
     try:
         path.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise ValueError(f"cannot write to {path}: {error.strerror}") from None
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: str | Path, error: OSError) -> ValueError:
+    return ValueError(f"cannot write to {path}: {error.strerror}")

@@ -55,7 +55,7 @@ class RunDriver:
                 self._stop("interrupted", INTERRUPTED)
 
         if json:
-            display.show_json(result)
+            display.show_json(result.trace)
         else:
             display.show(result, self._screen.waterfall)
             for each in result.pending:

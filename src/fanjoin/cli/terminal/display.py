@@ -127,8 +127,8 @@ def show(result: Result, waterfall: Waterfall) -> None:
         print(f"\nPartial answer: {printable(to_text(result.partial))}")
 
 
-def show_json(result: Result) -> None:
-    print(json.dumps(result.trace), flush=True)
+def show_json(data: object) -> None:
+    print(json.dumps(data), flush=True)
     os.dup2(2, 1)  # a tools file may still print at exit
 
 
