@@ -10,7 +10,7 @@ from fanjoin.adapters.anthropic.reader import MessageReader
 from fanjoin.adapters.http.conversation import cache_points, wire_name
 from fanjoin.adapters.http.model import HttpModel
 from fanjoin.adapters.http.schemas import strict_schema
-from fanjoin.adapters.http.thinking import laid_out
+from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 
 _DEFAULT_CAP = 8192  # the API requires one
@@ -19,21 +19,21 @@ _DEFAULT_CAP = 8192  # the API requires one
 class Anthropic(HttpModel):
     """A model behind `POST {base_url}/v1/messages`. This version of the API takes no temperature."""
 
-    _maker = "anthropic"
+    _default_provider = "anthropic"
     _route = "/v1/messages"
     _reader = MessageReader
     _cap_fields = ("max_tokens",)
-    _dispensable: ClassVar = {"tool_choice": "tool_choice|disable_parallel_tool_use"}
+    _optional_fields: ClassVar = {"tool_choice": "tool_choice|disable_parallel_tool_use"}
     _headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2026-10-21"}
     _accounting = "anthropic"
     _call_ids = re.compile(r"[A-Za-z0-9_-]+")
 
-    def _suit_server(self) -> None:
+    def _configure_for_server(self) -> None:
         thinking_tokens = (self._options.get("thinking") or {}).get("budget_tokens", 0)
-        self._least_cap = thinking_tokens + 1
+        self._min_cap = thinking_tokens + 1
         self.max_tokens = self.max_tokens or thinking_tokens + _DEFAULT_CAP
         # The models that still take a thinking budget sign only the thinking, and want it back regardless.
-        self._signs_its_context = self._endpoint.provider == "anthropic" and not thinking_tokens
+        self._signs_history = self._endpoint.provider == "anthropic" and not thinking_tokens
 
     def _fields(self, request: Request) -> dict[str, Any]:
         marked = () if "cache_control" in self._options else cache_points(request)
@@ -69,7 +69,7 @@ def _blocks(message: Message) -> Iterator[dict[str, Any]]:
     if message.role == "tool":
         yield {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.text}
         return
-    for piece, noted in laid_out(message):
+    for piece, noted in ordered_parts(message):
         if isinstance(piece, ToolCall):
             yield {"type": "tool_use", "id": piece.id, "name": wire_name(piece.name), "input": _input(piece)}
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.reply_reader import ReplyReader, count, reported_usage
-from fanjoin.adapters.http.thinking import Layout
+from fanjoin.adapters.http.thinking import PartOrder
 from fanjoin.kernel.models.model import Part, Reasoning, Request, ToolCall
 from fanjoin.kernel.records import Usage
 
@@ -21,7 +21,7 @@ class MessageReader(ReplyReader):
 
     def __init__(self, request: Request, origin: str) -> None:
         super().__init__(request, origin)
-        self._layout = Layout(origin)
+        self._order = PartOrder(origin)
         self._blocks: dict[int, _Block] = {}
         self._counts: dict[str, Any] = {}
         self._bare_call: ToolCall | None = None
@@ -44,7 +44,7 @@ class MessageReader(ReplyReader):
             case _ if event.get("error"):
                 raise stream_error(event["error"])
 
-    def _whole(self, reply: Any) -> Iterator[Part]:
+    def _unstreamed(self, reply: Any) -> Iterator[Part]:
         for index, block in enumerate(reply["content"]):
             yield from self._open(index, block)
             yield from self._close(self._blocks.pop(index))
@@ -75,13 +75,13 @@ class MessageReader(ReplyReader):
         fields, text = block.fields, "".join(block.pieces)
         match fields["type"]:
             case "text":
-                yield from self._layout.note("text", {}, chars=len(text))
+                yield from self._order.note("text", {}, chars=len(text))
             case "thinking":
-                yield from self._layout.note("thinking", fields | {"thinking": text}, needed=True)
+                yield from self._order.note("thinking", fields | {"thinking": text}, needed=True)
             case "redacted_thinking":
-                yield from self._layout.note("thinking", fields, needed=True)
+                yield from self._order.note("thinking", fields, needed=True)
             case "tool_use":
-                yield from self._layout.note("call", {})
+                yield from self._order.note("call", {})
                 if not text:
                     arguments = json.dumps(fields.get("input") or {}, ensure_ascii=False)
                     self._bare_call = ToolCall("", arguments, id=fields["id"])

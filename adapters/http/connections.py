@@ -36,10 +36,10 @@ class StaleConnection(httpx.TransportError):
 class Lease(NamedTuple):
     response: httpx.Response
     transport: httpx.AsyncHTTPTransport | None
-    home: _Idle
+    pool: _Idle
 
 
-class _ClosesWhole(httpx.AsyncByteStream):
+class _ShieldedStream(httpx.AsyncByteStream):
     """httpx calls a response closed before it closes it. Cancelled there, its pool would be full for ever."""
 
     def __init__(self, stream: httpx.AsyncByteStream) -> None:
@@ -66,7 +66,7 @@ class Connections:
         self._headers = httpx.Headers(headers)
         self._extensions = {"timeout": _TIMEOUTS.as_dict()}
         self._idle: _Idle = deque()
-        self._fresh_owed = 0
+        self._fresh_needed = 0
         self._loop: asyncio.AbstractEventLoop | None = None
         if client is None:
             self._headers.setdefault("user-agent", "fanjoin")
@@ -83,7 +83,7 @@ class Connections:
         """Wait for the response's head. The lease must then be given to `release`."""
         lease = await self._send(body)
         if isinstance(stream := lease.response.stream, httpx.AsyncByteStream):
-            lease.response.stream = _ClosesWhole(stream)
+            lease.response.stream = _ShieldedStream(stream)
         return lease
 
     async def _send(self, body: bytes) -> Lease:
@@ -101,8 +101,8 @@ class Connections:
         idle = self._idle
         while idle and idle[0][0] < loop.time() - _IDLE_SECONDS:
             await shielded(idle.popleft()[1].aclose())  # what a past peak opened
-        was_kept = bool(idle) and not self._fresh_owed
-        self._fresh_owed = max(self._fresh_owed - 1, 0)
+        was_kept = bool(idle) and not self._fresh_needed
+        self._fresh_needed = max(self._fresh_needed - 1, 0)
         transport = idle.pop()[1] if was_kept else self._new_transport()
         request = httpx.Request(
             "POST", self._url, headers=self._headers, content=body, extensions=self._extensions
@@ -113,11 +113,11 @@ class Connections:
             await shielded(transport.aclose())
             if not (was_kept and isinstance(error, _STALE)):
                 raise
-            self._fresh_owed += 1
+            self._fresh_needed += 1
             raise StaleConnection(str(error) or type(error).__name__) from error
 
     async def release(self, lease: Lease) -> None:
-        if not lease.response.is_closed or lease.home is not self._idle:
+        if not lease.response.is_closed or lease.pool is not self._idle:
             await shielded(_discard(lease))
         elif lease.transport is not None:
             self._idle.append((asyncio.get_running_loop().time(), lease.transport))

@@ -19,7 +19,7 @@ def wire_name(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:57]}_{digest(name)[:6]}"
 
 
-def tidy(messages: Sequence[Message]) -> list[Message]:
+def normalise(messages: Sequence[Message]) -> list[Message]:
     """At most one system message, then turns that alternate, from user to user, and none blank."""
     turns: list[Message] = []
     for message in messages:

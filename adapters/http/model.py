@@ -11,14 +11,14 @@ from typing import Any, ClassVar, Unpack
 import httpx
 
 from fanjoin.adapters.http.connections import Connections
-from fanjoin.adapters.http.conversation import tidy, with_call_ids
+from fanjoin.adapters.http.conversation import normalise, with_call_ids
 from fanjoin.adapters.http.endpoint import Endpoint
 from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.provider_errors import status_error, transport_error
 from fanjoin.adapters.http.reply_reader import ReplyReader
 from fanjoin.adapters.http.schemas import with_own_root
 from fanjoin.adapters.http.sse import MAX_EVENT_CHARS
-from fanjoin.adapters.http.thinking import only_own
+from fanjoin.adapters.http.thinking import filter_opaque
 from fanjoin.adapters.http.watchdog import Watchdog
 from fanjoin.dispatch.checks import require_count, require_seconds
 from fanjoin.dispatch.faults import Fault
@@ -40,18 +40,18 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 class HttpModel(Model):
     """A format gives `_fields` for the request and a `_reader` for the reply."""
 
-    _maker: ClassVar[str]
+    _default_provider: ClassVar[str]
     _route: ClassVar[str]
     _reader: ClassVar[type[ReplyReader]]
     _cap_fields: ClassVar[tuple[str, ...]]
-    _dispensable: ClassVar[dict[str, str]]
+    _optional_fields: ClassVar[dict[str, str]]
     """Fields that a reply can do without, and the words by which a server refuses each."""
     _headers: ClassVar[Mapping[str, str]] = {}
     _accounting: ClassVar[Accounting | None] = None
     _use_proxies = True
     _call_ids: re.Pattern[str] | None = None
-    _least_cap = 1
-    _signs_its_context = False
+    _min_cap = 1
+    _signs_history = False
 
     def __init__(
         self,
@@ -80,10 +80,14 @@ class HttpModel(Model):
             require_seconds("timeout", timeout)
         self._timeout = timeout
         self._endpoint = endpoint = Endpoint(
-            provider or self._maker, base_url, self._route, api_key, {**self._headers, **(headers or {})}
+            provider or self._default_provider,
+            base_url,
+            self._route,
+            api_key,
+            {**self._headers, **(headers or {})},
         )
         self._options: dict[str, Any] = json.loads(json.dumps(dict(options or {})))
-        self._not_taken = {field for field, value in self._options.items() if value is None}
+        self._unsupported = {field for field, value in self._options.items() if value is None}
         self._refused_schemas: set[str] = set()
         self._cap_field = ""
         for field in self._cap_fields:
@@ -94,10 +98,10 @@ class HttpModel(Model):
         self.provider = endpoint.server.provider
         self.price = self.price or listed_price(name, endpoint.url)
         self._origin = f"{name} at {endpoint.url.host}{self._route}"
-        self._suit_server()
+        self._configure_for_server()
         self._cap_field = self._cap_field or self._cap_fields[0]
         if self.max_tokens is not None:
-            require_count("max_tokens", self.max_tokens, least=self._least_cap)
+            require_count("max_tokens", self.max_tokens, least=self._min_cap)
         self._connections = Connections(
             endpoint.url, endpoint.headers, client=client, use_proxies=self._use_proxies
         )
@@ -106,7 +110,7 @@ class HttpModel(Model):
         return f"{type(self).__name__}({self.name!r} at {self._endpoint.address})"
 
     async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
-        if request.max_tokens is not None and request.max_tokens < self._least_cap:
+        if request.max_tokens is not None and request.max_tokens < self._min_cap:
             yield Usage()  # the budget leaves less than the provider would accept, so nothing is sent
             yield TokenCap()
             return
@@ -126,11 +130,11 @@ class HttpModel(Model):
                     for part in reader.feed(chunk):
                         yield part
                     if part is None:
-                        watchdog.sign_of_life()
+                        watchdog.keep_alive()
                     else:
                         watchdog.progress(in_text=isinstance(part, str))
                     if reader.done or reader.stop_reason:
-                        watchdog.hurry(_DRAIN_SECONDS if reader.done else _USAGE_SECONDS)
+                        watchdog.shorten_deadline(_DRAIN_SECONDS if reader.done else _USAGE_SECONDS)
             except (TimeoutError, httpx.TransportError):
                 if not (reader.done or reader.stop_reason):
                     raise
@@ -153,7 +157,7 @@ class HttpModel(Model):
         await self._connections.aclose()
 
     @abstractmethod
-    def _suit_server(self) -> None:
+    def _configure_for_server(self) -> None:
         """Apply what is known of this provider and model before any request."""
 
     @abstractmethod
@@ -164,20 +168,20 @@ class HttpModel(Model):
         """Learn from a refused request, and tell whether the next would differ."""
         refused = {
             field
-            for field, words in self._dispensable.items()
+            for field, words in self._optional_fields.items()
             if field in body
             and body[field] != self._options.get(field)
             and re.search(words, reason, re.IGNORECASE)
         }
-        self._not_taken |= refused
+        self._unsupported |= refused
         if not refused and request.output_schema and _ABOUT_THE_SCHEMA.search(reason):
             self._refused_schemas.add(_encode(request.output_schema))
             return True
         return bool(refused)
 
     def _as_sent(self, request: Request) -> tuple[Request, str]:
-        messages, origin = only_own(
-            tidy(request.messages), request.tools, self._origin, bound=self._signs_its_context
+        messages, origin = filter_opaque(
+            normalise(request.messages), request.tools, self._origin, bound=self._signs_history
         )
         schema = request.output_schema and with_own_root(request.output_schema)
         if schema and (schema.get("type") != "object" or _encode(schema) in self._refused_schemas):
@@ -190,7 +194,9 @@ class HttpModel(Model):
     def _body(self, request: Request) -> dict[str, Any]:
         fields = {"model": self.name, "stream": True, **self._fields(request)}
         body = {
-            name: value for name, value in fields.items() if value is not None and name not in self._not_taken
+            name: value
+            for name, value in fields.items()
+            if value is not None and name not in self._unsupported
         }
         for name, given in self._options.items():
             if isinstance(given, dict) and isinstance(body.get(name), dict):
@@ -209,7 +215,7 @@ class HttpModel(Model):
         self, response: httpx.Response, watchdog: Watchdog, request: Request, body: Mapping[str, Any]
     ) -> None:
         if not response.is_success:
-            watchdog.hurry(_ERROR_BODY_SECONDS)
+            watchdog.shorten_deadline(_ERROR_BODY_SECONDS)
             error = status_error(
                 response.status_code, response.headers, await _error_body(response, watchdog)
             )

@@ -22,7 +22,7 @@ _HINTS = {
 }
 _MAX_MESSAGE_CHARS = 400
 
-_SPENT = re.compile(
+_OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|billing_(?:not_active|error)|spend_limit|usage_limit_exceeded"
     r"|specified (?:workspace )?API usage limits"
 )
@@ -58,7 +58,7 @@ def stream_error(error: Any) -> ModelError:
 
 
 def _fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
-    if _SPENT.search(body) or (status == 400 and _WRONG_KEY.search(body)):
+    if _OUT_OF_CREDIT.search(body) or (status == 400 and _WRONG_KEY.search(body)):
         return Fault("unavailable")  # whatever the status, no wait will help, but another model may
     if status in (413, 429) and _NEVER_FITS.search(body):
         return Fault("refused")

@@ -23,7 +23,7 @@ _MAX_REFUSAL_CHARS = 4000
 
 
 class ReplyReader(ABC):
-    """A format gives `_event` for each event of a stream, and `_whole` for a server that does not stream."""
+    """A format gives `_event` for each event of a stream, and `_unstreamed` for a whole body."""
 
     _expected: str
     """What the format calls a reply."""
@@ -79,7 +79,7 @@ class ReplyReader(ABC):
     def _event(self, event: Any) -> Iterator[Part]: ...
 
     @abstractmethod
-    def _whole(self, reply: Any) -> Iterator[Part]: ...
+    def _unstreamed(self, reply: Any) -> Iterator[Part]: ...
 
     def _last_parts(self) -> Iterator[Part]:
         yield from ()
@@ -94,7 +94,7 @@ class ReplyReader(ABC):
             elif body.get("error") and "usage" not in body:
                 raise stream_error(body)
             else:
-                yield from self._whole(body)
+                yield from self._unstreamed(body)
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
             raise ModelError(
                 data if kind == "error" else f"the reply is not {self._expected}: {data}"

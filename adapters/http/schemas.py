@@ -7,7 +7,7 @@ _KEPT = ("type", "enum", "const", "title", "description")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
-class _Open(Exception):
+class _NotStrict(Exception):
     pass
 
 
@@ -24,8 +24,8 @@ def strict_schema(schema: Mapping[str, Any]) -> dict[str, Any] | None:
     Bounds, patterns and defaults are left out. The prompt has them, and the reply is validated anyway.
     """
     try:
-        return _closed(schema)
-    except _Open:
+        return _to_strict(schema)
+    except _NotStrict:
         return None
 
 
@@ -34,30 +34,30 @@ def openai_format(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": "output", "schema": strict or schema, "strict": strict is not None}
 
 
-def _closed(schema: Any) -> dict[str, Any]:
+def _to_strict(schema: Any) -> dict[str, Any]:
     if not isinstance(schema, Mapping) or schema.keys() & {
         "allOf",
         "not",
         "prefixItems",
         "patternProperties",
     }:
-        raise _Open
+        raise _NotStrict
     if "$ref" in schema:
         return {"$ref": schema["$ref"]}
     closed = {key: schema[key] for key in _KEPT if key in schema}
     if choices := schema.get("anyOf") or schema.get("oneOf"):
-        closed["anyOf"] = [_closed(each) for each in choices]
+        closed["anyOf"] = [_to_strict(each) for each in choices]
     elif not closed.keys() & {"type", "enum", "const"}:
-        raise _Open
+        raise _NotStrict
     if schema.get("type") == "object":
         if "properties" not in schema or schema.get("additionalProperties"):
-            raise _Open
-        fields = {name: _closed(each) for name, each in schema["properties"].items()}
+            raise _NotStrict
+        fields = {name: _to_strict(each) for name, each in schema["properties"].items()}
         closed |= {"properties": fields, "required": list(fields), "additionalProperties": False}
     if schema.get("type") == "array":
-        closed["items"] = _closed(schema.get("items"))
+        closed["items"] = _to_strict(schema.get("items"))
     if schema.get("format") in _FORMATS:
         closed["format"] = schema["format"]
     if "$defs" in schema:
-        closed["$defs"] = {name: _closed(each) for name, each in schema["$defs"].items()}
+        closed["$defs"] = {name: _to_strict(each) for name, each in schema["$defs"].items()}
     return closed

@@ -63,7 +63,7 @@ SERVERS = {
     "llamacpp": Server("llama.cpp", "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",)),
 }
 
-_MAKERS_OWN_KEY = re.compile(r"sk-(?:proj|svcacct|admin|ant)-|sk-\w+T3BlbkFJ")
+_FIRST_PARTY_KEY = re.compile(r"sk-(?:proj|svcacct|admin|ant)-|sk-\w+T3BlbkFJ")
 _LOOPBACK = re.compile(r"localhost|127(?:\.\d+){3}|::1")
 
 
@@ -91,4 +91,4 @@ def key_from_environment(server: Server, url: httpx.URL) -> str:
     key = next(filter(None, (os.environ.get(name, "").strip() for name in server.key_variables)), "")
     paired = re.search(rf"[/@]{re.escape(url.host)}(?:[:/]|$)", os.environ.get(server.url_variable, ""))
     trusted = server.hosts(url) or paired or _LOOPBACK.fullmatch(url.host)
-    return key if trusted or not _MAKERS_OWN_KEY.match(key) else ""
+    return key if trusted or not _FIRST_PARTY_KEY.match(key) else ""

@@ -9,7 +9,7 @@ from fanjoin.kernel.models.model import Message, Opaque, ToolCall, ToolSpec
 from fanjoin.kernel.values.convert import digest
 
 
-def only_own(
+def filter_opaque(
     messages: Sequence[Message], tools: Sequence[ToolSpec], origin: str, *, bound: bool
 ) -> tuple[list[Message], str]:
     """Leave out the opaque fields that are not of `origin`. Also gives the origin of the next reply's.
@@ -31,7 +31,7 @@ def only_own(
     return sent, origin
 
 
-class Layout:
+class PartOrder:
     """Notes the order of a reply's thinking, text and calls, for the formats that want it kept."""
 
     def __init__(self, origin: str) -> None:
@@ -51,7 +51,7 @@ class Layout:
         return notes
 
 
-def laid_out(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
+def ordered_parts(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
     """A reply's text, calls and thinking (`None`) in their first order, each with the fields noted for it."""
     pieces = [each for each in _pieces(message) if not isinstance(each[0], str) or each[0].strip()]
     while pieces and pieces[-1][0] is None:

@@ -26,11 +26,11 @@ class Watchdog:
         self._latest = now + self._thinking
         self._deadline = now + self._writing if in_text else self._latest
 
-    def sign_of_life(self) -> None:
+    def keep_alive(self) -> None:
         """A keep-alive earns the time to think, but only once: a stalled server may send them for ever."""
         self._deadline = self._latest
 
-    def hurry(self, seconds: float) -> None:
+    def shorten_deadline(self, seconds: float) -> None:
         self._deadline = self._latest = min(self._deadline, self._loop.time() + seconds)
 
     async def wait(self, work: Awaitable[T]) -> T:

@@ -27,8 +27,8 @@ class _Session:
         self.client: mcp.Client | None = None
         self.tools: dict[str, mcp.Tool] = {}
         self._failure: Exception | None = None
-        self._changed, self._life = Notifier(), anyio.CancelScope()
-        self._owner = asyncio.create_task(self._own(endpoint))
+        self._changed, self._cancel_scope = Notifier(), anyio.CancelScope()
+        self._owner = asyncio.create_task(self._run(endpoint))
 
     async def opened(self) -> None:
         while self.client is None and self._failure is None:
@@ -37,12 +37,12 @@ class _Session:
             raise self._failure
 
     async def close(self) -> None:
-        self._life.cancel()  # not the task: the SDK shields its clean-up from scopes alone
+        self._cancel_scope.cancel()  # not the task: the SDK shields its clean-up from scopes alone
         await wait_uncancellable(lambda: () if self._owner.done() else (self._owner,))
 
-    async def _own(self, endpoint: Endpoint) -> None:
+    async def _run(self, endpoint: Endpoint) -> None:
         try:
-            with self._life:
+            with self._cancel_scope:
                 # Unchecked results: a write whose result missed its schema has still happened.
                 async with mcp.Client(endpoint.transport(), validate_tool_results=False) as client:
                     self.tools, self.client = await _list_tools(client), client

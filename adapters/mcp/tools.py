@@ -73,7 +73,7 @@ async def mcp_tools(
             raise ValueError(f"{connection} has no tool {min(unknown)!r}; it has {', '.join(listed)}")
         taken = {prefix + name for name in listed}
         yield [
-            _adopt(
+            _make_tool(
                 connection,
                 each,
                 {"name": _usable(prefix + name, taken), "effect": _effect(each, trusted)}
@@ -84,7 +84,7 @@ async def mcp_tools(
         ]
 
 
-def _adopt(connection: "Connection", listed: "mcp.Tool", options: Mapping[str, Any]) -> AnyTool:
+def _make_tool(connection: "Connection", listed: "mcp.Tool", options: Mapping[str, Any]) -> AnyTool:
     async def call(**arguments: Any) -> Any:
         return value_of(await connection.call(listed.name, arguments), listed.output_schema)
 

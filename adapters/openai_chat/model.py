@@ -14,7 +14,7 @@ from fanjoin.kernel.models.model import Message, Request
 ALWAYS_REASONS = re.compile(r"(?:ft:)?(?:o\d|gpt-[5-9])")
 """OpenAI's models that refuse a temperature and log-probabilities."""
 
-_NOT_TAKEN = {"groq": {"logprobs"}, "mistral": {"logprobs", "stream_options"}}
+_UNSUPPORTED = {"groq": {"logprobs"}, "mistral": {"logprobs", "stream_options"}}
 _JSON_WITHOUT_SCHEMA = ("deepseek", "qwen")
 _MISTRAL_IDS = re.compile(r"[A-Za-z0-9]{9}")
 _OPENAI_IDS = re.compile(r".{1,40}")
@@ -26,29 +26,29 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class OpenAIChat(HttpModel):
     """A model behind `POST {base_url}/chat/completions`, at OpenAI or any compatible server."""
 
-    _maker = "openai"
+    _default_provider = "openai"
     _route = "/chat/completions"
     _reader = ChatReader
     _cap_fields = ("max_tokens", "max_completion_tokens")
-    _dispensable: ClassVar = {
+    _optional_fields: ClassVar = {
         "temperature": "temperature",
         "logprobs": "logprobs",
         "stream_options": "stream_options|include_usage",
         "parallel_tool_calls": "parallel.tool.calls",
     }
 
-    def _suit_server(self) -> None:
+    def _configure_for_server(self) -> None:
         endpoint, name = self._endpoint, self.name.lower()
-        self._not_taken |= _NOT_TAKEN.get(endpoint.provider, set())
+        self._unsupported |= _UNSUPPORTED.get(endpoint.provider, set())
         if reasons := ALWAYS_REASONS.match(name):
-            self._not_taken |= {"temperature", "logprobs"}
+            self._unsupported |= {"temperature", "logprobs"}
         # OpenAI's newer models refuse the old field, and other servers refuse or ignore the new one.
         if reasons or endpoint.at_openai:
             self._cap_field = self._cap_field or "max_completion_tokens"
         # Mistral's rules are in its models' templates, so they hold on other servers too.
         self._is_mistral = endpoint.provider == "mistral" or bool(re.search(r"[sx]tral", name))
         self._call_ids = _MISTRAL_IDS if self._is_mistral else _OPENAI_IDS if endpoint.at_openai else None
-        self._signs_its_context = "claude" in name
+        self._signs_history = "claude" in name
         self._marks_cache = (
             endpoint.provider == "openrouter" and "claude" in name and "cache_control" not in self._options
         )
@@ -82,8 +82,8 @@ class OpenAIChat(HttpModel):
             r"(?i)unsupported|unknown|unrecog|extra input", reason
         ):
             for sent, other in (self._cap_fields, self._cap_fields[::-1]):
-                if sent in body and other not in self._not_taken:
-                    self._not_taken.add(sent)
+                if sent in body and other not in self._unsupported:
+                    self._unsupported.add(sent)
                     self._cap_field = other
                     return True
         if (

@@ -96,7 +96,7 @@ class ChatReader(ReplyReader):
         if error := error or (event.get("object") == "error" and event):
             raise stream_error(error)
 
-    def _whole(self, reply: Any) -> Iterator[Part]:
+    def _unstreamed(self, reply: Any) -> Iterator[Part]:
         yield from self._event(reply)
         if "message" not in reply["choices"][0]:
             raise LookupError

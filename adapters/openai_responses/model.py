@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from fanjoin.adapters.http.conversation import wire_name
 from fanjoin.adapters.http.model import HttpModel
 from fanjoin.adapters.http.schemas import openai_format
-from fanjoin.adapters.http.thinking import laid_out
+from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.adapters.openai_chat.model import ALWAYS_REASONS
 from fanjoin.adapters.openai_responses.reader import ResponseReader
 from fanjoin.kernel.models.model import Message, Request, ToolCall
@@ -16,21 +16,21 @@ from fanjoin.kernel.models.model import Message, Request, ToolCall
 class OpenAIResponses(HttpModel):
     """A model behind `POST {base_url}/responses`. The provider is asked to store nothing."""
 
-    _maker = "openai"
+    _default_provider = "openai"
     _route = "/responses"
     _reader = ResponseReader
     _cap_fields = ("max_output_tokens",)
-    _dispensable: ClassVar = {
+    _optional_fields: ClassVar = {
         "temperature": "temperature",
         "include": "logprobs",
         "parallel_tool_calls": "parallel.tool.calls",
     }
     _call_ids = re.compile(r".{1,64}")
-    _least_cap = 16
+    _min_cap = 16
 
-    def _suit_server(self) -> None:
+    def _configure_for_server(self) -> None:
         if ALWAYS_REASONS.match(self.name.lower()):
-            self._not_taken |= {"temperature", "include"}
+            self._unsupported |= {"temperature", "include"}
 
     def _fields(self, request: Request) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -60,7 +60,7 @@ def _items(message: Message) -> Iterator[dict[str, Any]]:
     if message.role == "tool":
         yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.text}
         return
-    for piece, noted in laid_out(message):
+    for piece, noted in ordered_parts(message):
         if piece is None:
             yield noted
         elif isinstance(piece, ToolCall):

@@ -6,7 +6,7 @@ from typing import Any
 
 from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.reply_reader import ReplyReader, count, log_probs, reported_usage
-from fanjoin.adapters.http.thinking import Layout
+from fanjoin.adapters.http.thinking import PartOrder
 from fanjoin.kernel.models.model import Part, Reasoning, Request, ToolCall
 
 
@@ -17,7 +17,7 @@ class ResponseReader(ReplyReader):
 
     def __init__(self, request: Request, origin: str) -> None:
         super().__init__(request, origin)
-        self._layout = Layout(origin)
+        self._order = PartOrder(origin)
         self._call_ids: dict[int, str] = {}
         self._chars_given = Counter[int]()
         self._streamed = self._reasoned = False
@@ -43,13 +43,13 @@ class ResponseReader(ReplyReader):
                 self._streamed = True
                 yield from self._close(index, event["item"])
             case "completed" | "incomplete" | "failed" as status:
-                yield from self._whole({"output": (), **event["response"], "status": status})
+                yield from self._unstreamed({"output": (), **event["response"], "status": status})
             case "error":
                 raise stream_error(event)
             case _ if event.get("error"):
                 raise stream_error(event["error"])
 
-    def _whole(self, reply: Any) -> Iterator[Part]:
+    def _unstreamed(self, reply: Any) -> Iterator[Part]:
         if not (self._streamed or self._chars_given):
             for index, item in enumerate(reply["output"] or ()):
                 yield from self._close(index, item)
@@ -86,11 +86,11 @@ class ResponseReader(ReplyReader):
             self._reasoned = bool(item.get("encrypted_content") or item.get("content"))
             if self._reasoned:
                 kept = {name: value for name, value in item.items() if value is not None}
-                yield from self._layout.note("thinking", kept, needed=True)
+                yield from self._order.note("thinking", kept, needed=True)
         elif item["type"] == "function_call":
             if index not in self._call_ids:
                 yield self._open_call(index, item)
-            yield from self._layout.note("call", noted)
+            yield from self._order.note("call", noted)
             if rest := item["arguments"][given:]:
                 yield ToolCall("", rest, id=self._call_ids[index])
         elif item["type"] == "message":
@@ -101,4 +101,4 @@ class ResponseReader(ReplyReader):
             if not self._refusal:
                 yield from (self._refuse(block["refusal"]) for block in blocks if block["type"] == "refusal")
             noted |= {"phase": item["phase"]} if item.get("phase") else {}
-            yield from self._layout.note("text", noted, chars=len(text), needed="phase" in noted)
+            yield from self._order.note("text", noted, chars=len(text), needed="phase" in noted)

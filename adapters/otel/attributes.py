@@ -46,7 +46,7 @@ def error_type(state: str) -> Attributes:
     return {"error.type": state} if state in _ERROR_STATES else {}
 
 
-def is_served_by_others(record: Record) -> bool:
+def is_delegated(record: Record) -> bool:
     """An `each` task, whose items do its work, or a read that shares an identical one."""
     return record.started is not None and not record.attempts
 

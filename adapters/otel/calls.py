@@ -25,7 +25,7 @@ class _Call:
     record: Record
     request: Request | None = None
     span: Span | None = None
-    tries_at_work: int = 0
+    running_attempts: int = 0
     counted_as_waiting: Attributes | None = None
     failed_at: int | None = None
     before_resuming: ModelCall | None = None
@@ -102,7 +102,7 @@ class Calls:
         return None
 
     def _count_work(self, call: _Call, change: int, labels: Attributes) -> None:
-        call.tries_at_work += change
+        call.running_attempts += change
         self._instruments.working.add(change, labels)
         self._count_waiting(call)
 
@@ -112,7 +112,7 @@ class Calls:
             record.path in self._open
             and record.state == "pending"
             and record.ready is not None
-            and not (call.tries_at_work or attributes.is_served_by_others(record))
+            and not (call.running_attempts or attributes.is_delegated(record))
         )
         if waits and call.counted_as_waiting is None:
             call.counted_as_waiting = attributes.labels(record)

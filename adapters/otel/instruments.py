@@ -37,7 +37,7 @@ class Instruments:
 
     def measure(self, record: Record) -> None:
         """Count a call, if it was ever ready and has ended."""
-        if record.ready is None or record.ended is None or attributes.is_served_by_others(record):
+        if record.ready is None or record.ended is None or attributes.is_delegated(record):
             return
         labels = attributes.labels(record)
         self._queue_wait.record(attributes.queue_wait(record), labels)

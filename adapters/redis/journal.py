@@ -9,8 +9,8 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
-from fanjoin.adapters.redis import link
-from fanjoin.adapters.redis.link import LinkError
+from fanjoin.adapters.redis import connection
+from fanjoin.adapters.redis.connection import RedisFailure
 from fanjoin.adapters.redis.store import Store
 from fanjoin.adapters.stores import stored
 from fanjoin.adapters.stores.threads import Threads
@@ -34,39 +34,39 @@ class RedisJournal(Journal):
     def __init__(
         self, url: str, *, prefix: str = "fanjoin", lease_seconds: float = 15, trust_restarts: bool = False
     ) -> None:
-        link.require_name("prefix", prefix)
-        link.require_lease(lease_seconds)
+        connection.require_name("prefix", prefix)
+        connection.require_lease(lease_seconds)
         self._store, self._prefix = Store(url, prefix, lease_seconds, trust_restarts), prefix
         self._session = _Session(self._store)
 
     def __repr__(self) -> str:
-        return f"RedisJournal({self._store.link.address!r}, prefix={self._prefix!r})"
+        return f"RedisJournal({self._store.connection.address!r}, prefix={self._prefix!r})"
 
     async def read(self, run_id: str) -> Sequence[str]:
-        return await self._here().call(lambda: self._store.read(run_id))
+        return await self._current_session().call(lambda: self._store.read(run_id))
 
     async def claim(self, run_id: str, *, create: tuple[str, str] | None = None) -> Lease:
-        lease = _Lease(self._here(), run_id)
+        lease = _Lease(self._current_session(), run_id)
         try:
-            await lease.take(create)
+            await lease.acquire(create)
         except BaseException:
             await lease.release()
             raise
         return lease
 
     async def runs(self, *, status: str | None = None) -> list[StoredRun]:
-        return await self._here().call(
+        return await self._current_session().call(
             lambda: [run for run in self._store.runs() if status in (None, run.status)]
         )
 
     async def prune(self, *, older_than: timedelta, unfinished: bool = False) -> int:
         seconds = stored.age_in_seconds(older_than)
-        return await self._here().call(lambda: self._store.prune(seconds, unfinished))
+        return await self._current_session().call(lambda: self._store.prune(seconds, unfinished))
 
     async def aclose(self) -> None:
-        await self._here().threads.close(self._store.link.close)
+        await self._current_session().threads.close(self._store.connection.close)
 
-    def _here(self) -> "_Session":
+    def _current_session(self) -> "_Session":
         if self._session.pid != os.getpid():  # a forked child has neither its parent's threads nor its leases
             self._session = _Session(self._store)
         return self._session
@@ -80,37 +80,37 @@ class _Session:
         self._leases: dict[str, str] = {}
         self._changed = threading.Condition()
         self._renewing = False
-        self._outage: LinkError | None = None
+        self._outage: RedisFailure | None = None
 
-    async def call(self, step: Callable[[], T], *, patient: bool = True) -> T:
+    async def call(self, step: Callable[[], T], *, retry: bool = True) -> T:
         """A Redis that is restarting is waited for. The time counts from now, so a backlog fails together."""
-        deadline = time.monotonic() + link.PATIENCE
+        deadline = time.monotonic() + connection.OUTAGE_SECONDS
 
-        def persist() -> T:
+        def attempt() -> T:
             error = self._outage
             while error is None or time.monotonic() < deadline:
                 try:
                     result = step()
-                except LinkError as caught:
-                    error, self._outage = caught, caught if caught.may_pass else None
-                    if not (patient and caught.may_pass):
+                except RedisFailure as caught:
+                    error, self._outage = caught, caught if caught.transient else None
+                    if not (retry and caught.transient):
                         break
-                    time.sleep(link.RETRY_SECONDS)
+                    time.sleep(connection.RETRY_SECONDS)
                 else:
                     self._outage = None
                     return result
             raise JournalError(f"the journal's {error}")
 
-        return await self.threads.run(persist)
+        return await self.threads.run(attempt)
 
-    def keep(self, lease: str, run_id: str) -> None:
+    def start_renewing(self, lease: str, run_id: str) -> None:
         with self._changed:
             self._leases[lease] = run_id
             if not self._renewing:
                 self._renewing = True
                 threading.Thread(target=self._renew, name="fanjoin-leases", daemon=True).start()
 
-    def let_go(self, lease: str) -> None:
+    def stop_renewing(self, lease: str) -> None:
         with self._changed:
             self._leases.pop(lease, None)
             self._changed.notify()
@@ -126,8 +126,8 @@ class _Session:
             try:
                 self.store.renew(leases)
                 wait = usual
-            except (LinkError, JournalError):
-                wait = min(usual, link.RETRY_SECONDS)
+            except (RedisFailure, JournalError):
+                wait = min(usual, connection.RETRY_SECONDS)
 
 
 class _Lease(Lease):
@@ -137,10 +137,10 @@ class _Lease(Lease):
         self._length = self._writes = 0
         self._released = False
 
-    async def take(self, create: tuple[str, str] | None) -> None:
+    async def acquire(self, create: tuple[str, str] | None) -> None:
         self.entries = await self._session.call(lambda: self._store.claim(self._run_id, self._token, create))
         self._length = len(self.entries)
-        self._session.keep(self._token, self._run_id)
+        self._session.start_renewing(self._token, self._run_id)
 
     async def append(self, entries: Sequence[str], status: str) -> None:
         if self._released or self._session.pid != os.getpid():
@@ -154,6 +154,6 @@ class _Lease(Lease):
         if self._released or self._session.pid != os.getpid():
             return
         self._released = True
-        self._session.let_go(self._token)
+        self._session.stop_renewing(self._token)
         with suppress(JournalError):
-            await self._session.call(lambda: self._store.release(self._run_id, self._token), patient=False)
+            await self._session.call(lambda: self._store.release(self._run_id, self._token), retry=False)

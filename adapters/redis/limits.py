@@ -16,15 +16,15 @@ from functools import partial
 from typing import Any, Literal, Unpack
 from weakref import WeakKeyDictionary
 
-from fanjoin.adapters.redis import link
-from fanjoin.adapters.redis.link import Link
-from fanjoin.adapters.redis.member import Claim, Member
+from fanjoin.adapters.redis import connection
+from fanjoin.adapters.redis.connection import Connection
+from fanjoin.adapters.redis.quota_client import Claim, QuotaClient
 from fanjoin.dispatch.faults import Fault
 from fanjoin.dispatch.limits.limits import Limits, Settings
 from fanjoin.dispatch.limits.quota import Quota, Ticket
 from fanjoin.dispatch.limits.rates import Amounts
 
-_LONGEST_LINE = 64
+_MAX_PENDING = 64
 _LATE = 0.1  # of the half second by which the minute is too long
 _CLOCK_NOISE = 0.05
 
@@ -42,9 +42,9 @@ class RedisLimits(Limits):
     def __init__(
         self, url: str, name: str, *, lease_seconds: float = 15, **settings: Unpack[Settings]
     ) -> None:
-        link.require_name("name", name)
-        link.require_lease(lease_seconds)
-        redis = Link(url, "quota.lua")
+        connection.require_name("name", name)
+        connection.require_lease(lease_seconds)
+        redis = Connection(url, "quota.lua")
         self._quota, self._settings = SharedQuota(redis, f"fanjoin:quota:{name}", lease_seconds), {}
         self._identity = [repr(redis.address), repr(name)]
         self.update(**settings)
@@ -55,75 +55,75 @@ class RedisLimits(Limits):
 
 
 class SharedQuota(Quota):
-    def __init__(self, redis: Link, key: str, lease: float) -> None:
-        self._join = partial(Member, redis, key, lease, self._hear_of_pause)
-        self._member = self._join()
+    def __init__(self, redis: Connection, key: str, lease: float) -> None:
+        self._new_client = partial(QuotaClient, redis, key, lease, self._on_remote_pause)
+        self._client = self._new_client()
         self._claims = WeakKeyDictionary[Ticket, Claim]()
         super().__init__()
 
-    def _empty(self) -> None:
-        super()._empty()
-        if self._member.pid != os.getpid():
-            self._member = self._join()
-        self._member.release(math.inf)
-        self._line: set[Ticket | Claim] = set()
+    def _reset(self) -> None:
+        super()._reset()
+        if self._client.pid != os.getpid():
+            self._client = self._new_client()
+        self._client.release(math.inf)
+        self._pending: set[Ticket | Claim] = set()
         """Who has passed the turnstile, and has no answer from Redis yet."""
         self._pauses = 0
 
     def load(self) -> tuple[int, int]:
-        return self.in_flight - len(self._line), self.queued + len(self._line)
+        return self.in_flight - len(self._pending), self.queued + len(self._pending)
 
     def configure(self, concurrency: int | Literal["auto"] | None, rates: Amounts, burst: int | None) -> None:
         super().configure(concurrency, rates, burst)
         self._share_settings()
-        self._member.ask_again()
+        self._client.ask_again()
 
-    async def enter_if_spare(self, ticket: Ticket) -> bool:
-        self._attach()
+    async def try_acquire(self, ticket: Ticket) -> bool:
+        self._bind_loop()
         return (
-            not self._line
-            and await super().enter_if_spare(ticket)
+            not self._pending
+            and await super().try_acquire(ticket)
             and await self._confirm(ticket, only_if_spare=True)
         )
 
-    async def reenter(self) -> None:
+    async def reacquire(self) -> None:
         if self._cap == math.inf:
-            await super().reenter()
+            await super().reacquire()
         else:
             self.in_flight += 1  # Redis holds the cap, and calls in the line must not go before this one
-        self._line.add(claim := Claim({}, math.inf, returning=True))
+        self._pending.add(claim := Claim({}, math.inf, returning=True))
         try:
             await self._ask(claim)
         except BaseException:
-            self._vacate()
+            self._free_slot()
             raise
         finally:
-            self._leave_line(claim)
+            self._remove_pending(claim)
 
-    def leave(self) -> None:
-        self._member.release()
-        super().leave()
+    def release(self) -> None:
+        self._client.release()
+        super().release()
 
     def postpone(self, ticket: Ticket) -> None:
         super().postpone(ticket)
-        self._member.postpone(self._claims[ticket])
+        self._client.postpone(self._claims[ticket])
 
     def settle(self, ticket: Ticket, used: Amounts) -> None:
         super().settle(ticket, used)
         if claim := self._claims.get(ticket):
-            self._member.settle(claim, used)
+            self._client.settle(claim, used)
 
     def failed(self, ticket: Ticket, fault: Fault, others_in_flight: int) -> None:
         before = self.pause.until
-        super().failed(ticket, fault, others_in_flight - len(self._line))
+        super().failed(ticket, fault, others_in_flight - len(self._pending))
         if self.pause.until > before:
             self._pauses += 1
-            self._member.pause(self.pause.until - self.now())
+            self._client.pause(self.pause.until - self.now())
 
     async def _admit_without_waiting(self, ticket: Ticket) -> bool:
         if admitted := await super()._admit_without_waiting(ticket):
-            self._line.add(ticket)
-            self.tally.admitted -= 1  # until Redis agrees
+            self._pending.add(ticket)
+            self.counters.admitted -= 1  # until Redis agrees
         return admitted
 
     async def _confirm(self, ticket: Ticket, *, only_if_spare: bool = False) -> bool:
@@ -137,7 +137,7 @@ class SharedQuota(Quota):
                 if pauses == self._pauses or self.pause.until <= self.now() + _CLOCK_NOISE:
                     self._start(ticket, claim)
                     return True
-                self._member.withdraw(claim)  # a pause began while the grant was on its way
+                self._client.withdraw(claim)  # a pause began while the grant was on its way
         except BaseException:
             self._undo(ticket)
             raise
@@ -146,53 +146,53 @@ class SharedQuota(Quota):
 
     async def _ask(self, claim: Claim) -> bool:
         self._share_settings()
-        self._member.ask(claim)
+        self._client.ask(claim)
         try:
-            return await asyncio.get_running_loop().run_in_executor(_Underway(claim.answer), bool)
+            return await asyncio.get_running_loop().run_in_executor(_FutureExecutor(claim.answer), bool)
         except asyncio.CancelledError:
-            self._member.withdraw(claim)
+            self._client.withdraw(claim)
             raise
 
     def _undo(self, ticket: Ticket) -> None:
         super()._undo(ticket)
-        self._leave_line(ticket)
+        self._remove_pending(ticket)
 
-    def _leave_line(self, waiter: Ticket | Claim) -> None:
-        self._line.discard(waiter)
-        if not self._line and not self.queued:
-            self._member.room = 0  # by the next call it would be out of date
+    def _remove_pending(self, waiter: Ticket | Claim) -> None:
+        self._pending.discard(waiter)
+        if not self._pending and not self.queued:
+            self._client.room = 0  # by the next call it would be out of date
         self._wake()
 
     def _start(self, ticket: Ticket, claim: Claim) -> None:
-        self._leave_line(ticket)
-        self.tally.admitted += 1
+        self._remove_pending(ticket)
+        self.counters.admitted += 1
         self._claims[ticket] = claim
         super().postpone(ticket)
         if time.monotonic() - (claim.granted_at or 0) > _LATE:
-            self._member.postpone(claim)
+            self._client.postpone(claim)
 
     def _opens_at(self, ticket: Ticket, now: float) -> float:
-        line_is_full = len(self._line) >= min(max(self._member.room, 1), _LONGEST_LINE)
-        return math.inf if line_is_full else super()._opens_at(ticket, now)
+        is_full = len(self._pending) >= min(max(self._client.room, 1), _MAX_PENDING)
+        return math.inf if is_full else super()._opens_at(ticket, now)
 
     def _share_settings(self) -> None:
         meters = self.rates.meters.items()
-        self._member.concurrency = None if self._cap == math.inf else int(self._cap)
-        self._member.rates = {name: {"limit": meter.limit, "burst": meter.burst} for name, meter in meters}
+        self._client.concurrency = None if self._cap == math.inf else int(self._cap)
+        self._client.rates = {name: {"limit": meter.limit, "burst": meter.burst} for name, meter in meters}
 
-    def _hear_of_pause(self, seconds: float) -> None:
+    def _on_remote_pause(self, seconds: float) -> None:
         until = time.monotonic() + seconds
 
-        def join_it() -> None:
+        def apply() -> None:
             if self.now() + (left := until - time.monotonic()) > self.pause.until + _CLOCK_NOISE:
                 self._begin_pause(left)
 
         if self._loop is not None:
             with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(join_it)
+                self._loop.call_soon_threadsafe(apply)
 
 
-class _Underway(Executor):
+class _FutureExecutor(Executor):
     """Lets `run_in_executor` wait for work that has begun. A virtual clock would jump past any other wait."""
 
     def __init__(self, future: Future[Any]) -> None:

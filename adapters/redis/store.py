@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fanjoin.adapters.redis.link import Link, LinkError
+from fanjoin.adapters.redis.connection import Connection, RedisFailure
 from fanjoin.adapters.stores import stored
 from fanjoin.kernel.journal.store import JournalError, StoredRun
 
@@ -12,16 +12,16 @@ _RUNS_A_CALL = 200
 
 class Store:
     def __init__(self, url: str, prefix: str, lease_seconds: float, trust_restarts: bool) -> None:
-        self.link, self.lease_seconds = Link(url, "journal.lua"), lease_seconds
+        self.connection, self.lease_seconds = Connection(url, "journal.lua"), lease_seconds
         self._trust_restarts = trust_restarts
         self._prefix = f"{prefix}:journal".encode()
-        self._place = f"the journal {prefix!r} at {self.link.address}"
+        self._place = f"the journal {prefix!r} at {self.connection.address}"
 
     def read(self, run_id: str) -> list[str]:
         return self._entries(run_id, self._on_run("read", run_id))
 
     def claim(self, run_id: str, lease: str, create: tuple[str, str] | None) -> list[str]:
-        new = (stored.encoded(create[0]), _sealed(run_id, 0, create[1])) if create else ()
+        new = (stored.encoded(create[0]), _with_checksum(run_id, 0, create[1])) if create else ()
         reply = self._on_run("claim", run_id, lease, self.lease_seconds, int(self._trust_restarts), *new)
         if reply[0] == b"restarted" and self._syncs_every_write():
             reply = self._on_run("claim", run_id, lease, self.lease_seconds, 1, *new)
@@ -30,9 +30,9 @@ class Store:
     def append(
         self, run_id: str, lease: str, write: int, first: int, entries: list[str], status: str
     ) -> None:
-        sealed = [_sealed(run_id, number, entry) for number, entry in enumerate(entries, first)]
+        values = [_with_checksum(run_id, number, entry) for number, entry in enumerate(entries, first)]
         head = (lease, self.lease_seconds, f"{lease}.{write}", first, status)
-        self._require_ok(run_id, self._on_run("append", run_id, *head, *sealed))
+        self._require_ok(run_id, self._on_run("append", run_id, *head, *values))
 
     def renew(self, leases: dict[str, str]) -> None:
         ids = [stored.encoded(run_id) for run_id in leases.values()]
@@ -54,8 +54,8 @@ class Store:
         return self._call(step, [key], key, *arguments)
 
     def _on_every_run(self, step: str, *arguments: Any) -> Iterator[Any]:
-        with self.link.translating():
-            every_id = self.link.client.zrevrange(self._prefix + b":runs", 0, -1)
+        with self.connection.translating_errors():
+            every_id = self.connection.client.zrevrange(self._prefix + b":runs", 0, -1)
         for start in range(
             0, len(every_id) or 1, _RUNS_A_CALL
         ):  # even with none, for the check of the format
@@ -64,7 +64,7 @@ class Store:
 
     def _call(self, step: str, ids: Sequence[bytes], *arguments: Any) -> Any:
         keys = [self._prefix + name for name in (b":format", b":runs", *(b":run:" + each for each in ids))]
-        reply = self.link.run(keys, [step, stored.FORMAT, *arguments])
+        reply = self.connection.run(keys, [step, stored.FORMAT, *arguments])
         if reply[0] != b"format":
             return reply
         if reply[1].isdigit() and int(reply[1]) > stored.FORMAT:
@@ -73,16 +73,16 @@ class Store:
 
     def _syncs_every_write(self) -> bool:
         try:
-            with self.link.translating():
-                settings = self.link.client.config_get("append*")
-        except LinkError:
+            with self.connection.translating_errors():
+                settings = self.connection.client.config_get("append*")
+        except RedisFailure:
             return False  # hosted servers often withhold CONFIG
         return (settings.get("appendonly"), settings.get("appendfsync")) == ("yes", "always")
 
     def _entries(self, run_id: str, reply: Any) -> list[str]:
         self._require_ok(run_id, reply)
         fields = dict(zip(reply[1][::2], reply[1][1::2], strict=True))
-        found = [_unsealed(fields[name]) for name in sorted(filter(bytes.isdigit, fields), key=int)]
+        found = [_split_checksum(fields[name]) for name in sorted(filter(bytes.isdigit, fields), key=int)]
         length = fields.get(b"length", b"")
         return stored.verified(self._place, run_id, int(length) if length.isdigit() else "none", found)
 
@@ -108,10 +108,10 @@ class Store:
         }[verdict]
 
 
-def _sealed(run_id: str, number: int, entry: str) -> bytes:
+def _with_checksum(run_id: str, number: int, entry: str) -> bytes:
     return b"%d %b" % (stored.checksum(run_id, number, entry), stored.encoded(entry))
 
 
-def _unsealed(value: bytes) -> tuple[str, int | None]:
+def _split_checksum(value: bytes) -> tuple[str, int | None]:
     check, _, entry = value.partition(b" ")
     return stored.decoded(entry), int(check) if check.isdigit() else None

@@ -26,7 +26,7 @@ _SCHEMA = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
-_TROUBLES = {
+_CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another program",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened; check its permissions, and its folder's",
     sqlite3.SQLITE_CORRUPT: "is corrupt",
@@ -51,9 +51,9 @@ def is_busy(error: Exception) -> bool:
     return _code(error) == sqlite3.SQLITE_BUSY
 
 
-def explained(path: Path, error: sqlite3.Error | OSError) -> JournalError:
-    trouble = _TROUBLES.get(_code(error), "cannot be used")
-    failure = JournalError(f"the journal {path} {trouble} ({getattr(error, 'strerror', None) or error})")
+def as_journal_error(path: Path, error: sqlite3.Error | OSError) -> JournalError:
+    cause = _CAUSES.get(_code(error), "cannot be used")
+    failure = JournalError(f"the journal {path} {cause} ({getattr(error, 'strerror', None) or error})")
     failure.__cause__ = error
     return failure
 

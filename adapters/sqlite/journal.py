@@ -72,7 +72,7 @@ class SQLiteJournal(Journal):
             raise stored.busy(run_id)
         entries = self._entries(db, run_id)
         if mark:
-            owner.bury(mark[0])
+            owner.remove_if_dead(mark[0])
         elif create:
             entries, now = [create[1]], time.time()
             _sql(
@@ -81,7 +81,7 @@ class SQLiteJournal(Journal):
             _insert(db, run_id, 0, entries)
         else:
             raise stored.unknown(self._place, run_id)
-        owner.take(lease.token)
+        owner.add_lease(lease.token)
         _sql(db, "UPDATE runs SET owner = ?, lease = ? WHERE run_id = ?", owner.name, lease.token, run_id)
         return entries
 
@@ -106,15 +106,15 @@ class SQLiteJournal(Journal):
         rows = _sql(
             db, "SELECT run_id, status, owner, lease FROM runs WHERE updated <= ?", time.time() - seconds
         )
-        doomed = [
+        expired = [
             (run_id,)
             for run_id, status, *mark in rows
             if (unfinished or status not in stored.UNFINISHED) and not self._owner.holds(*mark)
         ]
-        db.executemany("DELETE FROM entries WHERE run_id = ?", doomed)
-        db.executemany("DELETE FROM runs WHERE run_id = ?", doomed)
+        db.executemany("DELETE FROM entries WHERE run_id = ?", expired)
+        db.executemany("DELETE FROM runs WHERE run_id = ?", expired)
         self._owner.sweep()
-        return len(doomed)
+        return len(expired)
 
 
 class _Lease(Lease):
@@ -125,7 +125,7 @@ class _Lease(Lease):
         await self._worker.write(partial(self._append, list(entries), status))
 
     async def release(self) -> None:
-        await self._worker.release(self.token, self._unmark)
+        await self._worker.release(self.token, self._clear_owner)
 
     def _append(self, entries: list[str], status: str, db: Connection) -> None:
         row = _sql(
@@ -137,7 +137,7 @@ class _Lease(Lease):
         change = "UPDATE runs SET length = length + ?, status = ?, updated = ? WHERE run_id = ?"
         _sql(db, change, len(entries), status, time.time(), self.run_id)
 
-    def _unmark(self, db: Connection) -> None:
+    def _clear_owner(self, db: Connection) -> None:
         _sql(
             db,
             "UPDATE runs SET owner = '', lease = '' WHERE run_id = ? AND lease = ?",

@@ -25,7 +25,7 @@ class Owner:
         self.name = ""
         self.leases: set[str] = set()
 
-    def take(self, lease: str) -> None:
+    def add_lease(self, lease: str) -> None:
         """Only within a write transaction, so that `sweep` cannot see the file before it is locked."""
         self.leases.add(lease)
         if self._lock is None:
@@ -36,7 +36,7 @@ class Owner:
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
             self._lock = lock
 
-    def drop(self, lease: str) -> None:
+    def remove_lease(self, lease: str) -> None:
         self.leases.discard(lease)
         if self.name and not self.leases:
             file = self._file(self.name)
@@ -72,9 +72,9 @@ class Owner:
         prefix = self._file("").name
         for name in os.listdir(self._journal.parent):
             if name.startswith(prefix) and _NAME.fullmatch(owner := name.removeprefix(prefix)):
-                self.bury(owner)
+                self.remove_if_dead(owner)
 
-    def bury(self, owner: str | None) -> None:
+    def remove_if_dead(self, owner: str | None) -> None:
         if owner and _NAME.fullmatch(owner) and not self.is_alive(owner):
             with suppress(OSError):
                 self._file(owner).unlink()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from fanjoin.adapters.sqlite.file import File, explained
+from fanjoin.adapters.sqlite.file import File, as_journal_error
 from fanjoin.adapters.sqlite.owner import Owner
 from fanjoin.adapters.stores.threads import Threads
 from fanjoin.kernel.journal.store import JournalError
@@ -30,16 +30,16 @@ class _Write(Generic[T]):
 class Worker:
     def __init__(self, path: Path) -> None:
         self._file, self.owner = File(path), Owner(path)
-        self._start_afresh()
-        weakref.finalize(self, _abandon, self._file, self.owner).atexit = False
+        self._reset()
+        weakref.finalize(self, _finalize, self._file, self.owner).atexit = False
         with _forking:
             _workers.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._thread = Threads(1)
         self._working = threading.Lock()
         self._writes: deque[_Write[Any]] = deque()
-        self._unmarks: list[Work[None]] = []
+        self._owner_clears: list[Work[None]] = []
 
     async def read(self, work: Work[T]) -> T:
         def read() -> T:
@@ -54,50 +54,52 @@ class Worker:
         await self._submit(lambda: None if write.outcome.done() else self._commit())
         return write.outcome.result()
 
-    async def release(self, lease: str, unmark: Work[None]) -> None:
+    async def release(self, lease: str, clear_owner: Work[None]) -> None:
         """Leases that go together share a commit too, and the last needs none, because its lock goes."""
 
         def drop() -> bool:
             if lease in self.owner.leases:
-                self._unmarks.append(unmark)
-                self.owner.drop(lease)
+                self._owner_clears.append(clear_owner)
+                self.owner.remove_lease(lease)
             if not self.owner.leases:
-                self._unmarks.clear()
-            return unmark in self._unmarks
+                self._owner_clears.clear()
+            return clear_owner in self._owner_clears
 
         if await self._submit(drop):
-            await self._submit(lambda: self._commit() if unmark in self._unmarks else None)
+            await self._submit(lambda: self._commit() if clear_owner in self._owner_clears else None)
 
     async def close(self) -> None:
-        await self._thread.close(lambda: self._alone(self._file.close))
+        await self._thread.close(lambda: self._locked(self._file.close))
 
     async def _submit(self, job: Callable[[], T]) -> T:
-        return await self._thread.run(lambda: self._alone(job))
+        return await self._thread.run(lambda: self._locked(job))
 
-    def _alone(self, job: Callable[[], T]) -> T:
+    def _locked(self, job: Callable[[], T]) -> T:
         with self._working:
             try:
                 return job()
             except (sqlite3.Error, OSError) as error:
-                raise explained(self._file.path, error) from error
+                raise as_journal_error(self._file.path, error) from error
 
     def _commit(self) -> None:
         writes = [self._writes.popleft() for _ in range(len(self._writes))]
         try:
             with self._file.opened(write=True, create=any(each.create for each in writes)) as db, db:
                 db.execute("BEGIN IMMEDIATE")
-                for unmark in self._unmarks:
-                    unmark(db)
+                for clear_owner in self._owner_clears:
+                    clear_owner(db)
                 results = [(each, self._attempt(each, db)) for each in writes]
         except Exception as error:
             failure = (
-                explained(self._file.path, error) if isinstance(error, sqlite3.Error | OSError) else error
+                as_journal_error(self._file.path, error)
+                if isinstance(error, sqlite3.Error | OSError)
+                else error
             )
             for each in writes:
                 if not each.outcome.done():
                     each.outcome.set_exception(failure)
             return
-        self._unmarks.clear()  # after a failure they stay, and ride with the next commit
+        self._owner_clears.clear()  # after a failure they stay, and ride with the next commit
         for each, result in results:
             if not each.outcome.done():
                 each.outcome.set_result(result)
@@ -115,10 +117,10 @@ class Worker:
         return result
 
 
-def _abandon(file: File, owner: Owner) -> None:
+def _finalize(file: File, owner: Owner) -> None:
     file.close()
     for lease in list(owner.leases):
-        owner.drop(lease)
+        owner.remove_lease(lease)
 
 
 # SQLite's connections must not cross a fork: the child would believe that it had the parent's locks.
@@ -140,7 +142,7 @@ def _after_fork(*, in_child: bool) -> None:
         (worker := _stopped.pop())._working.release()
         if in_child:
             worker.owner.forget()
-            worker._start_afresh()
+            worker._reset()
     _forking.release()
 
 

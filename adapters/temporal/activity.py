@@ -21,7 +21,7 @@ Options = Callable[[str], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 _BEATS_PER_TIMEOUT = 10
 _LONGEST_BEAT_SECONDS = 1.0
 _BUSY_SECONDS = 0.5
-_ATTEMPTS_AT_A_BUG = 3
+_ATTEMPTS_ON_ERROR = 3
 
 _log = logging.getLogger("fanjoin.temporal")
 
@@ -33,17 +33,17 @@ class RunActivity:
     @activity.defn(name=ACTIVITY)
     async def work(self, job: Job) -> str:
         async with Nursery() as nursery:  # the beat goes on while a cancelled run waits for its writes
-            nursery.spawn(_beat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
+            nursery.spawn(_heartbeat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
             try:
                 return await self._when_free(job)
             except Exception as error:
                 _log.exception("run %r could not be worked on", job.run_id)
-                kind, may_pass = type(error).__name__, type(error) is JournalError
+                kind, transient = type(error).__name__, type(error) is JournalError
         # Only its class goes to Temporal, as its message may quote the run.
         raise ApplicationError(
             f"a worker raised {kind}; its log has the details",
             type=kind,
-            non_retryable=not may_pass and activity.info().attempt >= _ATTEMPTS_AT_A_BUG,
+            non_retryable=not transient and activity.info().attempt >= _ATTEMPTS_ON_ERROR,
         )
 
     async def _when_free(self, job: Job) -> str:
@@ -67,7 +67,7 @@ class RunActivity:
         return status
 
 
-async def _beat(seconds: float) -> None:
+async def _heartbeat(seconds: float) -> None:
     while True:
         activity.heartbeat()
         await asyncio.sleep(seconds)

@@ -94,12 +94,12 @@ class TemporalRuns:
                 raise ValueError(f"the run {run_id!r} has no pending call {id!r}")
             elif len(str(verdict)) > MAX_REASON_CHARS:
                 raise ValueError(f"a reason may have at most {MAX_REASON_CHARS} characters")
-        if verdicts and not await _reaches(self._handle(run_id).signal(SIGNAL, verdicts)):
+        if verdicts and not await _workflow_found(self._handle(run_id).signal(SIGNAL, verdicts)):
             raise ValueError(f"no worker is to work on the run {run_id!r}: submit it again, and then decide")
 
     async def cancel(self, run_id: str) -> None:
         """Ask for the run to be stopped. `wait` tells when it has been. One that has ended is left alone."""
-        if not await _reaches(self._handle(run_id).cancel()):
+        if not await _workflow_found(self._handle(run_id).cancel()):
             await self._journal.read(run_id)  # raises if there is no such run at all
 
     def _handle(self, run_id: str) -> "WorkflowHandle[Any, Any]":
@@ -107,7 +107,7 @@ class TemporalRuns:
 
     async def _phase(self, run_id: str) -> str:
         """A workflow's status, or else "WORKING" or "IDLE". Temporal knows it even while no worker is up."""
-        if not await _reaches(asked := asyncio.ensure_future(self._handle(run_id).describe())):
+        if not await _workflow_found(asked := asyncio.ensure_future(self._handle(run_id).describe())):
             return "ABSENT"
         status, raw = asked.result().status, asked.result().raw_description
         if status is not None and status.name not in ("RUNNING", "CONTINUED_AS_NEW"):
@@ -136,7 +136,7 @@ class TemporalRuns:
         return None
 
 
-async def _reaches(request: Any) -> bool:
+async def _workflow_found(request: Any) -> bool:
     """Whether Temporal had the workflow to take it."""
     from temporalio.service import RPCError, RPCStatusCode
 

@@ -125,7 +125,7 @@ def measure(kills: int, *, nested: bool, seed: int = 0) -> Counter[str]:
 
     This process must have no threads.
     """
-    chance, tally = random.Random(seed), Counter[str]()
+    rng, tally = random.Random(seed), Counter[str]()
     with tempfile.TemporaryDirectory() as root:
         folders = (Path(tempfile.mkdtemp(dir=root)) for _ in count())
         asyncio.run(_recover(next(folders), nested))  # so that no child spends its run on imports
@@ -134,7 +134,7 @@ def measure(kills: int, *, nested: bool, seed: int = 0) -> Counter[str]:
             for kill in (_kill_at_step, _kill_at_time)
         }
         for stretch, kill in zip(range(kills), cycle(lengths)):
-            share = (stretch + chance.random()) / kills
+            share = (stretch + rng.random()) / kills
             while shorter := kill(_kernel(folder := next(folders), nested)[0], share * lengths[kill]):
                 lengths[kill] = min(shorter, 0.99 * lengths[kill])
             tally.update(asyncio.run(_recover(folder, nested)))

@@ -24,7 +24,7 @@ from fanjoin.bench.cases.support.crash_agent import CallLog, crash_kernel
 journal = RedisJournal({url!r}, lease_seconds={lease})
 kernel = crash_kernel(CallLog(Path("call_log")), journal, nested=False, seconds=0.3)
 """
-_PATIENCE = 240
+_TIMEOUT_SECONDS = 240
 
 
 async def _until(condition: Callable[[], object]) -> None:
@@ -54,7 +54,7 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
         victim, _ = (_start_worker(stack, log, *options) for log in logs)
 
         async with (
-            asyncio.timeout(_PATIENCE),
+            asyncio.timeout(_TIMEOUT_SECONDS),
             crash_kernel(call_log, journal, nested=False, seconds=0) as reader,
         ):
             queue = TemporalRuns(await Client.connect(address), journal, failover_seconds=failover)

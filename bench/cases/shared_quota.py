@@ -77,7 +77,7 @@ class Outcome:
 
 
 def _work(number: int, url: str, lease: float, folder: Path, ready: Barrier) -> None:
-    chance, calls = random.Random(number), count()
+    rng, calls = random.Random(number), count()
 
     async def load(quota: str) -> None:
         async def reply(request: Request) -> AsyncGenerator[Part, None]:
@@ -85,14 +85,14 @@ def _work(number: int, url: str, lease: float, folder: Path, ready: Barrier) -> 
             usage = Usage(input_tokens=len(request.messages[-1].text) // 4, output_tokens=50)
             call = f"{quota} {number} {next(calls)} {usage.input_tokens + usage.output_tokens}"
             record.write(f"{call} {time.time()}\n")
-            await asyncio.sleep(chance.uniform(0.1, 0.5))
+            await asyncio.sleep(rng.uniform(0.1, 0.5))
             yield "ok"
             yield usage
             record.write(f"{call} {time.time()}\n")
 
         model = FunctionModel(reply, limits=RedisLimits(url, quota, lease_seconds=lease, **QUOTAS[quota]))
         kernel = Kernel(ask, model=model)
-        await saturate(kernel, lambda: "word" * chance.randint(100, 2000), clients=CLIENTS, seconds=3600)
+        await saturate(kernel, lambda: "word" * rng.randint(100, 2000), clients=CLIENTS, seconds=3600)
 
     async def load_all() -> None:
         await asyncio.gather(*map(load, QUOTAS))

@@ -34,8 +34,8 @@ QUOTAS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 
 async def serve(work: Workload, questions: Sequence[Question], model: Limits, search: Limits) -> list[Result]:
     """The arrivals are Poisson, and drawn apart from the tuner's own."""
-    chance, clock = random.Random(1), asyncio.get_running_loop().time
-    moments = sorted(chance.uniform(0, len(questions) / RATE) for _ in questions)
+    rng, clock = random.Random(1), asyncio.get_running_loop().time
+    moments = sorted(rng.uniform(0, len(questions) / RATE) for _ in questions)
     tools = [tool(each, limits=search) for each in work.tools]
     async with (
         work.provider.serve() as url,

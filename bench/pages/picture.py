@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.pages.page import stylesheet
-from fanjoin.bench.pages.plots import tick_labels, uprights
+from fanjoin.bench.pages.plots import tick_labels, vertical_lines
 from fanjoin.bench.pages.timeline import Row, Timeline, duration
 from fanjoin.bench.traces.reading import Trace
 
@@ -28,7 +28,7 @@ def run_picture(trace: Trace) -> str:
     tracks = tag(
         "svg",
         tick_labels(axis, unit=" s", dy=-8),
-        uprights(axis, axis.ticks, "grid"),
+        vertical_lines(axis, axis.ticks, "grid"),
         (
             tag("svg", timeline.bars(row), y=_ROW * index, height=_ROW)
             for index, row in enumerate(timeline.rows)

@@ -95,7 +95,7 @@ def bar_plot(title: str, bars: Sequence[Bar], *, level: float | None = None) -> 
             yield tag("line", x1=low, x2=high, y1="50%", y2="50%", class_="whisker")
             yield from (tag("line", x1=x, x2=x, y1="32%", y2="68%", class_="whisker") for x in (low, high))
         if level is not None:
-            yield from uprights(axis, [level], "level")
+            yield from vertical_lines(axis, [level], "level")
 
     rows = (
         (
@@ -108,7 +108,7 @@ def bar_plot(title: str, bars: Sequence[Bar], *, level: float | None = None) -> 
     return tag("figure", tag("figcaption", title), tag("div", rows, class_="bars"))
 
 
-def uprights(axis: Axis, values: Iterable[float], kind: str) -> Iterator[Element]:
+def vertical_lines(axis: Axis, values: Iterable[float], kind: str) -> Iterator[Element]:
     return (tag("line", x1=axis.at(x), x2=axis.at(x), y1=0, y2="100%", class_=kind) for x in values)
 
 

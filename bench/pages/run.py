@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 
 from fanjoin.bench.pages.markup import Content, tag
 from fanjoin.bench.pages.page import headline, note, notice, page, section, side_by_side, table
-from fanjoin.bench.pages.plots import Bar, bar_plot, legend, tick_labels, uprights
+from fanjoin.bench.pages.plots import Bar, bar_plot, legend, tick_labels, vertical_lines
 from fanjoin.bench.pages.timeline import PHASES, Row, Timeline, duration, name_of
-from fanjoin.bench.traces.critical_path import Stretch, phases
+from fanjoin.bench.traces.critical_path import Segment, phases
 from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span
 from fanjoin.kernel.records import ModelCall, Task
@@ -61,7 +61,7 @@ def _figures(trace: Trace) -> dict[str, str]:
 def _timeline(timeline: Timeline) -> Element:
     axis = timeline.axis
     ruler = tag("div", tag("span"), tag("svg", tick_labels(axis, unit=" s", y="70%")), class_="row ruler")
-    grid = tag("div", tag("span"), tag("svg", uprights(axis, axis.ticks, "grid")), class_="row behind")
+    grid = tag("div", tag("span"), tag("svg", vertical_lines(axis, axis.ticks, "grid")), class_="row behind")
     path = _line(tag("b", "Critical path"), timeline.whole_path(), duration(timeline.root.ended))
     rows = (_row(timeline, row) for row in timeline.rows)
     return tag("div", ruler, grid, tag("div", path, class_="row"), rows, class_="timeline")
@@ -87,7 +87,7 @@ def _details(span: Span) -> dict[str, Any]:
     facts: dict[str, Any] = {"Path": span.path, "From": f"{span.planned:.3f} s to {span.ended:.3f} s"}
     if record is None:
         return facts
-    facts |= {PHASES[stretch.phase]: duration(stretch.seconds) for stretch in phases(span)}
+    facts |= {PHASES[segment.phase]: duration(segment.seconds) for segment in phases(span)}
     facts |= {"State": record.state, "Attempts": record.attempts if record.attempts > 1 else None}
     if isinstance(record, ModelCall):
         tokens = f"{record.usage.input_tokens:,} in, {record.usage.output_tokens:,} out"
@@ -123,9 +123,9 @@ def _by_phase(timeline: Timeline) -> Element:
 
 def _by_name(timeline: Timeline) -> Element:
     totals: dict[str, float] = defaultdict(float)
-    for stretch in timeline.critical_path:
-        record = stretch.span.record
-        totals[name_of(record) if record else PHASES[stretch.phase]] += stretch.seconds
+    for segment in timeline.critical_path:
+        record = segment.span.record
+        totals[name_of(record) if record else PHASES[segment.phase]] += segment.seconds
     bars = [
         Bar(name, seconds, _share(seconds, timeline), colour="inputs")
         for name, seconds in sorted(totals.items(), key=lambda pair: -pair[1])
@@ -153,7 +153,7 @@ def _totals(timeline: Timeline) -> Content:
 
 def _steps(timeline: Timeline) -> Content:
     labels = {row.span: row.label for row in timeline.rows if row.span.record is not None}
-    steps = [list(own) for _, own in groupby(timeline.critical_path, key=lambda stretch: stretch.span)]
+    steps = [list(own) for _, own in groupby(timeline.critical_path, key=lambda segment: segment.span)]
     # On a real clock, a few microseconds of the planner's own lie between any two calls.
     steps = [own for own in steps if not own[0].span.children or _sum(own) >= timeline.root.ended / 100]
     longest = sorted(sorted(steps, key=_sum)[-_MOST_STEPS:], key=lambda own: own[0].begin)
@@ -174,8 +174,8 @@ def _steps(timeline: Timeline) -> Content:
     )
 
 
-def _sum(stretches: Iterable[Stretch]) -> float:
-    return sum(stretch.seconds for stretch in stretches)
+def _sum(segments: Iterable[Segment]) -> float:
+    return sum(segment.seconds for segment in segments)
 
 
 def _share(seconds: float, timeline: Timeline) -> str:

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from fanjoin.bench.pages.axis import Axis, percent
 from fanjoin.bench.pages.markup import tag
-from fanjoin.bench.traces.critical_path import Phase, Stretch, critical_path, phases
+from fanjoin.bench.traces.critical_path import Phase, Segment, critical_path, phases
 from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span, span_tree
 from fanjoin.kernel.records import ModelCall, Task
@@ -63,14 +63,14 @@ class Timeline:
         self.axis = Axis.covering([trace.seconds], tight=True)
         self.rows = list(_rows(self.root, 0))
         self.critical_path = critical_path(self.root)
-        self.critical: dict[Span, list[Stretch]] = defaultdict(list)
-        for stretch in self.critical_path:
-            self.critical[stretch.span].append(stretch)
+        self.critical: dict[Span, list[Segment]] = defaultdict(list)
+        for segment in self.critical_path:
+            self.critical[segment.span].append(segment)
 
     def legend(self) -> dict[str, str]:
         """The classes that colour the bars, by what they mean."""
-        stretches = [each for row in self.rows if row.span.record for each in phases(row.span)]
-        drawn = {each.phase for each in (*stretches, *self.critical_path) if self._is_visible(each)}
+        segments = [each for row in self.rows if row.span.record for each in phases(row.span)]
+        drawn = {each.phase for each in (*segments, *self.critical_path) if self._is_visible(each)}
         meanings: dict[str, str] = {name: phase for phase, name in PHASES.items() if phase in drawn}
         if any(row.faulty for row in self.rows):
             meanings["Failed"] = "fault"
@@ -87,23 +87,23 @@ class Timeline:
         """They fill whatever holds them. What has rows within it is drawn as a line."""
         span = row.span
         visible = [each for each in phases(span) if self._is_visible(each)]
-        stretches = visible or phases(span)[-1:] or [Stretch(span, "running", span.ended, span.ended)]
-        for stretch in stretches:
-            encloses = span.children and stretch.phase != "limit"
-            kind = "fault" if row.faulty and stretch is stretches[-1] else stretch.phase
+        segments = visible or phases(span)[-1:] or [Segment(span, "running", span.ended, span.ended)]
+        for segment in segments:
+            encloses = span.children and segment.phase != "limit"
+            kind = "fault" if row.faulty and segment is segments[-1] else segment.phase
             shape = _THIN if encloses or kind == "inputs" else _THICK
-            yield self._bar(stretch, "running" if kind == "other" else kind, shape)
+            yield self._bar(segment, "running" if kind == "other" else kind, shape)
         if not span.children and (own := self.critical.get(span)):
-            yield self._bar(Stretch(span, "other", own[0].begin, own[-1].end), "critical", _UNDERLINE)
+            yield self._bar(Segment(span, "other", own[0].begin, own[-1].end), "critical", _UNDERLINE)
 
-    def _is_visible(self, stretch: Stretch) -> bool:
-        return self.axis.share(stretch.seconds) > _NEGLIGIBLE
+    def _is_visible(self, segment: Segment) -> bool:
+        return self.axis.share(segment.seconds) > _NEGLIGIBLE
 
-    def _bar(self, stretch: Stretch, kind: str, shape: dict[str, str]) -> Element:
-        width = max(self.axis.share(stretch.seconds), _THINNEST)
-        meaning = "Critical path" if kind == "critical" else PHASES[stretch.phase]
-        left = min(self.axis.share(stretch.begin), 1 - width)
-        hint = tag("title", f"{meaning}: {duration(stretch.seconds)}")
+    def _bar(self, segment: Segment, kind: str, shape: dict[str, str]) -> Element:
+        width = max(self.axis.share(segment.seconds), _THINNEST)
+        meaning = "Critical path" if kind == "critical" else PHASES[segment.phase]
+        left = min(self.axis.share(segment.begin), 1 - width)
+        hint = tag("title", f"{meaning}: {duration(segment.seconds)}")
         return tag("rect", hint, x=percent(left), width=percent(width), **shape, class_=kind)
 
 

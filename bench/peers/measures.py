@@ -27,7 +27,7 @@ from fanjoin.bench.peers.workloads import (
 _GRAPH_SEEDS = range(5)
 _LEAST_RUNS = 5
 _LEAST_CPU_SECONDS = 1.5
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
 class WorkNotDone(Exception):
@@ -125,7 +125,7 @@ async def kib_per_waiting_run(build: Callable[[int, NumberTool], Runner], runs: 
     release.clear()
     gc.collect()
     tracemalloc.start()
-    async with asyncio.timeout(_PATIENCE_SECONDS), asyncio.TaskGroup() as group:
+    async with asyncio.timeout(_TIMEOUT_SECONDS), asyncio.TaskGroup() as group:
         for _ in range(runs):
             group.create_task(checked_run())
         await all_wait.wait()

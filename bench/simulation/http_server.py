@@ -43,7 +43,7 @@ async def serve(handler: Handler, *, tls: ssl.SSLContext | None = None) -> Async
         if nursery.stopping:
             writer.close()
         else:
-            nursery.spawn(_converse(handler, reader, writer, connections)).add_done_callback(
+            nursery.spawn(_serve_connection(handler, reader, writer, connections)).add_done_callback(
                 lambda _: writer.close()
             )
 
@@ -54,7 +54,7 @@ async def serve(handler: Handler, *, tls: ssl.SSLContext | None = None) -> Async
         yield f"http{'s' if tls else ''}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
 
 
-async def _converse(
+async def _serve_connection(
     handler: Handler, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, connection: int
 ) -> None:
     async with Nursery() as nursery:  # reading goes on during a response, to notice a client that leaves

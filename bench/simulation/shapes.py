@@ -68,9 +68,9 @@ class Problem:
         return self.answer_from(results)
 
 
-def two_lookups(chance: random.Random) -> Problem:
+def two_lookups(rng: random.Random) -> Problem:
     """Two lookups, as in HotpotQA's comparisons."""
-    titles = [invent_name(chance) for _ in range(2)]
+    titles = [invent_name(rng) for _ in range(2)]
 
     def older(articles: Sequence[str]) -> str:
         return min(zip(map(_year, articles), titles, strict=True))[1]
@@ -78,9 +78,9 @@ def two_lookups(chance: random.Random) -> Problem:
     return Problem(f"Which film came out first, {' or '.join(titles)}?", _searches(titles), older)
 
 
-def eight_lookups(chance: random.Random) -> Problem:
+def eight_lookups(rng: random.Random) -> Problem:
     """Eight lookups, as in Movie Recommendation."""
-    titles = [invent_name(chance) for _ in range(8)]
+    titles = [invent_name(rng) for _ in range(8)]
     given, options = titles[:4], titles[4:]
 
     def nearest(articles: Sequence[str]) -> str:
@@ -92,9 +92,9 @@ def eight_lookups(chance: random.Random) -> Problem:
     return Problem(question, _searches(titles), nearest)
 
 
-def arithmetic(chance: random.Random) -> Problem:
+def arithmetic(rng: random.Random) -> Problem:
     """Four lookups that feed arithmetic, as in ParallelQA."""
-    towns = [invent_name(chance) for _ in range(4)]
+    towns = [invent_name(rng) for _ in range(4)]
     towns.sort(key=world.population, reverse=True)
     return Problem(
         "How many more people live in {} and {} together than in {} and {}?".format(*towns),
@@ -107,18 +107,18 @@ def arithmetic(chance: random.Random) -> Problem:
     )
 
 
-def chain(chance: random.Random) -> Problem:
+def chain(rng: random.Random) -> Problem:
     """Four lookups, each of which needs the one before."""
-    pupil = invent_name(chance)
+    pupil = invent_name(rng)
     return Problem(
         f"Who taught the teacher of the teacher of the teacher of {pupil}?",
         [Step(world.teacher, {"person": person}) for person in (pupil, *map(ResultOf, (1, 2, 3)))],
     )
 
 
-def fan_out(chance: random.Random) -> Problem:
+def fan_out(rng: random.Random) -> Problem:
     """A lookup for each of the two to eight items that a first lookup gives."""
-    band = invent_name(chance)
+    band = invent_name(rng)
 
     def oldest(results: Sequence[Any]) -> Any:
         members, *years = results

@@ -80,7 +80,7 @@ def chat_completions(respond: Respond) -> Handler:
 
 
 @dataclass(frozen=True)
-class _Offered:
+class _OfferedTool:
     name: str
     description: str
     schema: Mapping[str, Any]
@@ -91,7 +91,7 @@ def _read_request(body: Any) -> Request:
     return Request(
         messages=tuple(map(_read_message, body["messages"])),
         tools=tuple(
-            _Offered(each["name"], each.get("description", ""), each.get("parameters", {}))
+            _OfferedTool(each["name"], each.get("description", ""), each.get("parameters", {}))
             for each in functions
         ),
         parallel_tool_calls=body.get("parallel_tool_calls", True),

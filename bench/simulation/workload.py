@@ -49,8 +49,8 @@ class Workload:
         require_count("size", size, least=1)
         require_count("answer_tokens", answer_tokens, least=1)
         require_count("thought_tokens", thought_tokens)
-        shape, chance = SHAPES[name], random.Random(f"{seed} {name}")
-        problems = [shape(chance) for _ in range(size)]
+        shape, rng = SHAPES[name], random.Random(f"{seed} {name}")
+        problems = [shape(rng) for _ in range(size)]
         facts = dict.fromkeys(step.fact for step in problems[0].steps)
         solver = Solver(
             problems,

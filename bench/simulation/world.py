@@ -27,16 +27,16 @@ class ToolTime:
             require_amount(name, value)
 
 
-def invent_name(chance: random.Random) -> str:
+def invent_name(rng: random.Random) -> str:
     """Of 17 characters, like the average title in the paper's questions about movies."""
-    return " ".join("".join(chance.choices(_SYLLABLES, k=4)).title() for _ in range(2))
+    return " ".join("".join(rng.choices(_SYLLABLES, k=4)).title() for _ in range(2))
 
 
 def search(title: str) -> str:
     """Give the opening of the encyclopedia's article on a title."""
-    chance = random.Random(title)
-    year, genre = chance.randint(1920, 2020), chance.choice(_GENRES)
-    director, star, town = (invent_name(chance) for _ in range(3))
+    rng = random.Random(title)
+    year, genre = rng.randint(1920, 2020), rng.choice(_GENRES)
+    director, star, town = (invent_name(rng) for _ in range(3))
     return (
         f"{title} is a {year} {genre} film, written and directed by {director}. It stars {star} as "
         f"a stranger who comes to the town of {town}, and was shot there in the course of one summer."
@@ -65,8 +65,8 @@ def teacher(person: str) -> str:
 
 def members(band: str) -> list[str]:
     """Name the members of a band."""
-    chance = random.Random(f"members of {band}")
-    return [invent_name(chance) for _ in range(chance.randint(2, 8))]
+    rng = random.Random(f"members of {band}")
+    return [invent_name(rng) for _ in range(rng.randint(2, 8))]
 
 
 def born(person: str) -> int:
@@ -81,10 +81,10 @@ def slow_tool(fact: Callable[..., Any], time: ToolTime, *, seed: int, hedge: boo
     @wraps(fact)
     async def look_up(**args: Any) -> Any:
         call = f"{fact.__name__}{sorted(args.items())}"
-        chance = random.Random(f"{seed} {call} {under_way[call] if hedge else 0}")
+        rng = random.Random(f"{seed} {call} {under_way[call] if hedge else 0}")
         under_way[call] += 1
         try:
-            await asyncio.sleep(time.median * chance.lognormvariate(0, time.sigma))
+            await asyncio.sleep(time.median * rng.lognormvariate(0, time.sigma))
         finally:
             under_way[call] -= 1
         return fact(**args)

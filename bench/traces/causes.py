@@ -9,7 +9,7 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fanjoin.bench.traces.spans import AT_ONCE, Span
+from fanjoin.bench.traces.spans import CLOCK_TOLERANCE, Span
 from fanjoin.kernel.records import Task
 
 
@@ -45,7 +45,9 @@ def _writer(span: Span, last: Step, endings: Iterable[float]) -> Span | None:
     if isinstance(span.record, Task):
         written = streaming or last.writer is span.reply  # a plan's last line ends with its reply
     else:  # a planner may go on from a reply that it has read enough of, but any other cause is likelier
-        written = streaming and not any(0 <= span.planned - each <= AT_ONCE for each in (last.at, *endings))
+        written = streaming and not any(
+            0 <= span.planned - each <= CLOCK_TOLERANCE for each in (last.at, *endings)
+        )
     return span.reply if written else None
 
 

@@ -12,7 +12,7 @@ Phase = Literal["first-token", "planning", "inputs", "limit", "running", "other"
 
 
 @dataclass(frozen=True, slots=True)
-class Stretch:
+class Segment:
     span: Span
     phase: Phase
     begin: float
@@ -23,7 +23,7 @@ class Stretch:
         return self.end - self.begin
 
 
-def phases(span: Span, begin: float = 0, end: float = float("inf")) -> list[Stretch]:
+def phases(span: Span, begin: float = 0, end: float = float("inf")) -> list[Segment]:
     """What the span did between two moments. A trace does not say when backoffs fell, so they come first."""
     working = span.started + span.queued
     parts: list[tuple[Phase, float, float]] = [
@@ -34,16 +34,16 @@ def phases(span: Span, begin: float = 0, end: float = float("inf")) -> list[Stre
         parts += ("first-token", working, span.first_token), ("planning", span.first_token, span.ended)
     else:
         parts.append(("running" if isinstance(span.record, Task) else "other", working, span.ended))
-    cut = (Stretch(span, phase, max(first, begin), min(last, end)) for phase, first, last in parts)
-    return [stretch for stretch in cut if stretch.seconds > 0]
+    cut = (Segment(span, phase, max(first, begin), min(last, end)) for phase, first, last in parts)
+    return [segment for segment in cut if segment.seconds > 0]
 
 
-def critical_path(root: Span) -> list[Stretch]:
+def critical_path(root: Span) -> list[Segment]:
     """In order, and without a gap from the run's beginning to its end."""
-    return sorted(_back_through(root, 0, root.ended), key=lambda stretch: stretch.begin)
+    return sorted(_back_through(root, 0, root.ended), key=lambda segment: segment.begin)
 
 
-def _back_through(parent: Span, begin: float, moment: float) -> Iterator[Stretch]:
+def _back_through(parent: Span, begin: float, moment: float) -> Iterator[Segment]:
     causes: dict[Span, Span | None] = {}
     cause = None
     for step in steps_of(parent):  # one that waited for nothing new has the cause of the one before

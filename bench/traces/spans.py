@@ -8,7 +8,7 @@ from fanjoin.bench.traces.reading import Trace
 from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.trace.recorder import ROOT
 
-AT_ONCE = 0.01
+CLOCK_TOLERANCE = 0.01
 """On a real clock, what follows at once follows a little later."""
 
 _ROUND = re.compile(r"/round\d+$")
@@ -62,7 +62,7 @@ class Span:
 
 def last_of(spans: list[Span]) -> Span:
     """The one that was waited for. What was cut short in the same moment was not."""
-    return max(reversed(spans), key=lambda span: span.ended - AT_ONCE * span.cut_short)
+    return max(reversed(spans), key=lambda span: span.ended - CLOCK_TOLERANCE * span.cut_short)
 
 
 def span_tree(trace: Trace) -> Span:
@@ -84,7 +84,7 @@ def span_tree(trace: Trace) -> Span:
 
     for span in [each for each in spans.values() if each is not root]:
         adopt(span)
-    _settle(root)
+    _complete(root)
     return root
 
 
@@ -102,10 +102,10 @@ def _span(record: Task | ModelCall, end: float) -> Span:
     return Span(record.path, record, planned, ready, started, first_token, ended, queued, cut_short)
 
 
-def _settle(parent: Span) -> None:
+def _complete(parent: Span) -> None:
     """Sort what is within a span by when it was planned, and give a group its moments."""
     for child in parent.children:
-        _settle(child)
+        _complete(child)
     parent.children.sort(key=lambda child: child.planned)
     if parent.record is None and parent.path != ROOT:
         parent.planned = parent.ready = parent.started = parent.children[0].planned
@@ -122,7 +122,7 @@ def _link(spans: list[Span]) -> None:
     tasks = {span.path: span for span in spans if isinstance(span.record, Task)}
     replies: list[Span] = []
     for span in spans:
-        replies = [each for each in replies if span.planned <= each.ended + AT_ONCE]
+        replies = [each for each in replies if span.planned <= each.ended + CLOCK_TOLERANCE]
         span.reply = next((each for each in reversed(replies) if each.first_token <= span.planned), None)
         if isinstance(span.record, ModelCall) and span.record.first_token is not None:
             replies.append(span)

@@ -49,7 +49,7 @@ class Forecaster:
 
         sample = random.Random(0).sample(scripts, min(len(scripts), self._most_runs))
         seconds = in_virtual_time(replay([(0, script) for script in sample], {}, accounting))
-        self.alone = dict(sorted(zip(sample, seconds, strict=True), key=lambda pair: pair[1]))
+        self.unlimited = dict(sorted(zip(sample, seconds, strict=True), key=lambda pair: pair[1]))
         """The seconds that each takes under no limits, from the shortest to the longest."""
         self._run_length = statistics.fmean(seconds)
 
@@ -67,15 +67,15 @@ class Forecaster:
         # The nearer a queue is to its limit, the longer it takes to show how long it gets.
         runs = round(min(max(self._runs, self._runs_to_settle(rate), 5 / (1 - load) ** 2), self._most_runs))
         early = runs // _RUN_LENGTHS  # these find the queues empty, and are not counted
-        share, chance = self.share_replayed(rate), random.Random(0)
-        scripts = self._pick(early, chance) + self._pick(runs, chance)
+        share, rng = self.share_replayed(rate), random.Random(0)
+        scripts = self._pick(early, rng) + self._pick(runs, rng)
         duration = len(scripts) / (rate * share)
-        moments = sorted(chance.uniform(0, duration) for _ in scripts)  # Poisson, with exactly this mean rate
+        moments = sorted(rng.uniform(0, duration) for _ in scripts)  # Poisson, with exactly this mean rate
         arrivals = list(zip(moments, scripts, strict=True))
         seconds = in_virtual_time(replay(arrivals, self._limits(caps, share), self._accounting))
 
         # Some of a limit can go unused, as when one request fits in a minute's tokens but two do not.
-        delays = [taken - self.alone[script] for script, taken in zip(scripts, seconds, strict=True)]
+        delays = [taken - self.unlimited[script] for script, taken in zip(scripts, seconds, strict=True)]
         backlog = min(delays[-early:]) - max(delays[:early])
         if backlog > duration / _RUN_LENGTHS:
             return Forecast(**known, throughput=rate * duration / (moments[-1] + seconds[-1]))
@@ -85,11 +85,11 @@ class Forecaster:
     def _runs_to_settle(self, rate: float) -> float:
         return rate * self._run_length * _RUN_LENGTHS
 
-    def _pick(self, count: int, chance: random.Random) -> list[Script]:
+    def _pick(self, count: int, rng: random.Random) -> list[Script]:
         """Evenly from the shortest to the longest, so that the percentiles do not depend on luck."""
-        scripts = list(self.alone)
+        scripts = list(self.unlimited)
         picked = [scripts[int((index + 0.5) * len(scripts) / count)] for index in range(count)]
-        chance.shuffle(picked)
+        rng.shuffle(picked)
         return picked
 
     def _limits(self, caps: Caps, share: float) -> dict[str, Limits]:

@@ -34,7 +34,7 @@ MODEL = ""
 """Stands for the models, among the names of tools that have limits."""
 
 # No run is cut short. It still has a deadline, since that is what puts older runs first in a queue.
-_AMPLE = Budget(seconds=1e9, model_calls=None, tool_calls=None)
+_NO_BUDGET = Budget(seconds=1e9, model_calls=None, tool_calls=None)
 _LONGEST_PROMPT = 10_000_000
 _TOKENS_OF_A_MESSAGE = estimate_input_tokens(Request(messages=(Message("assistant", ""),)))
 
@@ -43,7 +43,7 @@ async def replay(
     arrivals: Sequence[tuple[float, Script]], limits: Mapping[str, Limits], accounting: Accounting
 ) -> list[float]:
     """Start each script at its moment, and give the seconds that each took."""
-    stage, clock = _Stage(limits, accounting), asyncio.get_running_loop().time
+    planner, clock = _ReplayPlanner(limits, accounting), asyncio.get_running_loop().time
     began, runs = clock(), []
 
     async def timed(script: Script) -> float:
@@ -51,14 +51,14 @@ async def replay(
         result.raise_for_status()
         return result.seconds
 
-    async with Kernel(stage, model=stage.model(None), budget=_AMPLE) as kernel, Nursery() as nursery:
+    async with Kernel(planner, model=planner.model(None), budget=_NO_BUDGET) as kernel, Nursery() as nursery:
         for moment, script in arrivals:
             await asyncio.sleep(began + moment - clock())
             runs.append(nursery.spawn(timed(script)))
         return await asyncio.gather(*runs)
 
 
-class _Playback(Model):
+class _ReplayModel(Model):
     """A request's purpose names the reply: its silences, each ended by a chunk, and its usage."""
 
     def __init__(self, max_tokens: int | None, limits: Limits | None, accounting: Accounting) -> None:
@@ -66,19 +66,19 @@ class _Playback(Model):
         self.replies: dict[str, tuple[list[float], ModelCall]] = {}
 
     async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
-        silences, call = self.replies.pop(request.purpose)
-        for seconds in silences:
+        chunk_delays, call = self.replies.pop(request.purpose)
+        for seconds in chunk_delays:
             await asyncio.sleep(seconds)
             yield "."
         yield call.usage
 
 
-class _Stage:
+class _ReplayPlanner:
     """The planner of every replayed run. A run's script is its context."""
 
     def __init__(self, limits: Mapping[str, Limits], accounting: Accounting) -> None:
         self._limits, self._accounting = limits, accounting
-        self._models: dict[int | None, _Playback] = {}
+        self._models: dict[int | None, _ReplayModel] = {}
         self._tools: dict[tuple[Limits | None, bool], AnyTool] = {}
         self._requests = 0
 
@@ -90,23 +90,23 @@ class _Stage:
         await _pause(part.before)
         if part.steps:
             async with AsyncExitStack() as replies, Nursery() as nursery, run.plan() as plan:
-                scene = _Scene(self, run, plan, nursery, replies)
+                scope = _ScopeReplay(self, run, plan, nursery, replies)
                 for step, pause in part.steps:
-                    await scene.wait(step)
+                    await scope.wait(step)
                     await _pause(pause)
-                    await scene.begin(step.span)
-                await scene.wait(part.closing)
+                    await scope.begin(step.span)
+                await scope.wait(part.closing)
         await _pause(part.after)
 
-    def model(self, max_tokens: int | None) -> _Playback:
+    def model(self, max_tokens: int | None) -> _ReplayModel:
         if max_tokens not in self._models:
-            self._models[max_tokens] = _Playback(max_tokens, self._limits.get(MODEL), self._accounting)
+            self._models[max_tokens] = _ReplayModel(max_tokens, self._limits.get(MODEL), self._accounting)
         return self._models[max_tokens]
 
-    def request(self, silences: list[float], call: ModelCall) -> tuple[list[Message], Model, str]:
+    def request(self, chunk_delays: list[float], call: ModelCall) -> tuple[list[Message], Model, str]:
         self._requests += 1
         model, purpose = self.model(call.max_tokens), str(self._requests)
-        model.replies[purpose] = silences, call
+        model.replies[purpose] = chunk_delays, call
         # As a tool call's arguments, the filler counts as tokens but is not read through to name the call.
         tokens = min(call.usage.input_tokens, _LONGEST_PROMPT) - _TOKENS_OF_A_MESSAGE
         filler = ToolCall("", " " * BYTES_PER_TOKEN * tokens)
@@ -116,18 +116,18 @@ class _Stage:
         """A task that made no attempt of its own, such as an `each` or a shared read, used no quota."""
         key = self._limits.get(task.tool) if task.attempts else None, nests
         if key not in self._tools:
-            self._tools[key] = Tool(partial(_nest, stage=self) if nests else _work, limits=key[0])
+            self._tools[key] = Tool(partial(_nest, planner=self) if nests else _work, limits=key[0])
         return self._tools[key]
 
 
-class _Scene:
+class _ScopeReplay:
     """The calls of one planner, branch or tool."""
 
     def __init__(
-        self, stage: _Stage, run: Run, plan: Plan, nursery: Nursery, replies: AsyncExitStack
+        self, planner: _ReplayPlanner, run: Run, plan: Plan, nursery: Nursery, replies: AsyncExitStack
     ) -> None:
-        self._stage, self._run, self._plan, self._nursery, self._open = (
-            stage,
+        self._planner, self._run, self._plan, self._nursery, self._open = (
+            planner,
             run,
             plan,
             nursery,
@@ -151,7 +151,7 @@ class _Scene:
 
     async def begin(self, span: Span) -> None:
         if call := self._script.calls.get(span):
-            prompt, model, purpose = self._stage.request(self._script.silences(span), call)
+            prompt, model, purpose = self._planner.request(self._script.chunk_delays(span), call)
             reply = self._run.stream(prompt, model=model, purpose=purpose)
             self._replies[span] = await self._open.enter_async_context(reply)
         elif isinstance(span.record, Task):
@@ -159,14 +159,14 @@ class _Scene:
             if promise := self._promises.pop(span, None):
                 promise.keep(self._handles[span])
         else:
-            self._endings[span] = self._nursery.spawn(self._stage.play(self._run, span))
+            self._endings[span] = self._nursery.spawn(self._planner.play(self._run, span))
 
     def _add(self, span: Span, task: Task) -> Handle:
         for need in span.needs:
             if need not in self._handles and need not in self._promises and need.released < span.ended:
                 self._promises[need] = self._plan.promise()
         after = filter(None, (self._handles.get(need) or self._promises.get(need) for need in span.needs))
-        tool = self._stage.tool(task, nests=bool(span.children))
+        tool = self._planner.tool(task, nests=bool(span.children))
         args = {"span": span} if span.children else {"seconds": self._script.parts[span].before}
         return self._plan.add(tool, args, after=after, id=len(self._handles) + 1)
 
@@ -175,8 +175,8 @@ async def _work(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
-async def _nest(span: Any, ctx: ToolContext[Script], stage: _Stage) -> None:
-    await stage.play(ctx.run, span)
+async def _nest(span: Any, ctx: ToolContext[Script], planner: _ReplayPlanner) -> None:
+    await planner.play(ctx.run, span)
 
 
 async def _pause(seconds: float) -> None:

@@ -27,16 +27,16 @@ class Script:
         self.parts: dict[Span, Part] = {}
         self.calls: dict[Span, ModelCall] = {}
         """The model calls that were sent."""
-        self._cues: dict[Span, list[float]] = {}
+        self._read_points: dict[Span, list[float]] = {}
         for span in self.root.walk():
             if isinstance(span.record, ModelCall) and span.record.started is not None:
                 self.calls[span] = span.record
             else:
                 self.parts[span] = self._part(span)
 
-    def silences(self, call: Span) -> list[float]:
+    def chunk_delays(self, call: Span) -> list[float]:
         """The seconds before each point of a reply at which its planner acted, and then before its end."""
-        moments = [call.started + call.queued, *self._cues.get(call, ()), call.ended]
+        moments = [call.started + call.queued, *self._read_points.get(call, ()), call.ended]
         return [later - earlier for earlier, later in pairwise(moments)]
 
     def _part(self, span: Span) -> Part:
@@ -45,8 +45,8 @@ class Script:
         for step in steps:
             moment = max([moment, *(each.ended for each in step.after)])
             if step.writer is not None:
-                self._cues.setdefault(step.writer, []).append(cue := min(step.at, step.writer.ended))
-                moment = max(moment, cue)
+                self._read_points.setdefault(step.writer, []).append(point := min(step.at, step.writer.ended))
+                moment = max(moment, point)
             pause = max(step.at - moment, 0)
             pauses.append(max(pause - queued, 0))
             moment, queued = max(moment, step.at), max(queued - pause, 0)

@@ -56,7 +56,7 @@ def tune(
     accounting = accounting or ("anthropic" if providers == {"anthropic"} else "strict")
 
     forecaster = Forecaster(scripts, accounting)
-    demand, alone = forecaster.demand, percentile(forecaster.alone.values(), 95)
+    demand, unlimited = forecaster.demand, percentile(forecaster.unlimited.values(), 95)
     best = forecaster.forecast(caps, rate)
     curve = [*_lower_concurrencies(forecaster, caps, best), best]
     chosen = _choose(curve, p95, demand.needed(CONCURRENCY, rate))
@@ -67,8 +67,10 @@ def tune(
         goal=p95,
         limits=Limits(**settings | {"concurrency": chosen.concurrency}) if chosen else None,
         forecast=chosen or best,
-        binding=None if (binding := _binding(forecaster, caps, best, alone, p95)) is None else str(binding),
-        unlimited_p95=alone,
+        binding=None
+        if (binding := _binding(forecaster, caps, best, unlimited, p95)) is None
+        else str(binding),
+        unlimited_p95=unlimited,
         uses=[
             Use(str(cap), demand.needed(cap, rate), caps.get(cap)) for cap in shown if cap.setting != "burst"
         ],
@@ -109,12 +111,12 @@ def _lower_concurrencies(forecaster: Forecaster, caps: Caps, best: Forecast) -> 
     needed = forecaster.demand.needed(CONCURRENCY, best.throughput)
     for too_few in sorted({int(share * needed) for share in _SHORTFALLS} - {0}):
         yield forecaster.forecast({**caps, CONCURRENCY: too_few}, best.rate)
-    rung = math.ceil(needed / _HIGHEST_LOAD)
-    while best.p95 is not None and 0 < rung < caps.get(CONCURRENCY, math.inf):
-        yield (forecast := forecaster.forecast({**caps, CONCURRENCY: rung}, best.rate))
-        if forecast.meets(best.p95 * _ALIKE) and needed / rung < _SAFE_LOAD:
+    concurrency = math.ceil(needed / _HIGHEST_LOAD)
+    while best.p95 is not None and 0 < concurrency < caps.get(CONCURRENCY, math.inf):
+        yield (forecast := forecaster.forecast({**caps, CONCURRENCY: concurrency}, best.rate))
+        if forecast.meets(best.p95 * _ALIKE) and needed / concurrency < _SAFE_LOAD:
             return
-        rung = math.ceil(rung * (1.25 if forecast.meets(2 * best.p95) else 2))
+        concurrency = math.ceil(concurrency * (1.25 if forecast.meets(2 * best.p95) else 2))
 
 
 def _other_rates(forecaster: Forecaster, caps: Caps, best: Forecast, goal: float) -> Iterator[Forecast]:
@@ -137,13 +139,13 @@ def _choose(curve: Sequence[Forecast], goal: float, needed: float) -> Forecast |
     return next((each for each in safe if each.meets(wanted)), best)
 
 
-def _binding(forecaster: Forecaster, caps: Caps, best: Forecast, alone: float, goal: float) -> Cap | None:
+def _binding(forecaster: Forecaster, caps: Caps, best: Forecast, unlimited: float, goal: float) -> Cap | None:
     """The limit that costs the most time or, if none costs any, the one that is nearest to being used up."""
     capacities = {cap: forecaster.demand.capacity({cap: limit}) for cap, limit in caps.items()}
     scarce = sorted((cap for cap in caps if capacities[cap] < math.inf), key=capacities.__getitem__)
-    if not scarce or (best.p95 is not None and alone > goal):
+    if not scarce or (best.p95 is not None and unlimited > goal):
         return None
-    if best.p95 is None or best.p95 <= alone * _ALIKE or len(scarce) == 1:
+    if best.p95 is None or best.p95 <= unlimited * _ALIKE or len(scarce) == 1:
         return scarce[0]
 
     def p95_under_only(cap: Cap) -> float:

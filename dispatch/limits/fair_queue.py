@@ -31,7 +31,7 @@ class Caller:
     """How much work waits for this call. It grows as the plan streams, so it is asked for late."""
 
 
-class _Lane(Generic[T]):
+class _RunQueue(Generic[T]):
     """The waiting calls of one run."""
 
     def __init__(self, owner: QueueOwner, deadline: float) -> None:
@@ -62,46 +62,46 @@ class _Lane(Generic[T]):
 
 class FairQueue(Generic[T]):
     def __init__(self) -> None:
-        self._lanes: dict[QueueOwner, _Lane[T]] = {}
-        self._lane_of: dict[T, _Lane[T]] = {}
-        self._turns: list[tuple[int, float, int, _Lane[T]]] = []
+        self._queues: dict[QueueOwner, _RunQueue[T]] = {}
+        self._queue_of: dict[T, _RunQueue[T]] = {}
+        self._turns: list[tuple[int, float, int, _RunQueue[T]]] = []
         self._round = 0
         self._arrivals = count()
 
     def __len__(self) -> int:
-        return len(self._lane_of)
+        return len(self._queue_of)
 
     def items(self) -> list[T]:
-        return list(self._lane_of)
+        return list(self._queue_of)
 
     def add(self, item: T, caller: Caller) -> None:
-        if (lane := self._lanes.get(caller.owner)) is None:
-            lane = self._lanes[caller.owner] = _Lane(caller.owner, caller.deadline)
-            self._book_turn(lane)
-        lane.add(item, next(self._arrivals), caller)
-        self._lane_of[item] = lane
+        if (queue := self._queues.get(caller.owner)) is None:
+            queue = self._queues[caller.owner] = _RunQueue(caller.owner, caller.deadline)
+            self._schedule(queue)
+        queue.add(item, next(self._arrivals), caller)
+        self._queue_of[item] = queue
 
     def discard(self, item: T) -> None:
-        if (lane := self._lane_of.pop(item, None)) is None:
+        if (queue := self._queue_of.pop(item, None)) is None:
             return
-        del lane.waiting[item]
-        if not lane.waiting:
-            del self._lanes[lane.owner]
+        del queue.waiting[item]
+        if not queue.waiting:
+            del self._queues[queue.owner]
             # A blocked queue must not grow with every run that left it.
-            if len(self._turns) > 2 * len(self._lanes):
+            if len(self._turns) > 2 * len(self._queues):
                 self._turns = [turn for turn in self._turns if turn[-1].waiting]
                 heapq.heapify(self._turns)
 
     def pop(self) -> T:
         while True:
-            round, _, _, lane = heapq.heappop(self._turns)
-            if lane.waiting:
+            round, _, _, queue = heapq.heappop(self._turns)
+            if queue.waiting:
                 break
-        self._round, item = round, lane.first()
-        if len(lane.waiting) > 1:
-            self._book_turn(lane)
+        self._round, item = round, queue.first()
+        if len(queue.waiting) > 1:
+            self._schedule(queue)
         self.discard(item)
         return item
 
-    def _book_turn(self, lane: _Lane[T]) -> None:
-        heapq.heappush(self._turns, (self._round + 1, lane.deadline, next(self._arrivals), lane))
+    def _schedule(self, queue: _RunQueue[T]) -> None:
+        heapq.heappush(self._turns, (self._round + 1, queue.deadline, next(self._arrivals), queue))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
-MEMORY = 60.0  # seconds
+HISTORY_SECONDS = 60.0  # seconds
 
 _RATE_SAMPLE = 12  # calls
 _CONTRADICTIONS = 3
@@ -18,38 +18,38 @@ class Sample:
     level: int
     """The other calls in flight at that time, less those that were then refused."""
     in_demand: bool
-    verdict: Literal["accepted", "refused"] | None = None
+    outcome: Literal["accepted", "refused"] | None = None
 
 
 class History:
     def __init__(self) -> None:
-        self._starts: deque[Sample] = deque()
+        self._samples: deque[Sample] = deque()
         self._reopenings: deque[float] = deque()
 
     @property
     def last_start(self) -> float:
-        return self._starts[-1].time
+        return self._samples[-1].time
 
-    def add(self, start: Sample) -> None:
-        while self._starts and self._starts[0].time < start.time - MEMORY:
-            self._starts.popleft()
-        self._starts.append(start)
+    def add(self, sample: Sample) -> None:
+        while self._samples and self._samples[0].time < sample.time - HISTORY_SECONDS:
+            self._samples.popleft()
+        self._samples.append(sample)
 
-    def refuse(self, start: Sample) -> None:
-        start.verdict = "refused"
-        for later in takewhile(lambda each: each is not start, reversed(self._starts)):
+    def refuse(self, sample: Sample) -> None:
+        sample.outcome = "refused"
+        for later in takewhile(lambda each: each is not sample, reversed(self._samples)):
             later.level = max(later.level - 1, 0)
 
     def reopen(self, time: float, now: float) -> None:
         """Note when calls can start again after a refusal."""
-        while self._reopenings and self._reopenings[0] < now - MEMORY:
+        while self._reopenings and self._reopenings[0] < now - HISTORY_SECONDS:
             self._reopenings.popleft()
         self._reopenings.append(time)
 
     def highest_accepted(self, refusals_known: int) -> int:
         """The highest level since the last refusal."""
-        recent = takewhile(lambda each: each.refusals_known == refusals_known, reversed(self._starts))
-        return max((each.level for each in recent if each.verdict == "accepted"), default=-1)
+        recent = takewhile(lambda each: each.refusals_known == refusals_known, reversed(self._samples))
+        return max((each.level for each in recent if each.outcome == "accepted"), default=-1)
 
     def rate_between(self, since: float, until: float) -> float:
         return sum(time >= since for time in self._unrefused()) / max(until - since, 0.001)
@@ -62,14 +62,14 @@ class History:
         if len(times := self._unrefused()) < _RATE_SAMPLE:
             return None
         earlier = (each for each in self._reopenings if times[0] <= each <= times[-_RATE_SAMPLE])
-        minute = min(max(until - times[0], 0.001), MEMORY)
+        minute = min(max(until - times[0], 0.001), HISTORY_SECONDS)
         return self.rate_between(max(earlier, default=times[0]), until), len(times) / minute
 
     def _unrefused(self) -> list[float]:
-        return [start.time for start in self._starts if start.verdict != "refused"]
+        return [sample.time for sample in self._samples if sample.outcome != "refused"]
 
 
-class Diagnosis:
+class CapClassifier:
     """A 429 does not say whether the cap is on calls in flight or on their rate.
 
     A cap on calls in flight refuses at one level, above all that it has just accepted. Refusals that
@@ -77,7 +77,7 @@ class Diagnosis:
     """
 
     def __init__(self) -> None:
-        self.at_new_height = False
+        self.level_jumped = False
         """The last refusal came well above the one before, so neither may be the real cap."""
         self._level: int | None = None
         self._contradictions = 0
@@ -85,7 +85,7 @@ class Diagnosis:
     def points_to_rate(self, *, so_far: bool) -> bool:
         return self._contradictions >= (1 if so_far else _CONTRADICTIONS)
 
-    def weigh(self, level: int, highest_accepted: int, *, pacing: bool) -> None:
+    def observe(self, level: int, highest_accepted: int, *, pacing: bool) -> None:
         last = self._level
         rose = level > 1 + 1.1 * (last or 0)
         moved = last is not None and (rose or level < last)
@@ -93,4 +93,4 @@ class Diagnosis:
             self._contradictions = min(self._contradictions + 1, _CONTRADICTIONS)
         elif not pacing or level == last != 1:
             self._contradictions = max(self._contradictions - 1, 0)
-        self._level, self.at_new_height = level, rose and not pacing
+        self._level, self.level_jumped = level, rose and not pacing

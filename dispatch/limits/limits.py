@@ -90,10 +90,10 @@ class Limits:
             in_flight=in_flight,
             queued=queued,
             paused_seconds=max(quota.pause.until - now, 0),
-            concurrency=_if_finite(quota.places()),
+            concurrency=_if_finite(quota.slots()),
             rpm=_if_finite(min(rates.get("rpm", math.inf), found)),
             tpm=rates.get("tpm"),
-            **asdict(quota.tally),
+            **asdict(quota.counters),
         )
 
 

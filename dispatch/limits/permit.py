@@ -22,7 +22,7 @@ class Permit:
         least: The tokens that the request takes even if its reply is empty.
     """
 
-    __slots__ = ("_held", "_loans", "_quota", "_ticket")
+    __slots__ = ("_held", "_quota", "_released_depth", "_ticket")
 
     def __init__(
         self,
@@ -34,14 +34,14 @@ class Permit:
         self._quota = limits._quota
         self._ticket = Ticket(caller, expected, least)
         self._held = False
-        self._loans = 0
+        self._released_depth = 0
 
     async def acquire(self, *, only_if_spare: bool = False) -> bool:
         """Raises `Refused` if waiting could not help."""
         if only_if_spare:
-            self._held = await self._quota.enter_if_spare(self._ticket)
+            self._held = await self._quota.try_acquire(self._ticket)
         else:
-            await self._quota.enter(self._ticket)
+            await self._quota.acquire(self._ticket)
             self._held = True
         return self._held
 
@@ -61,24 +61,24 @@ class Permit:
     def release(self) -> None:
         if self._held:
             self._held = False
-            self._quota.leave()
+            self._quota.release()
 
     @asynccontextmanager
     async def released(
         self, still_needed: Callable[[], bool], queueing: Callable[[], AbstractContextManager[None]]
     ) -> AsyncIterator[None]:
         """Free the place while its holder waits for children, who may need that very place."""
-        self._loans += 1
+        self._released_depth += 1
         self.release()
         try:
             yield
         finally:
-            self._loans -= 1
-            if not self._loans and still_needed():
+            self._released_depth -= 1
+            if not self._released_depth and still_needed():
                 with anyio.CancelScope(shield=True), queueing():
-                    await self._quota.reenter()
+                    await self._quota.reacquire()
                 # Another branch of the call may have moved meanwhile.
-                if self._held or self._loans or not still_needed():
-                    self._quota.leave()
+                if self._held or self._released_depth or not still_needed():
+                    self._quota.release()
                 else:
                     self._held = True

@@ -32,13 +32,13 @@ class Ticket:
     """Asked at admission, because estimates improve while a call waits."""
     least: Amounts
     entries: dict[str, Charge] = field(default_factory=dict)
-    start: Sample | None = None
+    sample: Sample | None = None
     turn: asyncio.Future[None] | None = None
     admitted: bool = False
 
 
 @dataclass(slots=True)
-class Tally:
+class Counters:
     admitted: int = 0
     waits: int = 0
     wait_seconds: float = 0
@@ -47,17 +47,17 @@ class Tally:
 
 class Quota:
     def __init__(self) -> None:
-        self.tally, self.pause, self.rates = Tally(), Pause(), Rates()
+        self.counters, self.pause, self.rates = Counters(), Pause(), Rates()
         self.capacity: Capacity | None = None
         self._cap = math.inf
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._empty()
+        self._reset()
 
-    def _empty(self) -> None:
+    def _reset(self) -> None:
         self.in_flight = 0
         self._queue = FairQueue[Ticket]()
         self._head: Ticket | None = None
-        self._returning: deque[asyncio.Future[None]] = deque()
+        self._reacquiring: deque[asyncio.Future[None]] = deque()
         self._choosing = False
         self._changed, self._configured = Notifier(), Notifier()
 
@@ -72,7 +72,7 @@ class Quota:
     def now(self) -> float:
         return 0 if self._loop is None else self._loop.time()
 
-    def places(self) -> float:
+    def slots(self) -> float:
         return self._cap if self.capacity is None else self.capacity.window
 
     def configure(self, concurrency: int | Literal["auto"] | None, rates: Amounts, burst: int | None) -> None:
@@ -82,47 +82,47 @@ class Quota:
         self._configured.notify_all()
         self._wake()
 
-    async def enter(self, ticket: Ticket) -> None:
+    async def acquire(self, ticket: Ticket) -> None:
         """Take a place, and charge the ticket. Raises `Refused`."""
-        self._attach()
+        self._bind_loop()
         if refusal := self._refusal(ticket):
             raise refusal
         arrived = self.now()
         # Under a cap a call queues even if there is room, so that the best of several newcomers gets it.
-        unlimited = not self.rates.meters and self.places() == math.inf and not self.queued
+        unlimited = not self.rates.meters and self.slots() == math.inf and not self.queued
         admitted = unlimited and await self._admit_without_waiting(ticket)
         while not ((admitted or await self._wait_turn(ticket)) and await self._confirm(ticket)):
             admitted = False
             await self._configured.wait()  # only a new limit can help it now
         if (waited := self.now() - arrived) > _NOTICEABLE_WAIT:
-            self.tally.waits += 1
-            self.tally.wait_seconds += waited
+            self.counters.waits += 1
+            self.counters.wait_seconds += waited
 
-    async def enter_if_spare(self, ticket: Ticket) -> bool:
-        """Like `enter`, unless the call would have to wait, or anyone else does."""
+    async def try_acquire(self, ticket: Ticket) -> bool:
+        """Like `acquire`, unless the call would have to wait, or anyone else does."""
         return not self.queued and await self._admit_without_waiting(ticket)
 
-    async def reenter(self) -> None:
+    async def reacquire(self) -> None:
         """Take back a place that was lent. That is no new request, so it goes before them all."""
-        self._returning.append(turn := asyncio.get_running_loop().create_future())
+        self._reacquiring.append(turn := asyncio.get_running_loop().create_future())
         self._wake()
         try:
             await turn
         except asyncio.CancelledError:
             if not turn.cancelled():
-                self._vacate()
+                self._free_slot()
             raise
 
-    def leave(self) -> None:
-        self._vacate()
+    def release(self) -> None:
+        self._free_slot()
 
     def postpone(self, ticket: Ticket) -> None:
         entries = ticket.entries
         entries |= {name: entry.meter.postpone(entry, self.now()) for name, entry in entries.items()}
 
     def accepted(self, ticket: Ticket, advertised: Amounts) -> None:
-        if self.capacity is not None and ticket.start is not None:
-            self.capacity.accepted(ticket.start, self.now())
+        if self.capacity is not None and ticket.sample is not None:
+            self.capacity.accepted(ticket.sample, self.now())
             self.rates.learn(advertised)
             self._wake()
 
@@ -130,9 +130,9 @@ class Quota:
         if fault.kind in ("throttled", "transient"):
             self._begin_pause(fault.retry_after or 0)
         if fault.kind == "throttled":
-            self.tally.throttles += 1
-            if self.capacity is not None and ticket.start is not None:
-                self.capacity.throttled(ticket.start, self.now(), others_in_flight, fault.retry_after or 0)
+            self.counters.throttles += 1
+            if self.capacity is not None and ticket.sample is not None:
+                self.capacity.throttled(ticket.sample, self.now(), others_in_flight, fault.retry_after or 0)
                 self.rates.learn(fault.advertised)
         self._wake()
 
@@ -149,9 +149,9 @@ class Quota:
     def _undo(self, ticket: Ticket) -> None:
         self.settle(ticket, dict.fromkeys(ticket.entries, 0))
         ticket.entries, ticket.admitted = {}, False
-        self._vacate()
+        self._free_slot()
 
-    def _vacate(self) -> None:
+    def _free_slot(self) -> None:
         self.in_flight -= 1
         self._wake()
 
@@ -197,12 +197,12 @@ class Quota:
         now = self.now()
         if self._opens_at(ticket, now) > now or self._refusal(ticket):
             return False
-        self.tally.admitted += 1
+        self.counters.admitted += 1
         self.pause.started(now)
         for name, meter, amount in self._charges(ticket):
             ticket.entries[name] = await meter.admit(amount, now)
         if self.capacity is not None:
-            ticket.start = self.capacity.started(now, self.in_flight, in_demand=bool(self._queue))
+            ticket.sample = self.capacity.started(now, self.in_flight, in_demand=bool(self._queue))
         self.in_flight += 1
         ticket.admitted = True
         return True
@@ -211,18 +211,18 @@ class Quota:
         if refusal := self._refusal(ticket):
             raise refusal
         opening, loop = self._opens_at(ticket, self.now()), asyncio.get_running_loop()
-        alarm = loop.call_at(opening + _TICK, self._changed.notify_all) if opening < math.inf else None
+        timer = loop.call_at(opening + _TICK, self._changed.notify_all) if opening < math.inf else None
         try:
             await self._changed.wait()
         finally:
-            if alarm is not None:
-                alarm.cancel()
+            if timer is not None:
+                timer.cancel()
 
     def _charges(self, ticket: Ticket) -> list[tuple[str, Meter, int]]:
         return self.rates.charges({"rpm": 1, **ticket.expected()}) if self.rates.meters else []
 
     def _opens_at(self, ticket: Ticket, now: float) -> float:
-        if self.in_flight >= self.places():
+        if self.in_flight >= self.slots():
             return math.inf
         moments = [meter.opens_at(amount, now) for _, meter, amount in self._charges(ticket)]
         return max(self.pause.next_start, self.capacity.next_start if self.capacity else now, *moments)
@@ -234,15 +234,15 @@ class Quota:
         return not all(meter.fits_by(amount, deadline) for _, meter, amount in self._charges(ticket))
 
     def _refusal(self, ticket: Ticket) -> Refused | None:
-        if misfit := self.rates.misfit(ticket.least):
-            return Refused(misfit)
+        if too_large := self.rates.too_large(ticket.least):
+            return Refused(too_large)
         if self.pause.until > max(ticket.caller.deadline, self.now()):
             return too_long(self.pause.until - self.now())
         return None
 
     def _wake(self) -> None:
-        while self._returning and self.in_flight < self.places():
-            if not (turn := self._returning.popleft()).done():
+        while self._reacquiring and self.in_flight < self.slots():
+            if not (turn := self._reacquiring.popleft()).done():
                 self.in_flight += 1
                 turn.set_result(None)
         if self._head is not None:
@@ -258,14 +258,14 @@ class Quota:
 
     def _next_in_line(self) -> Ticket | None:
         """Wakes the ticket, which must by then be admitted or be the head."""
-        while self._queue and self.in_flight < self.places():
+        while self._queue and self.in_flight < self.slots():
             ticket = self._queue.pop()
             if ticket.turn is not None and not ticket.turn.done():
                 ticket.turn.set_result(None)
                 return ticket
         return None
 
-    def _attach(self) -> None:
+    def _bind_loop(self) -> None:
         """A quota may outlive its event loop, as one at a module's top level does."""
         old, new = self._loop, asyncio.get_running_loop()
         if old is new:
@@ -277,4 +277,4 @@ class Quota:
             self.pause, self.capacity = Pause(), self.capacity and Capacity()
         self.rates.restart(forget=other_clock)
         self._loop = new
-        self._empty()
+        self._reset()

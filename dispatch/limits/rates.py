@@ -43,7 +43,7 @@ class Rates:
             if name in expected
         ]
 
-    def misfit(self, least: Amounts) -> str | None:
+    def too_large(self, least: Amounts) -> str | None:
         """An advertised limit refuses nothing: it may be out of date, and only a request can tell."""
         for name, limit in self._declared.items():
             if least.get(name, 0) > limit:

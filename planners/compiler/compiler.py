@@ -105,27 +105,31 @@ class _Compilation:
         return round.answer
 
     async def _plan(self, request: str) -> _Round:
-        self._say(request)
-        round, _ = await self._follow(lambda: PlanParser(self._tool_names), "plan", self._settings.max_tasks)
+        self._add_user_message(request)
+        round, _ = await self._run_reply(
+            lambda: PlanParser(self._tool_names), "plan", self._settings.max_tasks
+        )
         return round
 
     async def _join(self, results: str, *, may_replan: bool) -> _Round:
-        self._say(results, self._numbered(self._settings.joiner_prompt))
+        self._add_user_message(results, self._numbered(self._settings.joiner_prompt))
         new_parser = partial(JoinerParser, self._tool_names, self._run, self._next_number)
-        round, parser = await self._follow(new_parser, "join", self._settings.max_tasks if may_replan else 0)
+        round, parser = await self._run_reply(
+            new_parser, "join", self._settings.max_tasks if may_replan else 0
+        )
         if parser.answer:
             round.answered, round.answer = True, parser.answer
         round.wants_planner = parser.replans and not (round.answered or round.tasks)
         return round
 
     async def _last_call(self, results: str, reason: str) -> str:
-        self._say(results, LAST_CALL.format(reason=reason))
+        self._add_user_message(results, LAST_CALL.format(reason=reason))
         parser = JoinerParser(self._tool_names, None, self._next_number)
         parser.feed(await self._run.ask(self._messages, model=self._settings.joiner_model, purpose="join"))
         parser.close()
         return parser.answer or ""
 
-    async def _follow(self, new_parser: Callable[[], P], purpose: str, max_tasks: int) -> tuple[_Round, P]:
+    async def _run_reply(self, new_parser: Callable[[], P], purpose: str, max_tasks: int) -> tuple[_Round, P]:
         """Ask the model, and run the tasks in its reply as they stream."""
         run, settings, round = self._run, self._settings, _Round()
         model = settings.planner_model if purpose == "plan" else settings.joiner_model
@@ -159,7 +163,7 @@ class _Compilation:
             async with self._run.plan() as postscript:
                 round.tasks.append(postscript.reject("finish", str(error), id=finish.number).task)
 
-    def _say(self, *texts: str) -> None:
+    def _add_user_message(self, *texts: str) -> None:
         self._messages.append(Message("user", paragraphs(*texts, self._run.output_request)))
 
     def _numbered(self, prompt: str) -> str:

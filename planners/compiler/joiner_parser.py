@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
-from fanjoin.planners.language.answers import AnswerReader, Audience
+from fanjoin.planners.language.answers import AnswerReader, AnswerSink
 from fanjoin.planners.language.labels import Label, read_label
 from fanjoin.planners.language.plan_parser import Opening, PlanParser
 from fanjoin.planners.language.scanner import Reading
@@ -16,11 +16,11 @@ _GAP = re.compile(r"\s{0,64}")
 class JoinerParser(PlanParser):
     """Once the reply has ended it has an `answer`, or it `replans`, or it said nothing of use."""
 
-    def __init__(self, tool_names: Collection[str], audience: Audience | None, next_number: int) -> None:
+    def __init__(self, tool_names: Collection[str], sink: AnswerSink | None, next_number: int) -> None:
         super().__init__(tool_names)
         self._next_number = next_number
         self._in_list = False
-        self._answer = AnswerReader(self.scanner, audience)
+        self._answer = AnswerReader(self.scanner, sink)
         self.replans = False
 
     @property
@@ -29,13 +29,13 @@ class JoinerParser(PlanParser):
 
     def _read(self) -> Reading[None]:
         while (yield from self._answer.skip_preamble()):
-            opening = yield from self.scanner.attempt(self._sure_opening())
+            opening = yield from self.scanner.attempt(self._unambiguous_opening())
             label = None if opening else (yield from self.scanner.attempt(self._label()))
             if opening or (label and label.kind == "replan"):
                 yield from self._replan(opening)
                 return
             if label is None:
-                self._in_list |= bool((yield from self.scanner.sees(self._number())))
+                self._in_list |= bool((yield from self.scanner.lookahead(self._number())))
                 yield from self._answer.read_plain_line()
             elif label.kind == "thought":
                 yield from self._answer.read_thought()
@@ -45,7 +45,7 @@ class JoinerParser(PlanParser):
         self._read_as_json()
 
     def _replan(self, opening: Opening | None) -> Reading[None]:
-        self._answer.withdraw()
+        self._answer.reset()
         self.replans = True
         if opening is None or (yield from self._task(opening)):
             yield from super()._read()
@@ -66,7 +66,7 @@ class JoinerParser(PlanParser):
     def _number(self) -> Reading[str]:
         return (yield from self.scanner.take(_NUMBER))["digit"]
 
-    def _sure_opening(self) -> Reading[Opening | None]:
+    def _unambiguous_opening(self) -> Reading[Opening | None]:
         """A call that cannot be an item of a numbered list in an answer."""
         opening = yield from self._opening()
         if opening is None:
@@ -96,5 +96,5 @@ class JoinerParser(PlanParser):
             case {"thought": str(), "action": {"response": str(response)}}:
                 self._answer.replace(response)
             case {"thought": str(), "action": {"feedback": str()}}:
-                self._answer.withdraw()
+                self._answer.reset()
                 self.replans = True

@@ -17,7 +17,7 @@ _OPENERS = {"(": "(（", "[": "[【"}
 _BLANK = " \t\r\n\ufeff"
 
 
-class Audience(Protocol):
+class AnswerSink(Protocol):
     def answer_delta(self, text: str) -> None: ...
     def answer_reset(self) -> None: ...
 
@@ -25,8 +25,8 @@ class Audience(Protocol):
 class AnswerReader:
     """Unlabelled text is taken for the answer, until a label or a call shows that it was only a preamble."""
 
-    def __init__(self, scanner: Scanner, audience: Audience | None) -> None:
-        self._in, self._audience = scanner, audience
+    def __init__(self, scanner: Scanner, sink: AnswerSink | None) -> None:
+        self._in, self._sink = scanner, sink
         self._pieces: list[str] = []
         self._sent = 0
         self._label: Label | None = None
@@ -44,7 +44,9 @@ class AnswerReader:
 
     def ends_at(self, label: Label) -> bool:
         """Whether the label marks the answer, or is just a line of the one that has begun."""
-        return label.kind == "answer" and not (label.everyday and self._has_words and not self._after_thought)
+        return label.kind == "answer" and not (
+            label.ambiguous and self._has_words and not self._after_thought
+        )
 
     @property
     def text(self) -> str:
@@ -56,16 +58,16 @@ class AnswerReader:
             return _unwrap(self._thought[inline.end() :], Label("answer", inline["opener"] or ":", ""))
         return _END_MARK.sub("", text.strip(_BLANK)).rstrip()
 
-    def withdraw(self) -> None:
-        if self._sent and self._audience is not None:
-            self._audience.answer_reset()
+    def reset(self) -> None:
+        if self._sent and self._sink is not None:
+            self._sink.answer_reset()
         self._pieces, self._sent, self._thought, self._has_words = [], 0, "", False
 
     def mute(self) -> None:
-        self._audience = None
+        self._sink = None
 
     def replace(self, text: str) -> None:
-        self.withdraw()
+        self.reset()
         self._add(text, hold=_BLANK)
 
     def skip_preamble(self) -> Reading[bool]:
@@ -74,7 +76,7 @@ class AnswerReader:
             if not self.begun:
                 yield from self._in.skip(WHITESPACE)
             if (yield from self._in.take_word(THINKING_ENDS)):
-                self.withdraw()  # some chat templates open the block themselves
+                self.reset()  # some chat templates open the block themselves
             elif not (yield from skip_thinking(self._in)):
                 return bool((yield from self._in.peek()))
 
@@ -86,7 +88,7 @@ class AnswerReader:
         self._thought, self._after_thought = "".join(pieces), True
 
     def read_plain_line(self) -> Reading[None]:
-        is_fence = yield from self._in.sees(self._in.take_word(["```"]))
+        is_fence = yield from self._in.lookahead(self._in.take_word(["```"]))
         while piece := (yield from self._piece_of_line()):
             self._add(piece, hold=_BLANK)
             self._has_words |= not is_fence
@@ -95,7 +97,7 @@ class AnswerReader:
 
     def read_rest(self, label: Label | None = None) -> Reading[None]:
         """Take all that is left as the answer. Nothing in it is read as a label or a call."""
-        self.withdraw()
+        self.reset()
         self._label = label
         hold = _BLANK
         if label is not None:
@@ -119,8 +121,8 @@ class AnswerReader:
     def _add(self, piece: str, *, hold: str) -> None:
         if sure := piece.rstrip(hold):
             self._pieces.append(sure)
-            if self._audience is not None:
-                self._audience.answer_delta("".join(self._pieces[self._sent :]))
+            if self._sink is not None:
+                self._sink.answer_delta("".join(self._pieces[self._sent :]))
             self._sent = len(self._pieces)
         if len(sure) < len(piece):
             self._pieces.append(piece[len(sure) :])

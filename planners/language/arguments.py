@@ -26,7 +26,7 @@ _DIGITS = re.compile(r"[0-9]{0,10}")
 _NUMERAL = re.compile(r"[+-]?(?:[\w.](?:(?<=[eE])[+-])?){0,400}")
 _TASK_NUMBER = re.compile(NUMBER)
 _WHOLE_NUMBER = re.compile(r"[+-]?(?:[0-9_]+|0[xob]\w+)")
-_UNREMARKABLE = re.compile(r"""[^()\n"'“‘]*""")
+_PLAIN_TEXT = re.compile(r"""[^()\n"'“‘]*""")
 _CONSTANTS = {"True": True, "true": True, "False": False, "false": False, "None": None, "null": None}
 
 
@@ -115,7 +115,7 @@ class ArgumentReader:
         if self._in.offset == self._quote_ended:
             return  # the quotes are in doubt, so trust none in the rest of this line
         while (self._open_parens > 0 or to_line_end) and not self.interrupted:
-            char = yield from self._in.skip(_UNREMARKABLE)
+            char = yield from self._in.skip(_PLAIN_TEXT)
             if not char or (char == "\n" and self._open_parens <= 0):
                 return
             if char in QUOTES and not (char == "'" and self._in.previous.isalnum()):
@@ -265,7 +265,9 @@ class ArgumentReader:
         """Pass a line break, and tell whether the call goes on."""
         self._in.advance()
         yield from self._in.skip(_SPACES)
-        self.interrupted = self._interrupts is not None and (yield from self._in.sees(self._interrupts()))
+        self.interrupted = self._interrupts is not None and (
+            yield from self._in.lookahead(self._interrupts())
+        )
         return not self.interrupted
 
 

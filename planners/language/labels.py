@@ -36,7 +36,7 @@ class Label:
     """One of `:`, `(` and `[`, or nothing if the label is all of its line."""
     unclosed: str
     """Bold marks that were opened before the label and not closed after it."""
-    everyday: bool = False
+    ambiguous: bool = False
     """Whether a line of an ordinary answer could begin so, as with "Answer:" in a quiz."""
 
 
@@ -56,7 +56,7 @@ def read_label(scanner: Scanner) -> Reading[Label | None]:
     if char == ":" and "**" in before and "*" not in after:
         after = (yield from scanner.take(_BOLD)).group()
     unclosed = "**" if "**" in before and "*" not in after else ""
-    return Label(_KINDS[word], char, unclosed, everyday=word in ("answer", "finish") and char == ":")
+    return Label(_KINDS[word], char, unclosed, ambiguous=word in ("answer", "finish") and char == ":")
 
 
 def opens_thinking(scanner: Scanner) -> Reading[str]:

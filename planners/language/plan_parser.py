@@ -96,7 +96,7 @@ class PlanParser(Parser[Statement]):
             if opening.name == "finish":
                 return False
             yield from reader.recover(to_line_end=opening.fault is not None)
-            self._found += _swallowed(reader.strings, opening.number)
+            self._found += _calls_inside_strings(reader.strings, opening.number)
             return reader.interrupted or (yield from self._prose())
         return opening.name != "finish" and (yield from self._after_call())
 
@@ -133,7 +133,7 @@ class PlanParser(Parser[Statement]):
         head = yield from self.scanner.take(_HEAD)
         if not (name := head["name"]):
             if head["mark"]:
-                return (yield from self._late_call(int(head["number"])))
+                return (yield from self._prefixed_call(int(head["number"])))
             word = "" if head["number"] or head["dollar"] else (yield from self._unnumbered_ending())
             return Opening(0, word) if word else None
         number, char = int(head["number"]), self.scanner.next
@@ -149,9 +149,9 @@ class PlanParser(Parser[Statement]):
             yield from self._misplaced_arguments(char, head["gap"])
         ):
             return Opening(number, name, f"bad syntax: write {name}(...), with its arguments in parentheses")
-        return None if char == "\n" else (yield from self._late_call(number))
+        return None if char == "\n" else (yield from self._prefixed_call(number))
 
-    def _late_call(self, number: int) -> Reading[Opening | None]:
+    def _prefixed_call(self, number: int) -> Reading[Opening | None]:
         """A known tool's call after a variable, a word such as `await`, or a line break."""
         name = (yield from self.scanner.take(_LEAD_IN))["name"]
         if name in self._tool_names and self.scanner.next == "(":
@@ -169,7 +169,7 @@ class PlanParser(Parser[Statement]):
     def _misplaced_arguments(self, char: str, gap: str) -> Reading[bool]:
         """Tell whether what follows a tool's name was meant as its arguments."""
         if char == "'" and not gap:
-            return not (yield from self.scanner.sees(self.scanner.take_word(["'s "])))
+            return not (yield from self.scanner.lookahead(self.scanner.take_word(["'s "])))
         if char == ":":
             self.scanner.advance()
             yield from self.scanner.take(_GAP)
@@ -184,9 +184,9 @@ class PlanParser(Parser[Statement]):
         return (yield from self._opening())
 
 
-def _swallowed(strings: list[str], culprit: int) -> list[InvalidCall]:
+def _calls_inside_strings(strings: list[str], broken_task: int) -> list[InvalidCall]:
     """The task lines within the strings of a broken call. Perhaps a quote was missing, but they never run."""
-    cause = f"bad syntax: it is inside a string of task {culprit}, whose quotes may not be closed"
+    cause = f"bad syntax: it is inside a string of task {broken_task}, whose quotes may not be closed"
     faults = []
     for line in (line.lstrip() for string in strings for line in fold(string).split("\n")[1:]):
         head = _HEAD.match(line)

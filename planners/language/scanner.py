@@ -137,7 +137,7 @@ class Scanner:
             self.rewind(start)
         return found
 
-    def sees(self, reading: Reading[object]) -> Reading[bool]:
+    def lookahead(self, reading: Reading[object]) -> Reading[bool]:
         """Tell whether a short reading would find something here."""
         start = self.offset
         found = yield from reading

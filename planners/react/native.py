@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
 from fanjoin.kernel.values.convert import shorten
-from fanjoin.planners.language.answers import Audience
+from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.arguments import Arguments
 from fanjoin.planners.language.labels import Label, read_label, strip_thinking
 from fanjoin.planners.language.scanner import Reading
@@ -18,12 +18,12 @@ _OBSERVATION = re.compile(r"^[ \t*]*Observation(?: \d+)?\**:", re.MULTILINE | re
 
 
 class NativeTurn(Turn):
-    def __init__(self, audience: Audience | None) -> None:
-        super().__init__(audience)
+    def __init__(self, sink: AnswerSink | None) -> None:
+        super().__init__(sink)
         self._calls: list[ToolCall] = []
 
     def feed_call(self, call: ToolCall) -> list[Action]:
-        self._answer.withdraw()
+        self._answer.reset()
         self._answer.mute()
         action = _action(call)
         # Servers parse the arguments in the history, and refuse the whole request if they cannot.

@@ -74,8 +74,8 @@ class _Episode:
     async def solve(self) -> str:
         settings, repeats = self._settings, RepeatWatch("turns")
         while True:
-            reply, reading = await self._ask(self._history.messages, audible=True)
-            tasks, note = await self._take(reading)
+            reply, reading = await self._ask(self._history.messages, streamed=True)
+            tasks, note = await self._run_actions(reading)
             turn = reading.parser
             if tasks:
                 texts = outcomes(tasks, each=settings.max_result_chars, total=settings.max_history_chars)
@@ -91,7 +91,7 @@ class _Episode:
             if reason := self._run.exhausted or repeats.check(tasks):
                 raise await give_up(reason, self._last_call(reason))
 
-    async def _take(self, reading: ReplyReading[Turn]) -> tuple[list[Task], str]:
+    async def _run_actions(self, reading: ReplyReading[Turn]) -> tuple[list[Task], str]:
         """Carry out a turn's actions. Gives their tasks, and a note if the reply ended early."""
         async with self._run.plan() as plan:
             earlier: list[Reference] = []
@@ -111,13 +111,13 @@ class _Episode:
 
     async def _last_call(self, reason: str) -> str:
         _, reading = await self._ask(
-            [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], audible=False
+            [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], streamed=False
         )
         async for _ in reading:
             return ""
         return reading.parser.answer
 
-    async def _ask(self, messages: list[Message], *, audible: bool) -> tuple[Reply, ReplyReading[Turn]]:
+    async def _ask(self, messages: list[Message], *, streamed: bool) -> tuple[Reply, ReplyReading[Turn]]:
         stream = self._run.stream(
             messages,
             model=self._settings.model,
@@ -126,7 +126,7 @@ class _Episode:
             parallel_tool_calls=self._settings.parallel,
         )
         reply = await self._open_replies.enter_async_context(stream)
-        return reply, ReplyReading(self._run, reply, lambda: self._new_turn(audible=audible))
+        return reply, ReplyReading(self._run, reply, lambda: self._new_turn(streamed=streamed))
 
     def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle:
         try:
@@ -137,11 +137,11 @@ class _Episode:
             return plan.reject(action.name, str(error), id=next(self._ids))
         return plan.add(action.name, args, after=after, id=next(self._ids))
 
-    def _new_turn(self, *, audible: bool) -> Turn:
-        audience = self._run if audible else None
+    def _new_turn(self, *, streamed: bool) -> Turn:
+        sink = self._run if streamed else None
         if self._native:
-            return NativeTurn(audience)
-        return TextTurn([tool.name for tool in self._run.tools], audience, several=self._settings.parallel)
+            return NativeTurn(sink)
+        return TextTurn([tool.name for tool in self._run.tools], sink, several=self._settings.parallel)
 
     def _opening(self) -> list[Message]:
         settings, run = self._settings, self._run

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from fanjoin.kernel.models.model import Message, Opaque
-from fanjoin.planners.language.answers import Audience
+from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.arguments import ArgumentReader, Arguments
 from fanjoin.planners.language.labels import Kind, Label, opens_thinking, read_label
 from fanjoin.planners.language.scanner import WHITESPACE, Reading
@@ -26,16 +26,16 @@ class TextTurn(Turn):
     follow their results. So an observation that the model invents, and all it builds on one, is dropped.
     """
 
-    def __init__(self, tool_names: Iterable[str], audience: Audience | None, *, several: bool) -> None:
-        super().__init__(audience)
+    def __init__(self, tool_names: Iterable[str], sink: AnswerSink | None, *, several: bool) -> None:
+        super().__init__(sink)
         self._names = {spelling: name for name in tool_names for spelling in (name.lower(), name)}
         self._several = several
         self._acted_until: int | None = None
-        self._invented_at: int | None = None
+        self._observation_at: int | None = None
 
     @property
     def text(self) -> str:
-        return super().text[: self._invented_at if self._acted_until is None else self._acted_until]
+        return super().text[: self._observation_at if self._acted_until is None else self._acted_until]
 
     def messages(self, observations: list[str], opaque: tuple[Opaque, ...]) -> list[Message]:
         lines = "\n".join(f"Observation: {text}" for text in observations)
@@ -53,8 +53,8 @@ class TextTurn(Turn):
                 label = (yield from self.scanner.attempt(self._label("answer", "observation"))) or label
 
             if label and label.kind == "observation":
-                self._answer.withdraw()
-                self._invented_at = start
+                self._answer.reset()
+                self._observation_at = start
                 return
             if label and label.kind == "answer":
                 if self._acted_until is None:
@@ -63,7 +63,7 @@ class TextTurn(Turn):
                 return
             if label and label.kind == "thought":
                 yield from self._answer.read_thought()
-            elif label or (yield from self.scanner.sees(self._bare_call())):
+            elif label or (yield from self.scanner.lookahead(self._bare_call())):
                 if (yield from self._act()) and not self._several:
                     return
             else:
@@ -81,7 +81,7 @@ class TextTurn(Turn):
 
     def _act(self) -> Reading[bool]:
         """Read what follows `Action:`, and tell whether it was an action."""
-        self._answer.withdraw()
+        self._answer.reset()
         written = (yield from self.scanner.take(_NAME))["name"]
         name = self._names.get(written) or self._names.get(written.lower())
         if name is None and written.lower() in _NO_ACTION:
@@ -120,7 +120,9 @@ class TextTurn(Turn):
             value = yield from reader.value()
             return Arguments(keywords=value) if isinstance(value, dict) else Arguments([value])
         lines = []
-        while (yield from self.scanner.peek()) and not (yield from self.scanner.sees(self._end_of_input())):
+        while (yield from self.scanner.peek()) and not (
+            yield from self.scanner.lookahead(self._end_of_input())
+        ):
             lines.append((yield from self.scanner.rest_of_line()))
             if (yield from self.scanner.peek()):
                 lines.append(self.scanner.advance())
@@ -130,7 +132,7 @@ class TextTurn(Turn):
         if (yield from self.scanner.take_word(["```"])) or (yield from opens_thinking(self.scanner)):
             return True
         label = yield from read_label(self.scanner)
-        return label and not label.everyday
+        return label and not label.ambiguous
 
     def _input_label(self) -> Reading[Label | None]:
         yield from self.scanner.take(_GAP)

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 
 from fanjoin.kernel.models.model import Message, Opaque
-from fanjoin.planners.language.answers import AnswerReader, Audience
+from fanjoin.planners.language.answers import AnswerReader, AnswerSink
 from fanjoin.planners.language.arguments import Arguments
 from fanjoin.planners.language.scanner import Parser
 
@@ -17,9 +17,9 @@ class Action:
 
 
 class Turn(Parser[Action]):
-    def __init__(self, audience: Audience | None) -> None:
+    def __init__(self, sink: AnswerSink | None) -> None:
         super().__init__()
-        self._answer = AnswerReader(self.scanner, audience)
+        self._answer = AnswerReader(self.scanner, sink)
 
     @property
     def answer(self) -> str:

@@ -62,7 +62,7 @@ class EvidenceParser(Parser[Statement]):
             char = yield from self.scanner.peek()
             if char:
                 pieces.append(self.scanner.advance())
-            if not char or (char == "\n" and (yield from self.scanner.sees(self._next_step()))):
+            if not char or (char == "\n" and (yield from self.scanner.lookahead(self._next_step()))):
                 raise BadSyntax("bad syntax: the bracket was never closed")
             in_quotes ^= char == '"' and quoted and not escaped
             if char in "[]" and not in_quotes:
@@ -77,7 +77,7 @@ class EvidenceParser(Parser[Statement]):
         return (yield from self.scanner.take_word(["plan:"]))
 
 
-class _Literal(Parser[Any]):
+class _LiteralParser(Parser[Any]):
     @classmethod
     def of(cls, text: str) -> Any:
         parser = cls()
@@ -90,7 +90,7 @@ class _Literal(Parser[Any]):
 def _arguments(text: str, parameters: list[str]) -> Arguments:
     """A JSON object of the tool's parameters, or else text for its first one."""
     if _OBJECT.match(text):
-        named = _Literal.of(_BARE_EVIDENCE.sub(lambda found: found[1] or f'"{found[2]}"', text))
+        named = _LiteralParser.of(_BARE_EVIDENCE.sub(lambda found: found[1] or f'"{found[2]}"', text))
         if isinstance(named, dict) and (named.keys() <= set(parameters) or len(parameters) > 1):
             return Arguments(keywords={name: _linked(value) for name, value in named.items()})
     if (

@@ -17,28 +17,28 @@ class ShownCall(NamedTuple):
     needs: list[int]
 
 
-def shown_calls(example: Example, tools: Toolbox, spell: Callable[[int], str]) -> Iterator[ShownCall]:
-    """`spell` writes a reference. Those languages have no paths and no `each`, so such parts are left out."""
+def shown_calls(example: Example, tools: Toolbox, format_ref: Callable[[int], str]) -> Iterator[ShownCall]:
+    """`format_ref` writes a reference. Paths and `each` are left out, as those languages have none."""
     parser = PlanParser([tool.name for tool in tools])
     for call in parser.feed(example.plan) + parser.close():
         if isinstance(call, Call) and call.name != "finish":
             tool, needs = tools.get(call.name), list[int]()
             names = tool.parameters if tool else ["input"]
             args = dict(zip(names, call.arguments.positional, strict=False)) | call.arguments.keywords
-            yield ShownCall(call.number, call.name, _spelt(args, spell, needs), sorted(set(needs)))
+            yield ShownCall(call.number, call.name, _formatted(args, format_ref, needs), sorted(set(needs)))
 
 
-def _spelt(value: Any, spell: Callable[[int], str], needs: list[int]) -> Any:
+def _formatted(value: Any, format_ref: Callable[[int], str], needs: list[int]) -> Any:
     match value:
         case Ref(number):
             needs.append(number)
-            return spell(number)
+            return format_ref(number)
         case Template(parts):
-            return "".join(_spelt(part, spell, needs) for part in parts)
+            return "".join(_formatted(part, format_ref, needs) for part in parts)
         case EachOf(items):
-            return _spelt(items, spell, needs)
+            return _formatted(items, format_ref, needs)
         case list():
-            return [_spelt(each, spell, needs) for each in value]
+            return [_formatted(each, format_ref, needs) for each in value]
         case dict():
-            return {key: _spelt(each, spell, needs) for key, each in value.items()}
+            return {key: _formatted(each, format_ref, needs) for key, each in value.items()}
     return value

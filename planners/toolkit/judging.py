@@ -40,7 +40,7 @@ def _the_number(reply: Any) -> Any:
     return found.pop() if len(found) == 1 else reply
 
 
-def _asked(request: str) -> WithJsonSchema:
+def _plain_request(request: str) -> WithJsonSchema:
     """Asked for JSON, a small model copies the schema instead."""
     return WithJsonSchema({PLAIN_REQUEST: request})
 
@@ -49,7 +49,7 @@ Score = Annotated[
     float,
     Field(ge=0, le=10),
     BeforeValidator(_the_number),
-    _asked('Begin with "Score: " and a number from 0 to 10.'),
+    _plain_request('Begin with "Score: " and a number from 0 to 10.'),
 ]
 
 
@@ -58,7 +58,7 @@ def choice(least: int, most: int) -> Any:
         int,
         Field(ge=least, le=most),
         BeforeValidator(_the_number),
-        _asked(f"Reply with one number from {least} to {most}."),
+        _plain_request(f"Reply with one number from {least} to {most}."),
     ]
 
 

@@ -11,7 +11,7 @@ from fanjoin.kernel.run import Run
 from fanjoin.planners.toolkit.callbacks import run_callback
 
 Path = tuple[Any, ...]
-Offer = Callable[[int, Any], None]
+Emit = Callable[[int, Any], None]
 """Takes a thought the moment it exists, with its place among its siblings."""
 
 
@@ -33,7 +33,7 @@ class Solved(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
-    propose: Callable[[Run, Path, Offer], Awaitable[None]]
+    propose: Callable[[Run, Path, Emit], Awaitable[None]]
     solves: Callable[[Run, Path], Awaitable[bool]] | None
     score: Callable[[Run, Path], Awaitable[float]] | None
     vote: Callable[[Run, list[Path]], Awaitable[list[float]]] | None
@@ -51,24 +51,26 @@ class Problem:
         self.best: State | None = None
         """The best of the states that got furthest."""
 
-    async def children(self, parents: Sequence[State], rivals: Sequence[State] = ()) -> list[list[State]]:
+    async def children(
+        self, parents: Sequence[State], competitors: Sequence[State] = ()
+    ) -> list[list[State]]:
         """For each parent, in the order proposed. All expand at once; each child is judged as it comes.
 
-        A vote's shares mean nothing outside it, so the `rivals` that the children will meet take part in it.
+        Shares from different votes cannot be compared, so `competitors` join the children's vote.
         """
-        families: list[list[tuple[int, State]]] = [[] for _ in parents]
+        sibling_groups: list[list[tuple[int, State]]] = [[] for _ in parents]
         self.expanded += len(parents)
         try:
             async with asyncio.TaskGroup() as group:
-                for parent, family in zip(parents, families, strict=True):
-                    offer = partial(self._offer, group, parent, family)
+                for parent, siblings in zip(parents, sibling_groups, strict=True):
+                    emit = partial(self._add_child, group, parent, siblings)
                     group.create_task(
                         run_callback(
                             self._run,
                             ("propose", parent.path),
                             self._roles.propose,
                             parent.path,
-                            offer,
+                            emit,
                             record=False,
                         )
                     )
@@ -76,14 +78,14 @@ class Problem:
             raise min(errors.exceptions, key=_precedence) from None
 
         ordered = [
-            list(dict.fromkeys(state for _, state in sorted(family, key=lambda each: each[0])))
-            for family in families
+            list(dict.fromkeys(state for _, state in sorted(siblings, key=lambda each: each[0])))
+            for siblings in sibling_groups
         ]
-        states = [state for family in ordered for state in family]
-        for parent, family in zip(parents, families, strict=True):
-            parent.childless = not family
+        states = [state for siblings in ordered for state in siblings]
+        for parent, siblings in zip(parents, sibling_groups, strict=True):
+            parent.childless = not siblings
         if self._roles.vote is not None and states:
-            candidates = [*rivals, *states]
+            candidates = [*competitors, *states]
             shares = await self._roles.vote(self._run, [state.path for state in candidates])
             for state, share in zip(candidates, shares, strict=True):
                 state.score = share
@@ -92,18 +94,18 @@ class Problem:
             if self.best is None or _progress(state) > _progress(self.best):
                 self.best = state
                 self._on_best(state)
-        return [[state for state in family if self._survives(state)] for family in ordered]
+        return [[state for state in siblings if self._survives(state)] for siblings in ordered]
 
-    def _offer(
+    def _add_child(
         self,
         group: asyncio.TaskGroup,
         parent: State,
-        family: list[tuple[int, State]],
-        place: int,
+        siblings: list[tuple[int, State]],
+        index: int,
         thought: Any,
     ) -> None:
         path = (*parent.path, thought)
-        state = next((each for _, each in family if each.path == path), None)
+        state = next((each for _, each in siblings if each.path == path), None)
         if state is None:
             state = State(path, final=self._roles.is_final(path))
             judging = self._judge(state)
@@ -111,7 +113,7 @@ class Problem:
                 group.create_task(judging)
             except RuntimeError:  # the level has ended, and this proposer is about to be cancelled
                 judging.close()
-        family.append((place, state))
+        siblings.append((index, state))
 
     async def _judge(self, state: State) -> None:
         self.judged += 1

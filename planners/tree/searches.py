@@ -22,8 +22,8 @@ async def by_level(
     while parents := [state for state in level if not state.final]:
         # Where there is a goal, a final state has missed it, and only takes up room.
         answers = [] if problem.has_goal else [state for state in level if state.final]
-        families = await problem.children(parents, rivals=answers)
-        children = [child for family in families for child in best_of(family, per_parent)]
+        sibling_groups = await problem.children(parents, competitors=answers)
+        children = [child for siblings in sibling_groups for child in best_of(siblings, per_parent)]
         if not (answers or children):
             break
         level = best_of([*answers, *children], per_level)
@@ -35,8 +35,8 @@ async def depth_first(problem: Problem, width: int) -> list[State]:
     stack = [State(())]
     while stack:
         if not (state := stack.pop()).final:
-            (family,) = await problem.children([state])
-            stack += reversed(best_of(family, width))
+            (siblings,) = await problem.children([state])
+            stack += reversed(best_of(siblings, width))
         elif not problem.has_goal:
             return [state]
     return [problem.best] if problem.best else []
@@ -49,27 +49,27 @@ class _Node:
     children: "list[_Node] | None" = None
     values: list[float] = field(default_factory=list)
     """The scores that were found at and below it."""
-    under_way: int = 0
+    in_flight: int = 0
 
     @property
     def is_open(self) -> bool:
         """Whether there is anything left to expand at or below it."""
         if self.children is None:
-            return not (self.state.final or self.under_way)
+            return not (self.state.final or self.in_flight)
         return any(child.is_open for child in self.children)
 
-    def lineage(self) -> "list[_Node]":
-        return [self, *(self.parent.lineage() if self.parent else ())]
+    def path_to_root(self) -> "list[_Node]":
+        return [self, *(self.parent.path_to_root() if self.parent else ())]
 
 
 async def monte_carlo(problem: Problem, width: int, expansions: int) -> list[State]:
     """UCT, with a judge's score in place of a random playout. Up to half of `width` leaves expand at once."""
     root, low, high = _Node(State(())), math.inf, -math.inf
 
-    def promise(node: _Node) -> float:
+    def uct(node: _Node) -> float:
         assert node.parent is not None
         mean = sum(node.values) / len(node.values)
-        visits = len(node.values) + node.under_way
+        visits = len(node.values) + node.in_flight
         return (mean - low) / (high - low or 1) + _EXPLORATION * math.sqrt(
             math.log(len(node.parent.values)) / visits
         )
@@ -79,18 +79,20 @@ async def monte_carlo(problem: Problem, width: int, expansions: int) -> list[Sta
         while root.is_open and len(leaves) < min(math.ceil(width / 2), expansions - problem.expanded):
             node = root
             while node.children is not None:
-                node = max((child for child in node.children if child.is_open), key=promise)
+                node = max((child for child in node.children if child.is_open), key=uct)
             leaves.append(node)
-            for each in node.lineage():
-                each.under_way += 1
-        for leaf, family in zip(leaves, await problem.children([leaf.state for leaf in leaves]), strict=True):
-            kept = best_of(family, width)
+            for each in node.path_to_root():
+                each.in_flight += 1
+        for leaf, siblings in zip(
+            leaves, await problem.children([leaf.state for leaf in leaves]), strict=True
+        ):
+            kept = best_of(siblings, width)
             leaf.children = [_Node(state, leaf, values=[state.score]) for state in kept]
             low, high = (
                 min([low, *(state.score for state in kept)]),
                 max([high, *(state.score for state in kept)]),
             )
-            for each in leaf.lineage():
-                each.under_way -= 1
+            for each in leaf.path_to_root():
+                each.in_flight -= 1
                 each.values.append(kept[0].score if kept else low)
     return [problem.best] if problem.best else []

@@ -15,8 +15,8 @@ from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.extraction import extract_answer
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.tree import searches
-from fanjoin.planners.tree.problem import Offer, Path, Problem, Roles, Solved, State
-from fanjoin.planners.tree.thinkers import JUDGE, PROPOSE, Thinkers, is_answer
+from fanjoin.planners.tree.model_roles import JUDGE, PROPOSE, ModelRoles, is_answer
+from fanjoin.planners.tree.problem import Emit, Path, Problem, Roles, Solved, State
 
 # Journals hold this name, so it must never change.
 _STORED_NAME = "TreeOfThoughts.solve.<locals>.explore"
@@ -104,7 +104,7 @@ class TreeOfThoughts:
         return state.path[-1] if callable(self.propose) else extract_answer(state.path[-1])
 
     def _roles(self, question: str) -> Roles:
-        thinkers = Thinkers(
+        model_roles = ModelRoles(
             question=question,
             has_goal=self.solved is not None,
             depth=self.depth,
@@ -125,9 +125,9 @@ class TreeOfThoughts:
                 raise TypeError("propose must give a list of thoughts, not one text")
             return list(thoughts)
 
-        async def propose(run: Run, path: Path, offer: Offer) -> None:
-            for place, thought in enumerate(await run_callback(run, "thoughts", thoughts_after, path)):
-                offer(place, thought)
+        async def propose(run: Run, path: Path, emit: Emit) -> None:
+            for index, thought in enumerate(await run_callback(run, "thoughts", thoughts_after, path)):
+                emit(index, thought)
 
         async def score(run: Run, path: Path) -> float:
             if math.isnan(value := float(await awaited(own_evaluate(run, question, path)))):
@@ -138,12 +138,16 @@ class TreeOfThoughts:
             args = (path,) if _takes_path_alone(own_solved) else (run, question, path)
             return bool(await awaited(own_solved(*args)))
 
-        by_model = thinkers.list_thoughts if self.propose == "list" else thinkers.sample_thoughts
+        by_model = model_roles.list_thoughts if self.propose == "list" else model_roles.sample_thoughts
         return Roles(
             propose=propose if callable(self.propose) else by_model,
             solves=solves if self.solved else None,
-            score=score if callable(self.evaluate) else thinkers.score if self.evaluate == "score" else None,
-            vote=thinkers.vote if self.evaluate == "vote" else None,
+            score=score
+            if callable(self.evaluate)
+            else model_roles.score
+            if self.evaluate == "score"
+            else None,
+            vote=model_roles.vote if self.evaluate == "vote" else None,
             is_final=lambda path: (
                 len(path) >= self.depth or (not callable(self.propose) and is_answer(path[-1]))
             ),

@@ -63,10 +63,10 @@ class SelfConsistency:
             raise ValueError(f"skip_above must be a confidence from 0 to 1, not {self.skip_above!r}")
 
     async def solve(self, run: Run, question: str) -> Any:
-        return await _Poll(self, run, question).solve()
+        return await _Sampling(self, run, question).solve()
 
 
-class _Poll:
+class _Sampling:
     def __init__(self, settings: SelfConsistency, run: Run, question: str) -> None:
         self._settings, self._run, self._question = settings, run, question
         self._tally = Tally()

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from fanjoin import Budget, Compiler, Kernel, Message, ReAct
 from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses, ToolCall
-from fanjoin.adapters.http.conversation import tidy
+from fanjoin.adapters.http.conversation import normalise
 from support.dialects import ADAPTERS, Wire, error, parts_of, written
 from support.runs import solve
 
@@ -69,7 +69,7 @@ async def test_a_request_holds_only_what_was_asked_for(adapter, path, fields):
     st.lists(st.builds(Message, st.sampled_from(["system", "user", "assistant"]), st.text(" ab", max_size=2)))
 )
 def test_any_conversation_comes_out_alternating_with_all_its_words(messages):
-    tidied = tidy(messages)
+    tidied = normalise(messages)
     turns = [message.role for message in tidied[tidied[0].role == "system" :]]
     assert turns == ["user", "assistant"] * (len(turns) // 2) + ["user"]
     assert all(message.text.strip() for message in tidied)

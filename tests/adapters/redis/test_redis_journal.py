@@ -10,7 +10,7 @@ from redis import Redis
 
 from fanjoin import JournalError, RunBusy
 from fanjoin.adapters import RedisJournal, RedisLimits
-from fanjoin.adapters.redis import link
+from fanjoin.adapters.redis import connection
 from support.servers import DURABLE, redis_server
 
 NEW = ("Why?", "first")
@@ -61,7 +61,7 @@ async def test_a_redis_that_came_back_with_old_data_is_not_believed(server):
 
 
 async def test_a_redis_that_stays_down(server, monkeypatch):
-    monkeypatch.setattr(link, "PATIENCE", 0.1)
+    monkeypatch.setattr(connection, "OUTAGE_SECONDS", 0.1)
     lease = await (journal := RedisJournal(server.url)).claim("a", create=NEW)
     server.kill()
     for attempt in (lease.append(["second"], "running"), journal.runs(), journal.claim("b", create=NEW)):
@@ -72,15 +72,15 @@ async def test_a_redis_that_stays_down(server, monkeypatch):
 
 async def test_a_write_whose_reply_is_lost_is_stored_once(server):
     journal = RedisJournal(server.url)
-    send, replies = journal._store.link.run, []
+    send, replies = journal._store.connection.run, []
 
     def lose_every_other_reply(*arguments):
         replies.append(send(*arguments))
         if len(replies) % 2:
-            raise link.LinkError("no reply", may_pass=True)
+            raise connection.RedisFailure("no reply", transient=True)
         return replies[-1]
 
-    journal._store.link.run = lose_every_other_reply
+    journal._store.connection.run = lose_every_other_reply
     lease = await journal.claim("a", create=NEW)
     await lease.append(["second"], "finished")
     await lease.release()

@@ -12,7 +12,7 @@ from redis import Redis
 
 from fanjoin import Budget, Compiler, Kernel, Throttled, ToolContext, tool
 from fanjoin.adapters import RedisLimits, Usage
-from fanjoin.adapters.redis import link
+from fanjoin.adapters.redis import connection
 from fanjoin.bench.cases import shared_quota
 from fanjoin.bench.cases.support.load import ask
 from fanjoin.dispatch.faults import Fault, Refused
@@ -38,7 +38,7 @@ class Fleet:
         return json.loads(self.redis.hget(KEY, "state"))
 
     def held(self):
-        return sum(member["held"] for member in self.state()["members"].values())
+        return sum(quota_client["held"] for quota_client in self.state()["members"].values())
 
     def skip(self, seconds):
         """Move the quota's clock on."""
@@ -100,7 +100,7 @@ async def test_a_waiter_shows_as_queued_and_its_process_is_not_passed(fleet):
     busy, other = fleet(concurrency=1), fleet(concurrency=1)
     first = await taken(busy)
     backlog, waiting = asyncio.create_task(taken(busy)), asyncio.create_task(taken(other))
-    await until(lambda: any("wants" in member for member in fleet.state()["members"].values()))
+    await until(lambda: any("wants" in quota_client for quota_client in fleet.state()["members"].values()))
     assert (other.stats().in_flight, other.stats().queued, other.stats().admitted) == (0, 1, 0)
     first.release()
     second = await waiting
@@ -171,7 +171,9 @@ async def test_nobody_passes_a_large_request_unless_it_cannot_make_its_deadline(
     waiting = asyncio.create_task(permit(large, 5000, seconds).acquire())
     await until(lambda: len(fleet.state()["members"]) > members)
     if stands_aside:
-        await until(lambda: not any("wants" in member for member in fleet.state()["members"].values()))
+        await until(
+            lambda: not any("wants" in quota_client for quota_client in fleet.state()["members"].values())
+        )
     assert (await is_spare(fleet(tpm=6000), 10), waiting.done()) == (stands_aside, False)
     waiting.cancel()
 
@@ -225,8 +227,8 @@ async def test_a_pause_stops_every_process(fleet):
 async def test_a_live_process_renews_its_places_even_if_its_loop_is_blocked(fleet):
     held = await taken(fleet(concurrency=1, lease_seconds=1))
     time.sleep(1.3)  # noqa: ASYNC251
-    member = next(iter(fleet.state()["members"].values()))
-    assert (member["expires"] > 1.3, await is_spare(fleet(concurrency=1))) == (True, False)
+    quota_client = next(iter(fleet.state()["members"].values()))
+    assert (quota_client["expires"] > 1.3, await is_spare(fleet(concurrency=1))) == (True, False)
     held.release()
 
 
@@ -247,14 +249,14 @@ print(asyncio.run(kernel.run("?")).status)"""
 
 @real_time
 async def test_while_redis_is_down_nothing_starts_and_the_cause_is_named(fleet, monkeypatch):
-    monkeypatch.setattr(link, "PATIENCE", 0.3)
+    monkeypatch.setattr(connection, "OUTAGE_SECONDS", 0.3)
     model = Scripted("ok", limits=fleet(rpm=600))
     fleet.server.kill()
     result = await solve(ask, model)
     assert (result.status, "cannot be reached" in result.reason, model.requests) == ("failed", True, [])
-    attempts, kernel = model.limits._quota._member._serial, Kernel(ask, model=model)
+    attempts, kernel = model.limits._quota._client._serial, Kernel(ask, model=model)
     assert {result.status for result in await asyncio.gather(*map(kernel.run, "?" * 200))} == {"failed"}
-    assert model.limits._quota._member._serial - attempts < 100
+    assert model.limits._quota._client._serial - attempts < 100
     fleet.server.start()
     assert (await solve(ask, model)).answer == "ok"
 

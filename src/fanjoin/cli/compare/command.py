@@ -91,11 +91,11 @@ def compare(
             else:
                 raise ValueError("give --questions or --workloads, not both")
             protocol = protocol or ("text" if model and model.startswith("local") else "native")
-            rivals = strategies.choose_several(planners, protocol, work[0].toolkit)
+            chosen = strategies.choose_several(planners, protocol, work[0].toolkit)
             if not model:
-                jobs.require_simulable(rivals)
+                jobs.require_simulable(chosen)
             progress = CompareProgress(
-                report, work, rivals, repeats=repeats, price=_price(price), traces=traces
+                report, work, chosen, repeats=repeats, price=_price(price), traces=traces
             )
             output.check_targets(html=html, traces=traces, questions=questions)
             serving = models.choose(model, base_url) if model else nullcontext()

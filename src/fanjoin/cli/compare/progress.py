@@ -55,12 +55,12 @@ class CompareProgress:
                     model = real_model or job.simulated_model
                     assert model is not None
                     model.price = self._price or model.price
-                    await self._do(job, model, options)
+                    await self._run_job(job, model, options)
 
-    async def _do(self, job: Job, model: Model, options: dict[str, Any]) -> None:
+    async def _run_job(self, job: Job, model: Model, options: dict[str, Any]) -> None:
         trials: list[Trial] = []
 
-        def take(trial: Trial) -> None:
+        def record(trial: Trial) -> None:
             trials.append(trial)
             if self._traces is not None:
                 save_trace(self._traces, job.name, trial)
@@ -73,7 +73,7 @@ class CompareProgress:
                 tools=job.toolkit.tools,
                 planners=self._planners,
                 repeats=self._repeats,
-                on_trial=take,
+                on_trial=record,
                 **options,
             )
         finally:

@@ -39,7 +39,7 @@ def run(
     if run_id == "":
         stop("--run-id is empty", BAD_INPUT)
     chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
-    RunDriver(chosen, run_id or secrets.token_hex(16), question=question).hold(json=json)
+    RunDriver(chosen, run_id or secrets.token_hex(16), question=question).run(json=json)
 
 
 def resume(
@@ -65,18 +65,18 @@ def resume(
     json: agent.JSONOption = False,
 ) -> None:
     """Continue a run that paused, failed or was interrupted. Give it the options that it began with."""
-    verdicts: dict[str, Decision] = dict.fromkeys(approve or (), True)
+    decisions: dict[str, Decision] = dict.fromkeys(approve or (), True)
     for id, _, reason in (each.partition("=") for each in deny or ()):
-        if verdicts.get(id) is True:
+        if decisions.get(id) is True:
             stop(f"the call {id!r} is both approved and denied", BAD_INPUT)
-        verdicts[id] = reason or False
+        decisions[id] = reason or False
     with journals.errors_as_exits():
         used = asyncio.run(_models_used(journal, run_id))
     if model is None and (others := [name for name in used if name != Path(DEMO_MODEL).name]):
         stop(f"the run used the model {others[0]!r}: give --model, and its other options, again", BAD_INPUT)
     model = model or "local"
     chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
-    RunDriver(chosen, run_id, verdicts=verdicts).hold(json=json)
+    RunDriver(chosen, run_id, decisions=decisions).run(json=json)
 
 
 async def _models_used(place: str, run_id: str) -> list[str]:

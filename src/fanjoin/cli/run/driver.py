@@ -24,7 +24,7 @@ class _Refused(Exception):
 
 
 class RunDriver:
-    """With a `question` it starts a run, or continues it. With `verdicts` it asks for no others."""
+    """With a `question` it starts a run, or continues it. With `decisions` it asks for no others."""
 
     def __init__(
         self,
@@ -32,13 +32,15 @@ class RunDriver:
         run_id: str,
         *,
         question: str | None = None,
-        verdicts: Mapping[str, Decision] | None = None,
+        decisions: Mapping[str, Decision] | None = None,
     ) -> None:
-        self._agent, self._run_id, self._question, self._verdicts = agent, run_id, question, verdicts or {}
+        self._agent, self._run_id, self._question, self._decisions = agent, run_id, question, decisions or {}
         self._screen = display.Screen()
-        self._asker = asking.Asker(self._screen.aside) if asking.at_terminal() and not verdicts else None
+        self._prompt = (
+            asking.ApprovalPrompt(self._screen.suspended) if asking.at_terminal() and not decisions else None
+        )
 
-    def hold(self, *, json: bool) -> None:
+    def run(self, *, json: bool) -> None:
         """Show how it ended, and exit with 0 only if the run finished."""
         display.escape_unencodable()
         journal = None if self._agent.journal is None else journals.choose(self._agent.journal)
@@ -69,17 +71,17 @@ class RunDriver:
 
     async def _work(self, opening: AbstractAsyncContextManager[Kernel]) -> Result:
         async with opening as kernel:
-            result = await self._follow(self._stream(kernel, self._verdicts))
+            result = await self._follow(self._stream(kernel, self._decisions))
             # The kernel puts no call in doubt to an approver: it pauses on it.
-            while self._asker and (verdicts := await self._asker.decide_all(result.pending)):
-                result = await self._follow(self._stream(kernel, verdicts))
+            while self._prompt and (decisions := await self._prompt.decide_all(result.pending)):
+                result = await self._follow(self._stream(kernel, decisions))
             return result
 
-    def _stream(self, kernel: Kernel, verdicts: Mapping[str, Decision]) -> Events:
-        approver = self._asker.decide if self._asker else None
-        if self._question is not None and not verdicts:
+    def _stream(self, kernel: Kernel, decisions: Mapping[str, Decision]) -> Events:
+        approver = self._prompt.decide if self._prompt else None
+        if self._question is not None and not decisions:
             return kernel.stream(self._question, run_id=self._run_id, approver=approver)
-        approve, deny = as_decisions(verdicts)
+        approve, deny = as_decisions(decisions)
         return kernel.stream_resume(self._run_id, approve=approve, deny=deny, approver=approver)
 
     async def _follow(self, stream: Events) -> Result:

@@ -37,36 +37,36 @@ def call_text(heading: str, args: Mapping[str, Any]) -> str:
     )
 
 
-class Asker:
+class ApprovalPrompt:
     """Asks about one call at a time. The run goes on meanwhile.
 
     Args:
         aside: Takes the live display off the screen for the length of a block.
     """
 
-    def __init__(self, aside: Callable[[], AbstractContextManager[None]]) -> None:
-        self._aside = aside
+    def __init__(self, suspended: Callable[[], AbstractContextManager[None]]) -> None:
+        self._suspended = suspended
         self._turn = asyncio.Lock()
-        self._put_off: set[str] = set()
+        self._deferred: set[str] = set()
         self._typed: Future[bytes] | None = None
         self._input_ended = False
 
     async def decide(self, pending: Pending, _context: object = None) -> Decision | None:
         async with self._turn:
-            if self._input_ended or pending.id in self._put_off:
+            if self._input_ended or pending.id in self._deferred:
                 return None
-            with self._aside():
+            with self._suspended():
                 try:
-                    verdict = await self._ask(pending)
+                    decision = await self._ask(pending)
                 except asyncio.CancelledError:
                     _say("\nThat question is withdrawn.\n")
                     raise
-            if verdict is None:
-                self._put_off.add(pending.id)
-            return verdict
+            if decision is None:
+                self._deferred.add(pending.id)
+            return decision
 
     async def decide_all(self, calls: Iterable[Pending]) -> dict[str, Decision]:
-        return {each.id: verdict for each in calls if (verdict := await self.decide(each)) is not None}
+        return {each.id: decision for each in calls if (decision := await self.decide(each)) is not None}
 
     async def _ask(self, pending: Pending) -> Decision | None:
         question = f"Run {pending.tool}{' AGAIN' * (pending.reason == 'unknown')}?"

@@ -57,53 +57,53 @@ class Screen:
 
     def __init__(self) -> None:
         self.waterfall = Waterfall()
-        self._picture: Callable[[], Group] | None = None
+        self._render: Callable[[], Group] | None = None
         self._live: Live | None = None
-        self._is_aside = False
+        self._is_suspended = False
 
     async def watch(self, events: AsyncIterator[Event]) -> Result:
         console, clock = Console(stderr=True), asyncio.get_running_loop().time
         waterfall = self.waterfall
         began = clock()
 
-        def picture() -> Group:
+        def render() -> Group:
             last, plain = max(console.height - 6, 1), console.options.ascii_only
             table = waterfall.table(clock() - began, console.width, last=last, plain=plain)
             return Group(table, Text(one_line(waterfall.answer[-_LIVE_ANSWER_CHARS:])))
 
-        waterfall.answer, self._picture = "", picture if sys.stderr.isatty() else None
+        waterfall.answer, self._render = "", render if sys.stderr.isatty() else None
         self._redraw()
         try:
             async for event in events:
-                waterfall.take(event)
+                waterfall.update(event)
                 began = min(began, clock() - event.time)  # a run that is resumed began earlier
                 if event.type == "result":
                     return event.result
         finally:
-            self._picture = None
+            self._render = None
             self._redraw()
         raise AssertionError("every run ends with a result")
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
+    def suspended(self) -> Iterator[None]:
         """Leave the terminal to somebody else."""
-        self._is_aside = True
+        self._is_suspended = True
         self._redraw()
         try:
             yield
         finally:
-            self._is_aside = False
+            self._is_suspended = False
             self._redraw()
 
     def _redraw(self) -> None:
         if self._live is not None:
             self._live.stop()
             self._live = None
-        if self._picture is not None and not self._is_aside:
+        if self._render is not None and not self._is_suspended:
             # A new one, as the old one would begin by erasing as many lines as it last drew.
             self._live = Live(
                 console=Console(stderr=True),
-                get_renderable=self._picture,
+                get_renderable=self._render,
                 transient=True,
                 refresh_per_second=10,
             )

@@ -25,7 +25,7 @@ class Waterfall:
     def has_rows(self) -> bool:
         return bool(self._rows)
 
-    def take(self, event: Event) -> None:
+    def update(self, event: Event) -> None:
         match event.type:
             case "task":
                 self._rows[event.path] = event.task

@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from fanjoin.dispatch.checks import require_instance, require_seconds
 
-PATIENCE = 5.0
+OUTAGE_SECONDS = 5.0
 """How long a Redis that does not answer is tried for."""
 RETRY_SECONDS = 0.2
 
@@ -26,10 +26,10 @@ _BAD_URL = (
 )
 
 
-class LinkError(Exception):
-    def __init__(self, message: str, *, may_pass: bool) -> None:
+class RedisFailure(Exception):
+    def __init__(self, message: str, *, transient: bool) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.transient = transient
 
 
 def require_lease(seconds: float) -> None:
@@ -44,7 +44,7 @@ def require_name(what: str, name: str) -> None:
         raise ValueError(f"{what} must be some printable text, and not a URL")
 
 
-class Link:
+class Connection:
     def __init__(self, url: str, script: str) -> None:
         try:
             import redis
@@ -64,29 +64,31 @@ class Link:
             )
         except (ValueError, TypeError):
             raise ValueError(_BAD_URL) from None
-        self._passing = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError)
-        self._lasting = redis.AuthenticationError
+        self._transient_errors = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError)
+        self._permanent_errors = redis.AuthenticationError
         self._script = self.client.register_script((files(__package__) / script).read_text("utf-8"))
         weakref.finalize(self, self.client.connection_pool.disconnect).atexit = False
 
     def run(self, keys: Sequence[str | bytes], arguments: Sequence[str | bytes | float]) -> Any:
-        with self.translating():
+        with self.translating_errors():
             return self._script(keys, arguments)
 
     def close(self) -> None:
         self.client.connection_pool.disconnect(inuse_connections=False)
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            may_pass = isinstance(error, self._passing) and not isinstance(error, self._lasting)
+            transient = isinstance(error, self._transient_errors) and not isinstance(
+                error, self._permanent_errors
+            )
             detail = re.sub(r" script: \w+, on @user_script.*", "", str(error))
             for secret in self._secrets:
                 detail = detail.replace(secret, "***")
-            trouble = "cannot be reached" if may_pass else "refused"
-            raise LinkError(f"Redis at {self.address} {trouble} ({detail})", may_pass=may_pass) from None
+            trouble = "cannot be reached" if transient else "refused"
+            raise RedisFailure(f"Redis at {self.address} {trouble} ({detail})", transient=transient) from None
 
 
 def _split(url: str) -> tuple[str, list[str]]:

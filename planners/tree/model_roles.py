@@ -15,7 +15,7 @@ from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.judging import Score, choice
 from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
 from fanjoin.planners.toolkit.reading import ReplyReading
-from fanjoin.planners.tree.problem import Offer, Path
+from fanjoin.planners.tree.problem import Emit, Path
 
 PROPOSE = (
     "You are solving the user's problem one step at a time, and write only the next step. "
@@ -31,7 +31,7 @@ _VOTE = "Reply with the number of the most promising candidate."
 
 # Journals hold these names, so they must never change.
 _STORED_SAMPLE_NAME = "Thinkers.sample_thoughts.<locals>.sample"
-_STORED_POLL_NAME = "Thinkers._poll.<locals>.<lambda>"
+_STORED_JUDGE_NAME = "Thinkers._poll.<locals>.<lambda>"
 
 _ANYTHING = re.compile(r".*", re.DOTALL)
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)])\s+")
@@ -42,7 +42,7 @@ def is_answer(thought: object) -> bool:
     return isinstance(thought, str) and bool(_ANSWER.search(thought))
 
 
-class _Lines(Parser[str]):
+class _ThoughtParser(Parser[str]):
     def _read(self) -> Reading[None]:
         while (yield from self.scanner.skip(WHITESPACE)):
             if not (yield from skip_thinking(self.scanner)):
@@ -58,7 +58,7 @@ class _Lines(Parser[str]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Thinkers:
+class ModelRoles:
     """The model's proposer and judge for one question. `TreeOfThoughts` explains the settings."""
 
     question: str
@@ -73,11 +73,11 @@ class Thinkers:
     proposer_prompt: str
     judge_prompt: str
 
-    async def list_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
+    async def list_thoughts(self, run: Run, path: Path, emit: Emit) -> None:
         messages = self._proposing(run, path, _LIST.format(count=self.branches))
         for _ in range(1 + MAX_REPAIRS):
             async with run.stream(messages, model=self.proposer_model, purpose="propose") as reply:
-                if await self._offer_lines(run, reply, path, offer):
+                if await self._emit_lines(run, reply, path, emit):
                     return
             messages += [
                 Message("assistant", "(nothing)"),
@@ -89,35 +89,35 @@ class Thinkers:
             ]
         raise InvalidOutput(f"the 'propose' reply still held no step after {MAX_REPAIRS} repairs")
 
-    async def _offer_lines(self, run: Run, reply: Reply, path: Path, offer: Offer) -> bool:
+    async def _emit_lines(self, run: Run, reply: Reply, path: Path, emit: Emit) -> bool:
         """Tell whether any was a thought. A reply that breaks before the first is asked for again."""
         while True:
-            reading, offered = ReplyReading(run, reply, _Lines), 0
+            reading, emitted = ReplyReading(run, reply, _ThoughtParser), 0
             async for thought in reading:
                 if reading.broken is None and self._fits(path, thought):  # a broken line may be cut short
-                    offer(offered, thought)
-                    if (offered := offered + 1) == self.branches:
+                    emit(emitted, thought)
+                    if (emitted := emitted + 1) == self.branches:
                         break
-            if offered or reading.broken is None:
-                return bool(offered)
+            if emitted or reading.broken is None:
+                return bool(emitted)
             if not reply.retry():
                 raise reading.broken
 
-    async def sample_thoughts(self, run: Run, path: Path, offer: Offer) -> None:
+    async def sample_thoughts(self, run: Run, path: Path, emit: Emit) -> None:
         messages = self._proposing(run, path, _SAMPLE)
 
         def read(reply: str) -> str:
             return reply.strip() if self._fits(path, reply) else ""
 
-        async def sample(run: Run, place: int) -> None:
+        async def sample(run: Run, index: int) -> None:
             options = {"model": self.proposer_model, "temperature": self.temperature}
-            offer(place, await ask_for_text(run, messages, purpose="propose", read=read, **options))
+            emit(index, await ask_for_text(run, messages, purpose="propose", read=read, **options))
 
         await run.map(sample, range(self.branches), name=_STORED_SAMPLE_NAME)
 
     async def score(self, run: Run, path: Path) -> float:
         """From 0 to 1."""
-        scores = await self._poll(run, Score, section("Steps", "\n".join(map(str, path))), _SCORE)
+        scores = await self._ask_judges(run, Score, section("Steps", "\n".join(map(str, path))), _SCORE)
         return sum(scores) / len(scores) / 10
 
     async def vote(self, run: Run, paths: list[Path]) -> list[float]:
@@ -125,10 +125,12 @@ class Thinkers:
         if len(paths) == 1:
             return [1]
         candidates = numbered_list(" / ".join(map(str, path)) for path in paths)
-        votes = Counter(await self._poll(run, choice(1, len(paths)), f"Candidates:\n{candidates}", _VOTE))
+        votes = Counter(
+            await self._ask_judges(run, choice(1, len(paths)), f"Candidates:\n{candidates}", _VOTE)
+        )
         return [votes[number] / votes.total() for number in range(1, len(paths) + 1)]
 
-    async def _poll(self, run: Run, output: object, *texts: str) -> list[float]:
+    async def _ask_judges(self, run: Run, output: object, *texts: str) -> list[float]:
         messages = conversation(run, self.judge_prompt, self.question, *texts)
         temperature = self.temperature if self.judges > 1 else None
         return await run.map(
@@ -136,7 +138,7 @@ class Thinkers:
                 messages, output=output, model=self.judge_model, purpose="judge", temperature=temperature
             ),
             range(self.judges),
-            name=_STORED_POLL_NAME,
+            name=_STORED_JUDGE_NAME,
         )
 
     def _is_last(self, path: Path) -> bool:

@@ -17,8 +17,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from fanjoin.adapters.redis import link
-from fanjoin.adapters.redis.link import Link, LinkError
+from fanjoin.adapters.redis import connection
+from fanjoin.adapters.redis.connection import Connection, RedisFailure
 from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.limits import pause
 from fanjoin.dispatch.limits.meter import WINDOW
@@ -48,10 +48,10 @@ class Claim:
         self.answer.set_running_or_notify_cancel()  # `withdraw` is the only way out
 
 
-class Member:
+class QuotaClient:
     """Its public methods never wait, and `on_pause` is called from its thread."""
 
-    def __init__(self, redis: Link, key: str, lease: float, on_pause: Callable[[float], None]) -> None:
+    def __init__(self, redis: Connection, key: str, lease: float, on_pause: Callable[[float], None]) -> None:
         self._redis, self._key, self._lease, self._on_pause = redis, key, lease, on_pause
         self.concurrency: int | None = None
         self.rates: dict[str, dict[str, float]] = {}
@@ -62,36 +62,36 @@ class Member:
         self._id, self._serial = secrets.token_hex(8), 0
         self._answered: dict[str, float] | None = None
         self._answered_at = self._failed_at = self._down_since = -math.inf
-        self._line: list[Claim] = []
+        self._pending: list[Claim] = []
         self._held = 0
         self._reports: list[dict[str, Any]] = []
-        self._paused_until, self._pause_is_news = -math.inf, False
+        self._paused_until, self._pause_unsent = -math.inf, False
 
         self._lock = threading.Condition()
-        self._news = self._untold = self._running = self._listening = False
-        _members.add(self)
+        self._changed = self._unsent = self._running = self._listening = False
+        _clients.add(self)
 
     def ask(self, claim: Claim) -> None:
         with self._lock:
-            self._line.append(claim)
-            self._line.sort(key=lambda each: not each.returning)
-            self._tell()
+            self._pending.append(claim)
+            self._pending.sort(key=lambda each: not each.returning)
+            self._notify()
 
     def withdraw(self, claim: Claim) -> None:
         """Undo the claim, however far it has come."""
         with self._lock:
-            if claim in self._line:
+            if claim in self._pending:
                 self._answer(claim, False)
             elif claim.granted_at is not None:
                 self._held -= 1
                 self.settle(claim, dict.fromkeys(claim.amounts, 0))
-            self._tell()
+            self._notify()
 
     def release(self, places: float = 1) -> None:
         with self._lock:
             if self._held:
                 self._held = int(max(self._held - places, 0))
-                self._tell()
+                self._notify()
 
     def settle(self, claim: Claim, used: Amounts) -> None:
         changed = {
@@ -107,26 +107,26 @@ class Member:
 
     def pause(self, seconds: float) -> None:
         with self._lock:
-            self._paused_until, self._pause_is_news = time.monotonic() + seconds, True
-            self._tell()
+            self._paused_until, self._pause_unsent = time.monotonic() + seconds, True
+            self._notify()
 
     def ask_again(self) -> None:
         with self._lock:
-            if self._line:
-                self._tell()
+            if self._pending:
+                self._notify()
 
     def flush(self) -> None:
         """At exit, so that the last places need not expire."""
         with self._lock:
-            self._lock.wait_for(lambda: not (self._running and self._untold), _LINGER_SECONDS)
+            self._lock.wait_for(lambda: not (self._running and self._unsent), _LINGER_SECONDS)
 
     def _report(self, **report: Any) -> None:
         with self._lock:
             self._reports.append(report)
-            self._tell()
+            self._notify()
 
-    def _tell(self) -> None:
-        self._news = self._untold = True
+    def _notify(self) -> None:
+        self._changed = self._unsent = True
         self._lock.notify_all()
         if not self._running:
             self._running = True
@@ -135,27 +135,27 @@ class Member:
     def _run(self) -> None:
         while True:
             with self._lock:
-                self._news, claims, sent = False, list(self._line), time.monotonic()
+                self._changed, claims, sent = False, list(self._pending), time.monotonic()
                 request = self._request(claims, sent)
             try:
                 reply = json.loads(self._redis.run([self._key], [json.dumps(request)]))
-            except LinkError as error:
+            except RedisFailure as error:
                 with self._lock:
-                    wait = self._failed(error, request, sent)
+                    wait = self._on_error(error, request, sent)
                 time.sleep(wait / 4)  # however much news there is
             else:
                 with self._lock:
-                    wait = self._heard(reply, request, claims, sent)
+                    wait = self._on_reply(reply, request, claims, sent)
             with self._lock:
                 self._lock.notify_all()
-                idle = not (self._line or self._held or self._untold)
-                if not self._lock.wait_for(lambda: self._news, _LINGER_SECONDS if idle else wait) and idle:
+                idle = not (self._pending or self._held or self._unsent)
+                if not self._lock.wait_for(lambda: self._changed, _LINGER_SECONDS if idle else wait) and idle:
                     self._running = False
                     return
 
     def _request(self, claims: list[Claim], now: float) -> dict[str, Any]:
         self._serial += 1
-        rates, news_of_pause, self._pause_is_news = self.rates, self._pause_is_news, False
+        rates, send_pause, self._pause_unsent = self.rates, self._pause_unsent, False
         # Redis remembers a process for two minutes. What is older than one no longer counts anyway.
         remembered = self._answered if self._held or now - self._answered_at < WINDOW else None
         request = {
@@ -169,7 +169,7 @@ class Member:
             "concurrency": self.concurrency,
             "rates": rates,
             "held": self._held,
-            "pause": max(self._paused_until - now, 0) if news_of_pause else 0,
+            "pause": max(self._paused_until - now, 0) if send_pause else 0,
             "reports": list(self._reports),
             "claims": [
                 {
@@ -187,13 +187,13 @@ class Member:
         }
         return {name: value for name, value in request.items() if value is not None}
 
-    def _heard(
+    def _on_reply(
         self, reply: dict[str, Any], request: dict[str, Any], claims: list[Claim], sent: float
     ) -> float:
         """Gives the seconds until the next exchange, if there is no news before."""
         now, granted = time.monotonic(), reply["granted"]
         self._answered, self._answered_at = {"serial": request["serial"], "at": reply["at"]}, sent
-        self._failed_at, self._untold = -math.inf, self._news
+        self._failed_at, self._unsent = -math.inf, self._changed
         del self._reports[: len(request["reports"])]
         if reply["forgotten"] and self._paused_until > now:
             self.pause(self._paused_until - now)
@@ -204,7 +204,7 @@ class Member:
             self.room = reply["room"]
         for claim in claims[:granted]:
             self._held, claim.granted_at = self._held + 1, sent
-            if claim in self._line:
+            if claim in self._pending:
                 self._answer(claim, True)
             else:
                 self.withdraw(claim)
@@ -213,34 +213,34 @@ class Member:
                 self._answer(claim, refusal)
             elif claim.only_if_spare or (reply["hopeless"] and claim is claims[granted]):
                 self._answer(claim, False)
-            if claim not in self._line:
-                self._tell()
-        if not self._line:
+            if claim not in self._pending:
+                self._notify()
+        if not self._pending:
             return self._lease / 3
         if claims[granted:] and not self._listening:
             self._listening = True
             threading.Thread(target=self._listen, name="fanjoin-quota", daemon=True).start()
         return float(min(reply["wait"], _KEEP_TURN_SECONDS, self._lease / 3))
 
-    def _failed(self, error: LinkError, request: dict[str, Any], sent: float) -> float:
+    def _on_error(self, error: RedisFailure, request: dict[str, Any], sent: float) -> float:
         now = time.monotonic()
-        if sent - self._failed_at > link.PATIENCE:
+        if sent - self._failed_at > connection.OUTAGE_SECONDS:
             self._down_since = sent
-        self._failed_at, self._pause_is_news = now, self._pause_is_news or request["pause"] > 0
-        outage = now - self._down_since if error.may_pass else math.inf
-        if outage > link.PATIENCE:
+        self._failed_at, self._pause_unsent = now, self._pause_unsent or request["pause"] > 0
+        outage = now - self._down_since if error.transient else math.inf
+        if outage > connection.OUTAGE_SECONDS:
             self.room = math.inf  # so that a backlog is refused in batches, and not a timeout apart
-        for claim in list(self._line):
+        for claim in list(self._pending):
             if claim.only_if_spare:
                 self._answer(claim, False)
-            elif outage > link.PATIENCE or claim.deadline < now + 2 * link.RETRY_SECONDS:
+            elif outage > connection.OUTAGE_SECONDS or claim.deadline < now + 2 * connection.RETRY_SECONDS:
                 self._answer(claim, Refused(f"the shared quota's {error}"))
-        self._untold = self._news or outage < WINDOW  # after that, reports wait for the next call
-        return min(link.RETRY_SECONDS, self._lease / 3)
+        self._unsent = self._changed or outage < WINDOW  # after that, reports wait for the next call
+        return min(connection.RETRY_SECONDS, self._lease / 3)
 
     def _answer(self, claim: Claim, outcome: bool | Refused) -> None:
-        if claim in self._line:
-            self._line.remove(claim)
+        if claim in self._pending:
+            self._pending.remove(claim)
             if isinstance(outcome, Refused):
                 claim.answer.set_exception(outcome)
             else:
@@ -249,14 +249,14 @@ class Member:
     def _listen(self) -> None:
         """Hear at once when another process frees something."""
         try:
-            with self._redis.translating(), self._redis.client.pubsub() as channel:
+            with self._redis.translating_errors(), self._redis.client.pubsub() as channel:
                 channel.subscribe(self._key)  # its confirmation counts as news, which covers the gap
-                while (message := channel.get_message(timeout=_LINGER_SECONDS)) or self._line:
+                while (message := channel.get_message(timeout=_LINGER_SECONDS)) or self._pending:
                     if not self._running:
                         break
                     if message and message["data"] != self._id.encode():
                         self.ask_again()
-        except LinkError:
+        except RedisFailure:
             time.sleep(_LINGER_SECONDS)
         finally:
             self._listening = False
@@ -272,11 +272,11 @@ def _refusal(claim: Claim, reply: dict[str, Any], now: float) -> Refused | None:
     return pause.too_long(reply["paused"]) if reply["paused"] > left and not claim.returning else None
 
 
-_members = weakref.WeakSet[Member]()
+_clients = weakref.WeakSet[QuotaClient]()
 
 
 @atexit.register
 def _flush() -> None:
-    for member in list(_members):
-        if member.pid == os.getpid():
-            member.flush()
+    for quota_client in list(_clients):
+        if quota_client.pid == os.getpid():
+            quota_client.flush()
