@@ -8,7 +8,7 @@ from fanjoin.kernel.models.model import Model, ModelOptions, Part, Request
 
 
 class FunctionModel(Model):
-    """`fn(request)` is an async generator of text, or of `ToolCall`s and `Usage`.
+    """A model made of `fn(request)`, an async generator of text, or of `ToolCall`s and `Usage`.
 
     What it raises counts as the provider's failure, and is retried only if `retries` says so.
     """

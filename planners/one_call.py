@@ -20,7 +20,7 @@ PLAN_FIRST = (
 
 @dataclass(frozen=True, kw_only=True)
 class ChainOfThought:
-    """The model reasons step by step, and the answer is taken from the end of its reply."""
+    """A planner whose model reasons step by step. The answer is taken from the end of its reply."""
 
     model: Model | None = None
     prompt: str = field(default=STEP_BY_STEP, repr=False)

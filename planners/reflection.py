@@ -31,7 +31,7 @@ async def _ask(run: Run, question: str) -> Any:
 
 @dataclass(frozen=True)
 class Reflection:
-    """`inner` writes a draft, which is revised while a critic sees it improve. The best is the answer."""
+    """A planner that revises `inner`'s draft while a critic sees it improve, and gives the best one."""
 
     inner: Planner = _ask
     _: KW_ONLY

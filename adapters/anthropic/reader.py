@@ -12,11 +12,15 @@ from fanjoin.kernel.records import Usage
 
 
 class _Block(NamedTuple):
+    """A content block that is still streaming."""
+
     fields: dict[str, Any]
     pieces: list[str]
 
 
 class MessageReader(ReplyReader):
+    """The reader of a reply from the Messages API."""
+
     _expected = "a message"
 
     def __init__(self, request: Request, origin: str) -> None:
@@ -60,7 +64,7 @@ class MessageReader(ReplyReader):
             yield from self._add(block, fields)
 
     def _add(self, block: _Block, delta: Mapping[str, Any]) -> Iterator[Part]:
-        """The blocks of the provider's own tools stream their input too, but are not ours to run."""
+        """Add a delta to its block. Input to the provider's own tools is ignored, as it runs those."""
         kind = block.fields["type"]
         if kind == "thinking" and delta.get("signature"):
             block.fields["signature"] = delta["signature"]
@@ -95,7 +99,7 @@ class MessageReader(ReplyReader):
             self._refusal = details.get("explanation") or details.get("category") or ""
 
     def _release_bare_call(self) -> Iterator[ToolCall]:
-        """Only what follows a call with no input tells that the token cap did not cut its input off."""
+        """Give a call that had no input, now that what followed shows that the token cap did not cut it."""
         if self._bare_call is not None:
             yield self._bare_call
         self._bare_call = None

@@ -21,7 +21,7 @@ from fanjoin.dispatch.concurrency import shielded
 
 _IDLE_SECONDS = 60
 _ONE_CONNECTION = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
-_TIMEOUTS = httpx.Timeout(None, connect=10)  # the rest is the watchdog's
+_TIMEOUTS = httpx.Timeout(None, connect=10)  # `Watchdog` times everything after connecting
 
 # How a kept-alive connection fails if the server closed it just as the request went out.
 _STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
@@ -30,17 +30,25 @@ _Idle = deque[tuple[float, httpx.AsyncHTTPTransport]]
 
 
 class StaleConnection(httpx.TransportError):
-    """The next request gets a new connection. It is the caller's to make, as it counts against the quota."""
+    """The failure of a kept-alive connection that the server had closed.
+
+    The next request gets a new connection. Retrying is left to the caller, as it counts against the quota.
+    """
 
 
 class Lease(NamedTuple):
+    """A response, with the connection that it occupies and the pool to return that to."""
+
     response: httpx.Response
     transport: httpx.AsyncHTTPTransport | None
     pool: _Idle
 
 
 class _ShieldedStream(httpx.AsyncByteStream):
-    """httpx calls a response closed before it closes it. Cancelled there, its pool would be full for ever."""
+    """A response stream whose closing cannot be cancelled.
+
+    httpx marks a response closed before closing it, so a cancellation there would leak its connection.
+    """
 
     def __init__(self, stream: httpx.AsyncByteStream) -> None:
         self._stream = stream
@@ -53,6 +61,8 @@ class _ShieldedStream(httpx.AsyncByteStream):
 
 
 class Connections:
+    """A pool of single-connection transports to one URL."""
+
     def __init__(
         self,
         url: httpx.URL,
@@ -100,7 +110,7 @@ class Connections:
             self._loop, self._idle = loop, deque()  # a connection belongs to the loop that opened it
         idle = self._idle
         while idle and idle[0][0] < loop.time() - _IDLE_SECONDS:
-            await shielded(idle.popleft()[1].aclose())  # what a past peak opened
+            await shielded(idle.popleft()[1].aclose())  # idle for too long
         was_kept = bool(idle) and not self._fresh_needed
         self._fresh_needed = max(self._fresh_needed - 1, 0)
         transport = idle.pop()[1] if was_kept else self._new_transport()

@@ -13,6 +13,8 @@ _CREDENTIAL = re.compile(r"auth|key|token|secret|cookie")
 
 
 class Endpoint:
+    """A model's URL and request headers, and the secrets to keep out of its errors."""
+
     def __init__(
         self, provider: str, base_url: str | None, route: str, api_key: str | None, headers: Mapping[str, str]
     ) -> None:
@@ -60,7 +62,7 @@ class Endpoint:
 
 
 def _printable(what: str, text: str) -> str:
-    if not isinstance(text, str):  # said without the value, unlike our other checks
+    if not isinstance(text, str):  # unlike our other checks, this one must not show the value
         raise TypeError(f"{what} must be a str, not {type(text).__name__}")
     if not re.fullmatch(r"[ -~]*", text.strip()):
         raise ValueError(f"{what} holds a line break or a character that is not ASCII")

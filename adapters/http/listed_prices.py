@@ -13,7 +13,10 @@ from fanjoin.kernel.records import Usage
 
 @dataclass(frozen=True, kw_only=True)
 class _ListedPrice(Price):
-    """Rates may vary with the hour and the prompt's size. The fields hold the highest, for budgets."""
+    """A price from the list, whose rates may vary with the hour and the prompt's size.
+
+    The fields hold the highest rates, which budgets use.
+    """
 
     listing: Any = field(repr=False, compare=False)
 
@@ -32,7 +35,7 @@ class _ListedPrice(Price):
 
 
 def listed_price(name: str, url: httpx.URL) -> Price | None:
-    """A name alone says nothing of a price, so only a model at its provider's own address has one."""
+    """The listed price, only for a model at its provider's own address: others may charge anything."""
     if url.scheme != "https":
         return None
     try:

@@ -38,14 +38,17 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class HttpModel(Model):
-    """A format gives `_fields` for the request and a `_reader` for the reply."""
+    """The base of models behind an HTTP API.
+
+    A subclass gives `_fields` to write the request, and a `_reader` to read the reply.
+    """
 
     _default_provider: ClassVar[str]
     _route: ClassVar[str]
     _reader: ClassVar[type[ReplyReader]]
     _cap_fields: ClassVar[tuple[str, ...]]
     _optional_fields: ClassVar[dict[str, str]]
-    """Fields that a reply can do without, and the words by which a server refuses each."""
+    """Fields that may be left out, each with a pattern for the error by which a server refuses it."""
     _headers: ClassVar[Mapping[str, str]] = {}
     _accounting: ClassVar[Accounting | None] = None
     _use_proxies = True
@@ -151,7 +154,8 @@ class HttpModel(Model):
             watchdog.stop()
             if lease is not None:
                 await self._connections.release(lease)
-        raise failure  # from here, it does not carry the first error and a key in that
+        # Raised outside `except`, so that it does not chain the first error, which may hold a key.
+        raise failure
 
     async def aclose(self) -> None:
         await self._connections.aclose()
@@ -230,7 +234,7 @@ class HttpModel(Model):
 
 
 async def _error_body(response: httpx.Response, watchdog: Watchdog) -> bytes:
-    """As much of it as comes: the status says enough if the rest breaks off."""
+    """Read as much of an error's body as arrives. If it breaks off, the status says enough."""
     body, chunks = bytearray(), response.aiter_bytes()
     with suppress(httpx.HTTPError, OSError):
         while len(body) < MAX_EVENT_CHARS and (chunk := await watchdog.wait(anext(chunks, None))) is not None:

@@ -97,7 +97,7 @@ def transport_error(error: Exception) -> ModelError:
 
 
 def one_safe_line(message: str, secrets: list[str]) -> str:
-    """Providers echo a wrong key, whole or partly masked."""
+    """The message as one short line with no key in it. Providers echo a wrong key, whole or masked."""
     for secret in filter(None, secrets):
         # A placeholder key such as "x" must not blank out every x.
         pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"

@@ -23,7 +23,10 @@ _MAX_REFUSAL_CHARS = 4000
 
 
 class ReplyReader(ABC):
-    """A format gives `_event` for each event of a stream, and `_unstreamed` for a whole body."""
+    """The base of readers that turn a response's body into the parts of a reply.
+
+    A subclass gives `_event` for each event of a stream, and `_unstreamed` for a body sent whole.
+    """
 
     _expected: str
     """What the format calls a reply."""
@@ -101,7 +104,7 @@ class ReplyReader(ABC):
             ) from None
 
     def _refuse(self, words: str) -> Reasoning:
-        """A refusal is paid for, but must not be read as a plan or an answer."""
+        """Note a refusal's text. It is given as reasoning: paid for, but not read as a plan or answer."""
         self._refusal = (self._refusal + words)[:_MAX_REFUSAL_CHARS]
         return Reasoning(words)
 
@@ -111,7 +114,7 @@ class ReplyReader(ABC):
 
 
 def _is_of_the_reply(kind: str, data: str) -> bool:
-    """A gateway may add events under names of its own, and they may hold anything."""
+    """Whether an event is part of the reply. A gateway may add events of its own, with any content."""
     if kind in ("", "message", "error"):
         return bool(data.strip())
     return kind != "ping" and data.lstrip().startswith("{")
@@ -129,5 +132,5 @@ def log_probs(tokens: Any) -> LogProbs:
 
 
 def count(*spellings: Any) -> int:
-    """Of tokens, from the first field that a server has filled."""
+    """A count of tokens, from the first of these fields that the server filled."""
     return max(int(next(filter(None, spellings), 0)), 0)

@@ -8,11 +8,11 @@ _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4"
 
 
 class _NotStrict(Exception):
-    pass
+    """The signal that a schema has no strict form with the same meaning."""
 
 
 def with_own_root(schema: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The schema of a type that contains itself is only a reference, and providers want an object."""
+    """Inline a root that is only a `$ref`, as a recursive type's is. Providers want an object there."""
     definitions = schema.get("$defs", {})
     root = definitions.get(schema.get("$ref", "").removeprefix("#/$defs/"))
     return {**root, "$defs": definitions} if root else schema

@@ -11,6 +11,8 @@ from fanjoin.dispatch.checks import require_choice
 
 @dataclass(frozen=True)
 class Server:
+    """A known provider: its base URL, its domains, and the environment variables that configure it."""
+
     provider: str
     """As OpenTelemetry's conventions name it, where they do."""
     base_url: str
@@ -84,9 +86,11 @@ def locate(provider: str, base_url: str | None) -> tuple[str, httpx.URL]:
 
 
 def key_from_environment(server: Server, url: httpx.URL) -> str:
-    """`OPENAI_API_KEY` often holds the key of some compatible server, so any such server gets it.
+    """The key that the environment has for this server, or "" if it should not go to `url`.
 
-    But not if OpenAI plainly issued it, unless the environment names that server too. So with Anthropic.
+    `OPENAI_API_KEY` often holds the key of some compatible server, so any such server gets it. But a key that
+    OpenAI or Anthropic plainly issued goes only to their own hosts, to loopback, or to the server that the
+    environment names.
     """
     key = next(filter(None, (os.environ.get(name, "").strip() for name in server.key_variables)), "")
     paired = re.search(rf"[/@]{re.escape(url.host)}(?:[:/]|$)", os.environ.get(server.url_variable, ""))

@@ -12,10 +12,12 @@ _MAX_STRAY_CHARS = 4000
 
 
 class EventReader:
+    """An incremental parser of server-sent events."""
+
     def __init__(self) -> None:
         self._undecoded = b""
         self._ignored = "\ufeff"
-        """What the next text may begin with to no effect: a byte order mark, or the LF of a cut CRLF."""
+        """What to drop from the start of the next text: a byte order mark, or the LF of a split CRLF."""
         self._line: list[str] = []
         self._data: list[str] = []
         self._kind = ""

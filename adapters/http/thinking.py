@@ -1,4 +1,4 @@
-"""Sending a model's thinking back to it: to that model alone, while it is valid, and in its place. No I/O."""
+"""Sending thinking back only to the model that wrote it, while valid, and in its first order. No I/O."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -12,10 +12,10 @@ from fanjoin.kernel.values.convert import digest
 def filter_opaque(
     messages: Sequence[Message], tools: Sequence[ToolSpec], origin: str, *, bound: bool
 ) -> tuple[list[Message], str]:
-    """Leave out the opaque fields that are not of `origin`. Also gives the origin of the next reply's.
+    """Drop the opaque fields that `origin` did not write. Also gives the origin for the next reply.
 
-    Claude's signatures are `bound` to all that came before them, and are refused once any of it has
-    changed, as when a history is trimmed. So there, all that came before is part of the origin.
+    Claude's signatures are `bound` to everything before them, and are refused once any of that changes, as
+    when a history is trimmed. So for Claude, the origin includes a digest of the earlier messages.
     """
     if bound:
         origin = digest([origin, [[tool.name, tool.description, tool.schema] for tool in tools]])
@@ -32,7 +32,7 @@ def filter_opaque(
 
 
 class PartOrder:
-    """Notes the order of a reply's thinking, text and calls, for the formats that want it kept."""
+    """A record of the order of a reply's thinking, text and calls, for APIs that want it back so."""
 
     def __init__(self, origin: str) -> None:
         self._origin = origin
@@ -55,7 +55,7 @@ def ordered_parts(message: Message) -> list[tuple[str | ToolCall | None, dict[st
     """A reply's text, calls and thinking (`None`) in their first order, each with the fields noted for it."""
     pieces = [each for each in _pieces(message) if not isinstance(each[0], str) or each[0].strip()]
     while pieces and pieces[-1][0] is None:
-        pieces.pop()  # what it led to was cut off, and it is refused without that
+        pieces.pop()  # providers refuse thinking that no text or call follows
     return pieces
 
 

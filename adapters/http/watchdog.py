@@ -13,6 +13,8 @@ _WRITING_SECONDS = 60
 
 
 class Watchdog:
+    """The deadline of one request, which moves on whenever its reply makes progress."""
+
     def __init__(self, timeout: float | None) -> None:
         self._thinking, self._writing = timeout or _THINKING_SECONDS, timeout or _WRITING_SECONDS
         self._loop = asyncio.get_running_loop()
@@ -27,7 +29,7 @@ class Watchdog:
         self._deadline = now + self._writing if in_text else self._latest
 
     def keep_alive(self) -> None:
-        """A keep-alive earns the time to think, but only once: a stalled server may send them for ever."""
+        """Extend to the thinking timeout, but never past it: a stalled server may send these for ever."""
         self._deadline = self._latest
 
     def shorten_deadline(self, seconds: float) -> None:

@@ -16,7 +16,7 @@ Tensor = NDArray[np.float32]
 
 
 def check_supported(repo: str, config: Path, tokenizer: Path) -> None:
-    """Any other family would load and then write nonsense, because its tokenizer splits text differently."""
+    """Refuse all but SmolLM2. Others split text differently, and would load but write nonsense."""
     splitters = (_load(tokenizer).get("pre_tokenizer") or {}).get("pretokenizers", [])
     if _load(config).get("model_type") != "llama" or [each["type"] for each in splitters] != [
         "Digits",

@@ -30,6 +30,8 @@ _STOP_SECONDS = 5
 
 
 class _LoopbackChat(OpenAIChat):
+    """A chat model on this machine, which is never reached through a proxy."""
+
     _use_proxies = False
 
 

@@ -37,7 +37,8 @@ class _Session:
             raise self._failure
 
     async def close(self) -> None:
-        self._cancel_scope.cancel()  # not the task: the SDK shields its clean-up from scopes alone
+        # Cancel the scope, not the task: the SDK shields its clean-up only from scopes.
+        self._cancel_scope.cancel()
         await wait_uncancellable(lambda: () if self._owner.done() else (self._owner,))
 
     async def _run(self, endpoint: Endpoint) -> None:
@@ -67,6 +68,8 @@ async def _list_tools(client: mcp.Client) -> dict[str, mcp.Tool]:
 
 
 class Connection:
+    """A connection to one MCP server, which opens a new session if the server forgets the old one."""
+
     def __init__(self, endpoint: Endpoint, connect_timeout: float) -> None:
         self._endpoint, self._connect_timeout = endpoint, connect_timeout
         self._renewing = asyncio.Lock()

@@ -20,7 +20,10 @@ _CONNECT_SECONDS = 10
 
 
 class HTTPRefusal(httpx2.RequestError):
-    """Carries a status past the SDK, which drops it. The kernel reads `response`, as for any tool."""
+    """An HTTP 401, 403 or 429, raised so that the status gets past the SDK, which would drop it.
+
+    The kernel reads `response`, as it does for any tool's error.
+    """
 
     def __init__(self, response: httpx2.Response) -> None:
         super().__init__(f"HTTP {response.status_code} {response.reason_phrase}")
@@ -28,6 +31,8 @@ class HTTPRefusal(httpx2.RequestError):
 
 
 class Endpoint:
+    """The way to reach an MCP server. This base class passes on an object of the SDK's."""
+
     def __init__(self, server: Any) -> None:
         self._server = server
 
@@ -44,6 +49,8 @@ class Endpoint:
 
 
 class _Command(Endpoint):
+    """A server that is started as a child process, and spoken to over its standard streams."""
+
     _output: object = None
 
     def __str__(self) -> str:
@@ -62,6 +69,8 @@ class _Command(Endpoint):
 
 
 class _URL(Endpoint):
+    """A server that is reached over streamable HTTP."""
+
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
         super().__init__(url)
         self._headers = headers

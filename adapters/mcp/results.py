@@ -44,7 +44,7 @@ def result_schema(schema: Schema | None) -> Schema:
 
 
 def _wraps(schema: Schema | None) -> bool:
-    """Older protocols allow only objects, so SDKs send any other value as `{"result": value}`."""
+    """Whether the schema is `{"result": value}`, as SDKs wrap values for protocols that want objects."""
     match schema:
         case {"properties": {"result": dict(), **others}, "required": ["result"]}:
             return not others

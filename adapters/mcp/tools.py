@@ -99,7 +99,7 @@ def _make_tool(connection: "Connection", listed: "mcp.Tool", options: Mapping[st
 
 
 def _effect(listed: "mcp.Tool", trusted: bool) -> str:
-    """The protocol assumes that a tool is destructive unless it says otherwise, and any tool can say so."""
+    """A tool is a write unless it says that it is read-only and its server is trusted."""
     return "read" if trusted and listed.annotations and listed.annotations.read_only_hint else "write"
 
 
@@ -115,7 +115,10 @@ def _usable(name: str, taken: set[str]) -> str:
 
 
 def _checkable(schema: dict[str, Any]) -> dict[str, Any]:
-    """One faulty schema must not cost a server's other tools. The server checks its arguments too."""
+    """The schema or, if it is invalid, one that takes anything, so that the other tools still load.
+
+    The server checks its arguments too.
+    """
     try:
         SchemaSignature(schema)
     except ValueError:

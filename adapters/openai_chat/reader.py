@@ -14,6 +14,8 @@ from fanjoin.kernel.values.convert import to_text
 
 
 class _OpenCall(NamedTuple):
+    """A tool call whose arguments are still streaming, with the server's id for it and ours."""
+
     given_id: str
     id: str
     arguments: list[str]
@@ -65,6 +67,8 @@ class _Thinking:
 
 
 class ChatReader(ReplyReader):
+    """The reader of a chat completion, streamed or whole."""
+
     _expected = "a chat completion"
 
     def __init__(self, request: Request, origin: str) -> None:
@@ -143,7 +147,7 @@ class ChatReader(ReplyReader):
         yield ToolCall(self._tool_name(name), text, id=call.id)
 
     def _call(self, index: int | None, given: str, name: str, text: str) -> _OpenCall:
-        """Servers omit ids, repeat them, omit indexes, or give every call index 0."""
+        """The call that a piece belongs to. Servers omit or repeat ids, and omit indexes or give all 0."""
         known = self._open_calls.get(index)
         if (
             known is None

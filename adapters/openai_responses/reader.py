@@ -11,7 +11,10 @@ from fanjoin.kernel.models.model import Part, Reasoning, Request, ToolCall
 
 
 class ResponseReader(ReplyReader):
-    """An item comes as deltas, again when it is done, and again at the end. Only what is new is given."""
+    """The reader of a reply from the Responses API.
+
+    An item comes as deltas, again when it is done, and again at the end. Only what is new is given.
+    """
 
     _expected = "a response"
 
@@ -79,10 +82,10 @@ class ResponseReader(ReplyReader):
 
     def _close(self, index: int, item: Mapping[str, Any]) -> Iterator[Part]:
         given = self._chars_given.pop(index, 0)
-        # Reasoning is refused without the id of what follows it, and that id without the reasoning.
+        # When a reply is sent back, the API wants reasoning and the next item's id together or not at all.
         noted = {"id": item["id"]} if self._reasoned and item.get("id") else {}
         if item["type"] == "reasoning":
-            # Nothing is stored, so an id alone would lead nowhere.
+            # The provider stores nothing, so reasoning that is only an id cannot be sent back.
             self._reasoned = bool(item.get("encrypted_content") or item.get("content"))
             if self._reasoned:
                 kept = {name: value for name, value in item.items() if value is not None}

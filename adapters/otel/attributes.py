@@ -47,7 +47,7 @@ def error_type(state: str) -> Attributes:
 
 
 def is_delegated(record: Record) -> bool:
-    """An `each` task, whose items do its work, or a read that shares an identical one."""
+    """Whether other calls did the work: the items of an `each`, or an identical read that was shared."""
     return record.started is not None and not record.attempts
 
 

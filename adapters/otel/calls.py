@@ -22,6 +22,8 @@ from fanjoin.kernel.records import ModelCall, Task, Usage
 
 @dataclass(slots=True)
 class _Call:
+    """A task or model call that has not ended, with its span and how the gauges count it."""
+
     record: Record
     request: Request | None = None
     span: Span | None = None
@@ -32,6 +34,8 @@ class _Call:
 
 
 class Calls:
+    """The spans and gauges of one run's tasks and model calls."""
+
     def __init__(self, tracer: Tracer, instruments: Instruments, run_span: Span, *, content: bool) -> None:
         self._tracer, self._instruments, self._run_span, self._content = (
             tracer,
@@ -95,7 +99,10 @@ class Calls:
             call.span = self._tracer.start_span(name, self._parent_of(record), kind, labels)
 
     def _parent_of(self, record: Record) -> Context | None:
-        """The items of an `each` go under its span, which has no code of its own to be current in."""
+        """The span of an item's `each` task, or else `None` for the current span.
+
+        An `each` runs no code of its own, so its span is never the current one.
+        """
         match self._open.get(record.path.rpartition("/")[0]):
             case _Call(record=Task(items=items), span=Span() as span) if items:
                 return trace.set_span_in_context(span)
@@ -152,7 +159,7 @@ class Calls:
 
 
 def _since(earlier: ModelCall | None, call: ModelCall) -> ModelCall:
-    """A call that is asked again after a resume has its earlier tries in its record. Those were counted."""
+    """The call without the attempts and usage from before a resume, which were reported then."""
     if earlier is None:
         return call
     counts = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")

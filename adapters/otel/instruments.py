@@ -11,6 +11,8 @@ _TOKENS = [4**power for power in range(14)]
 
 
 class Instruments:
+    """The counters and histograms that all runs report to."""
+
     def __init__(self, meter: Meter) -> None:
         def seconds(name: str, description: str) -> Histogram:
             return meter.create_histogram(

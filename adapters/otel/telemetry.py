@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class OpenTelemetry:
-    """Reports runs, model calls and tasks as spans and metrics, by the conventions for generative AI.
+    """Telemetry for runs, model calls and tasks: spans and metrics, by the generative AI conventions.
 
     Args:
         tracer_provider: By default, the global one.

@@ -18,7 +18,7 @@ from fanjoin.kernel.trace.result import Result
 
 
 class RunWatch:
-    """Its span is the current one, in the run's task and all that it starts, until it is closed."""
+    """The observer of one run. Until it is closed, its span is current in all of the run's tasks."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from fanjoin.dispatch.checks import require_instance, require_seconds
 
 OUTAGE_SECONDS = 5.0
-"""How long a Redis that does not answer is tried for."""
+"""For how long a Redis that does not answer is retried."""
 RETRY_SECONDS = 0.2
 
 _SOCKET_SECONDS = 3.0
@@ -27,6 +27,8 @@ _BAD_URL = (
 
 
 class RedisFailure(Exception):
+    """An error from Redis, without any password. `transient` tells whether a retry may help."""
+
     def __init__(self, message: str, *, transient: bool) -> None:
         super().__init__(message)
         self.transient = transient
@@ -45,6 +47,8 @@ def require_name(what: str, name: str) -> None:
 
 
 class Connection:
+    """A blocking Redis client, and the one Lua script that it runs."""
+
     def __init__(self, url: str, script: str) -> None:
         try:
             import redis
@@ -92,7 +96,7 @@ class Connection:
 
 
 def _split(url: str) -> tuple[str, list[str]]:
-    """The URL as it may be shown, and what must not be."""
+    """The URL without its credentials, and the passwords to hide in errors."""
     parts = urlsplit(url)
     on_network = parts.scheme != "unix"
     # A stray "/", "?" or "#" would have a part of the password taken for the host.

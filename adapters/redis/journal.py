@@ -73,7 +73,7 @@ class RedisJournal(Journal):
 
 
 class _Session:
-    """What one process has going on."""
+    """One process's use of the journal: its threads, and the leases that it keeps renewing."""
 
     def __init__(self, store: Store) -> None:
         self.store, self.pid, self.threads = store, os.getpid(), Threads(_CONNECTIONS)
@@ -83,7 +83,10 @@ class _Session:
         self._outage: RedisFailure | None = None
 
     async def call(self, step: Callable[[], T], *, retry: bool = True) -> T:
-        """A Redis that is restarting is waited for. The time counts from now, so a backlog fails together."""
+        """Run `step` in a thread, retrying while Redis is unreachable.
+
+        The deadline counts from this call, not from when a thread is free, so a backlog fails together.
+        """
         deadline = time.monotonic() + connection.OUTAGE_SECONDS
 
         def attempt() -> T:
@@ -131,6 +134,8 @@ class _Session:
 
 
 class _Lease(Lease):
+    """Ownership of one run, which expires in Redis unless it is renewed."""
+
     def __init__(self, session: _Session, run_id: str) -> None:
         self._session, self._store, self._run_id = session, session.store, run_id
         self._token = secrets.token_hex(16)

@@ -1,8 +1,8 @@
 """`RedisLimits`: a quota in two stages.
 
-A call first passes the local turnstile, which has the same limits and decides who goes next. Then it waits in
-a short line for Redis to grant it. The turnstile lets no more into that line than Redis is likely to grant,
-so the waiting is done in the fair queue.
+A call first passes the local `Quota`, which has the same limits and decides who goes next. It is then pending
+until Redis grants it. No more calls become pending than Redis is likely to grant, so most of the waiting is
+done in the local fair queue.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from fanjoin.dispatch.limits.quota import Quota, Ticket
 from fanjoin.dispatch.limits.rates import Amounts
 
 _MAX_PENDING = 64
-_LATE = 0.1  # of the half second by which the minute is too long
+_LATE = 0.1  # seconds after which a grant is charged again, well within the margin that `WINDOW` allows
 _CLOCK_NOISE = 0.05
 
 
@@ -55,6 +55,8 @@ class RedisLimits(Limits):
 
 
 class SharedQuota(Quota):
+    """A local `Quota` whose admissions must also be granted by Redis."""
+
     def __init__(self, redis: Connection, key: str, lease: float) -> None:
         self._new_client = partial(QuotaClient, redis, key, lease, self._on_remote_pause)
         self._client = self._new_client()
@@ -67,7 +69,7 @@ class SharedQuota(Quota):
             self._client = self._new_client()
         self._client.release(math.inf)
         self._pending: set[Ticket | Claim] = set()
-        """Who has passed the turnstile, and has no answer from Redis yet."""
+        """The calls that the local quota has admitted, and that Redis has not answered yet."""
         self._pauses = 0
 
     def load(self) -> tuple[int, int]:
@@ -90,7 +92,7 @@ class SharedQuota(Quota):
         if self._cap == math.inf:
             await super().reacquire()
         else:
-            self.in_flight += 1  # Redis holds the cap, and calls in the line must not go before this one
+            self.in_flight += 1  # Redis enforces the cap, and pending calls must not go before this one
         self._pending.add(claim := Claim({}, math.inf, returning=True))
         try:
             await self._ask(claim)
@@ -193,7 +195,10 @@ class SharedQuota(Quota):
 
 
 class _FutureExecutor(Executor):
-    """Lets `run_in_executor` wait for work that has begun. A virtual clock would jump past any other wait."""
+    """An executor that only hands back an existing future, so that `run_in_executor` can await it.
+
+    A virtual clock waits for an executor, but would jump past any other way of awaiting a thread.
+    """
 
     def __init__(self, future: Future[Any]) -> None:
         self._future = future

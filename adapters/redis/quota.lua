@@ -1,5 +1,5 @@
 -- One exchange between a process and a shared quota: it reports what it holds and has used, and asks for more.
--- The rules are those of dispatch/meter.py and dispatch/pause.py, on this server's clock.
+-- The rules are those of dispatch/limits/meter.py and pause.py, on this server's clock.
 --
 -- The quota is one hash, so that it cannot be lost in part. Its fields are JSON:
 --   state    the clock, the pause, each rate's totals, and each process's places and turn

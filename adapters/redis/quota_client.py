@@ -1,7 +1,7 @@
-"""One process's part in a shared quota, and the thread that keeps Redis told of it.
+"""One process's side of a shared quota, and the thread that reports it to Redis.
 
-Each exchange states how many places the process holds. So it renews them, gives back the rest, and repairs
-whatever a lost reply left behind, all in one.
+Each exchange with Redis states how many slots the process holds. That one number renews those slots, gives
+back any others, and repairs whatever a lost reply left behind.
 """
 
 import atexit
@@ -32,7 +32,7 @@ _RAMP = {"first_gap": pause.FIRST_GAP, "half_life": pause.HALF_LIFE, "halvings":
 
 @dataclass(eq=False)
 class Claim:
-    """A request for a place, and for its part of the rates."""
+    """A request to Redis for a slot, and for its share of the rates."""
 
     amounts: Amounts
     deadline: float
@@ -42,14 +42,17 @@ class Claim:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     granted_at: float | None = None
     answer: Future[bool] = field(default_factory=Future)
-    """False if waiting is of no use."""
+    """Whether it was granted. False if waiting longer would not help."""
 
     def __post_init__(self) -> None:
-        self.answer.set_running_or_notify_cancel()  # `withdraw` is the only way out
+        self.answer.set_running_or_notify_cancel()  # so that only `withdraw` can cancel it
 
 
 class QuotaClient:
-    """Its public methods never wait, and `on_pause` is called from its thread."""
+    """One process's client of a shared quota, which talks to Redis from a background thread.
+
+    Its public methods do not wait for Redis, except `flush`. `on_pause` is called from that thread.
+    """
 
     def __init__(self, redis: Connection, key: str, lease: float, on_pause: Callable[[float], None]) -> None:
         self._redis, self._key, self._lease, self._on_pause = redis, key, lease, on_pause
@@ -116,7 +119,7 @@ class QuotaClient:
                 self._notify()
 
     def flush(self) -> None:
-        """At exit, so that the last places need not expire."""
+        """Send what is left at exit, so that the last slots are freed now and need not expire."""
         with self._lock:
             self._lock.wait_for(lambda: not (self._running and self._unsent), _LINGER_SECONDS)
 
@@ -142,7 +145,7 @@ class QuotaClient:
             except RedisFailure as error:
                 with self._lock:
                     wait = self._on_error(error, request, sent)
-                time.sleep(wait / 4)  # however much news there is
+                time.sleep(wait / 4)  # wait even if there are changes to send
             else:
                 with self._lock:
                     wait = self._on_reply(reply, request, claims, sent)
@@ -190,7 +193,7 @@ class QuotaClient:
     def _on_reply(
         self, reply: dict[str, Any], request: dict[str, Any], claims: list[Claim], sent: float
     ) -> float:
-        """Gives the seconds until the next exchange, if there is no news before."""
+        """Apply Redis's reply. Gives the seconds until the next exchange, unless something changes."""
         now, granted = time.monotonic(), reply["granted"]
         self._answered, self._answered_at = {"serial": request["serial"], "at": reply["at"]}, sent
         self._failed_at, self._unsent = -math.inf, self._changed
@@ -247,10 +250,11 @@ class QuotaClient:
                 claim.answer.set_result(outcome)
 
     def _listen(self) -> None:
-        """Hear at once when another process frees something."""
+        """Subscribe to the quota's channel, to ask again as soon as another process frees something."""
         try:
             with self._redis.translating_errors(), self._redis.client.pubsub() as channel:
-                channel.subscribe(self._key)  # its confirmation counts as news, which covers the gap
+                # The confirmation also makes us ask again, which covers anything freed before it.
+                channel.subscribe(self._key)
                 while (message := channel.get_message(timeout=_LINGER_SECONDS)) or self._pending:
                     if not self._running:
                         break

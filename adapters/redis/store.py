@@ -11,6 +11,8 @@ _RUNS_A_CALL = 200
 
 
 class Store:
+    """The blocking operations of a journal in Redis."""
+
     def __init__(self, url: str, prefix: str, lease_seconds: float, trust_restarts: bool) -> None:
         self.connection, self.lease_seconds = Connection(url, "journal.lua"), lease_seconds
         self._trust_restarts = trust_restarts
@@ -56,9 +58,8 @@ class Store:
     def _on_every_run(self, step: str, *arguments: Any) -> Iterator[Any]:
         with self.connection.translating_errors():
             every_id = self.connection.client.zrevrange(self._prefix + b":runs", 0, -1)
-        for start in range(
-            0, len(every_id) or 1, _RUNS_A_CALL
-        ):  # even with none, for the check of the format
+        # Call once even with no runs, so that the format is checked.
+        for start in range(0, len(every_id) or 1, _RUNS_A_CALL):
             ids = every_id[start : start + _RUNS_A_CALL]
             yield from self._call(step, ids, *arguments, *ids)[1]
 

@@ -69,6 +69,8 @@ def _inode(path: Path) -> int | None:
 
 
 class File:
+    """A journal's database file, which is opened on demand, and again if it has been replaced."""
+
     def __init__(self, path: Path) -> None:
         self.path, self._log = path, Path(f"{path}-wal")
         self._db: sqlite3.Connection | None = None
@@ -119,9 +121,8 @@ class File:
         return True
 
     def _open(self, *, create: bool) -> None:
-        if (
-            self._log.exists()
-        ):  # closing a writer folds the log into the file, which may not be ours to change
+        if self._log.exists():
+            # Check it read-only first: closing a writer folds the log into a file that may not be ours.
             with closing(connect(self.path, "mode=ro", LOCK_SECONDS)) as reader:
                 self._is_set_up(reader)
         db = self._db = connect(self.path, "mode=rw", LOCK_SECONDS)

@@ -86,7 +86,7 @@ class SQLiteJournal(Journal):
         return entries
 
     def _runs(self, status: str | None, db: Connection) -> list[StoredRun]:
-        # The dead are found first. The other way round, a run that ended in between would seem interrupted.
+        # Find dead owners before reading the runs, or one that ended in between would seem interrupted.
         marks = db.execute("SELECT owner, lease FROM runs WHERE status = 'running'").fetchall()
         dead = {mark for mark in marks if not self._owner.holds(*mark)}
         rows = _sql(
@@ -118,6 +118,8 @@ class SQLiteJournal(Journal):
 
 
 class _Lease(Lease):
+    """Ownership of one run, which lasts until it is released or its process dies."""
+
     def __init__(self, worker: Worker, run_id: str) -> None:
         self._worker, self.run_id, self.token = worker, run_id, secrets.token_hex(8)
 

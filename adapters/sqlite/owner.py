@@ -1,9 +1,9 @@
-"""Who is alive. Everything here blocks.
+"""Telling whether the owner of a run is still alive. Everything here blocks.
 
-While a journal object has leases, it holds a lock on an empty file beside the journal, and the system
-frees that lock when the process dies. No clock and no process id is involved, so a slow owner is never
-taken for dead, nor a stranger with its id for alive. SQLite takes the lock, as it knows how to on every
-system, and between connections of one process too.
+While a journal object has leases, it holds a lock on an empty file beside the journal, and the system frees
+that lock when the process dies. No clock or process id is involved, so a slow owner is never taken for dead,
+and a reused process id fools nobody. SQLite takes the lock, because it can on every system, and between
+connections of one process too.
 """
 
 import os
@@ -19,6 +19,8 @@ _NAME = re.compile("[0-9a-f]{16}")
 
 
 class Owner:
+    """A journal object's identity as an owner of runs: its leases, and the lock that shows it alive."""
+
     def __init__(self, journal: Path) -> None:
         self._journal = journal
         self._lock: sqlite3.Connection | None = None
@@ -26,7 +28,7 @@ class Owner:
         self.leases: set[str] = set()
 
     def add_lease(self, lease: str) -> None:
-        """Only within a write transaction, so that `sweep` cannot see the file before it is locked."""
+        """Call it within a write transaction, so that `sweep` cannot see the file before it is locked."""
         self.leases.add(lease)
         if self._lock is None:
             self.name = secrets.token_hex(8)
@@ -45,13 +47,13 @@ class Owner:
                 file.unlink()
 
     def forget(self) -> None:
-        """A forked child does this, because its parent is the owner."""
+        """Give up the leases but leave the lock file, as a forked child must: its parent is the owner."""
         if self._lock is not None:
             self._lock.close()
         self._lock, self.name, self.leases = None, "", set()
 
     def holds(self, owner: str | None, lease: str | None) -> bool:
-        """Whether a run that is marked so has a live owner."""
+        """Whether a run whose row names this owner and lease has a live owner."""
         return lease in self.leases if owner == self.name else self.is_alive(owner)
 
     def is_alive(self, owner: str | None) -> bool:

@@ -22,12 +22,16 @@ Work = Callable[[sqlite3.Connection], T]
 
 @dataclass
 class _Write(Generic[T]):
+    """A write that waits for the next commit."""
+
     work: Work[T]
     create: bool
     outcome: Future[T] = field(default_factory=Future)
 
 
 class Worker:
+    """The single thread that reads and writes one journal's file."""
+
     def __init__(self, path: Path) -> None:
         self._file, self.owner = File(path), Owner(path)
         self._reset()
@@ -55,7 +59,11 @@ class Worker:
         return write.outcome.result()
 
     async def release(self, lease: str, clear_owner: Work[None]) -> None:
-        """Leases that go together share a commit too, and the last needs none, because its lock goes."""
+        """Give up a lease, and clear the owner from its run's row.
+
+        Releases that wait together share a commit. The last lease needs none: dropping it deletes the owner's
+        lock file, which frees every run that names this owner.
+        """
 
         def drop() -> bool:
             if lease in self.owner.leases:
@@ -99,13 +107,13 @@ class Worker:
                 if not each.outcome.done():
                     each.outcome.set_exception(failure)
             return
-        self._owner_clears.clear()  # after a failure they stay, and ride with the next commit
+        self._owner_clears.clear()  # after a failure they stay, for the next commit
         for each, result in results:
             if not each.outcome.done():
                 each.outcome.set_result(result)
 
     def _attempt(self, write: _Write[T], db: sqlite3.Connection) -> T | None:
-        """One run's refusal or damage does not fail the others."""
+        """Run one write in a savepoint, so that its `JournalError` does not fail the others."""
         db.execute("SAVEPOINT write")
         result = None
         try:

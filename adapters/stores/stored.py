@@ -1,4 +1,4 @@
-"""What the journals share: the format's number, the check on entries, and their refusals."""
+"""What the journals share: the format's number, checksums of entries, and their errors."""
 
 import zlib
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ UNFINISHED = ("running", "paused")
 
 
 def encoded(text: str) -> bytes:
-    """Any Python text, even with half of a surrogate pair, which a model may well write."""
+    """Encode any Python text, even half of a surrogate pair, which a model may well write."""
     return text.encode(errors="surrogatepass")
 
 
@@ -21,11 +21,11 @@ def decoded(data: bytes) -> str:
     try:
         return data.decode(errors="surrogatepass")
     except UnicodeDecodeError:
-        return data.decode(errors="replace")  # the checksum will tell
+        return data.decode(errors="replace")  # the checksum then reports the damage
 
 
 def checksum(run_id: str, number: int, entry: str) -> int:
-    """It covers the entry's place too, so that one that has moved is noticed."""
+    """A checksum that covers the entry's run and number too, so that one that has moved is noticed."""
     return zlib.crc32(encoded(f"{run_id}\n{number}\n{entry}"))
 
 

@@ -16,20 +16,20 @@ T = TypeVar("T")
 
 
 class Threads:
-    """Their own pool: the loop's default one may be full of the application's work."""
+    """A store's own thread pool, since the loop's default one may be full of the application's work."""
 
     def __init__(self, count: int) -> None:
         self._count, self._swapping = count, threading.Lock()
         self._pool = ThreadPoolExecutor(count, "fanjoin-journal")
 
     async def run(self, job: Callable[[], T]) -> T:
-        """A job is never withdrawn, and a cancelled caller still waits for it."""
+        """Run `job` in the pool. It always runs to its end, and a cancelled caller still waits for it."""
         with self._swapping:
             done = asyncio.get_running_loop().run_in_executor(self._pool, job)
         return await shielded(_result_of(done))
 
     async def close(self, last_job: Callable[[], None]) -> None:
-        """The threads end when their work does. Later jobs get new ones."""
+        """Run `last_job`, and let the threads end once they are idle. Later jobs get a new pool."""
         with self._swapping:
             pool, self._pool = self._pool, ThreadPoolExecutor(self._count, "fanjoin-journal")
         done = asyncio.get_running_loop().run_in_executor(pool, last_job)

@@ -27,12 +27,14 @@ _log = logging.getLogger("fanjoin.temporal")
 
 
 class RunActivity:
+    """The activity that works on a run until it ends or pauses, sending heartbeats meanwhile."""
+
     def __init__(self, kernel: Kernel, journal: Journal, options: Options | None) -> None:
         self._kernel, self._journal, self._options = kernel, journal, options
 
     @activity.defn(name=ACTIVITY)
     async def work(self, job: Job) -> str:
-        async with Nursery() as nursery:  # the beat goes on while a cancelled run waits for its writes
+        async with Nursery() as nursery:  # heartbeats go on while a cancelled run waits for its writes
             nursery.spawn(_heartbeat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
             try:
                 return await self._when_free(job)
@@ -47,7 +49,7 @@ class RunActivity:
         )
 
     async def _when_free(self, job: Job) -> str:
-        """Waiting for a dead owner's lease to expire, or for a place in the kernel, uses up no attempt."""
+        """Wait out a dead owner's lease or a full kernel here, so that Temporal counts no failed attempt."""
         options = await awaited(self._options(job.run_id)) if self._options else {}
         while True:
             try:
@@ -56,7 +58,7 @@ class RunActivity:
                 await asyncio.sleep(_BUSY_SECONDS)
 
     async def _advance(self, job: Job, options: Any) -> str:
-        """Only verdicts on pending calls are passed on. Others are wrong, or were recorded before."""
+        """Resume the run with the decisions on its pending calls. Others are wrong, or already recorded."""
         state = await read_state(self._journal, job.run_id)
         status, pending, may_go_on = state.status, state.pending, state.status != "paused"
         left = dict(job.verdicts)

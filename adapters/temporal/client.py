@@ -29,7 +29,9 @@ _POLL_SECONDS = (0.05, 1.0)
 
 
 class TemporalRuns:
-    """It needs neither the tools nor the model. Whoever has a run's id has access to the run.
+    """A client that submits runs to workers through Temporal, and follows them.
+
+    It needs neither the tools nor the model. Whoever has a run's id has access to the run.
 
     Args:
         journal: The one that the workers' kernels have. Closing it is left to the caller.
@@ -137,7 +139,7 @@ class TemporalRuns:
 
 
 async def _workflow_found(request: Any) -> bool:
-    """Whether Temporal had the workflow to take it."""
+    """Await a request about a workflow, and tell whether that workflow exists."""
     from temporalio.service import RPCError, RPCStatusCode
 
     try:

@@ -12,6 +12,8 @@ MAX_REASON_CHARS = 1000
 
 @dataclass
 class Job:
+    """The input of the workflow and its activity: which run to work on, and decisions on its calls."""
+
     run_id: str
     failover_seconds: float
     verdicts: dict[str, bool | str] = field(default_factory=dict)

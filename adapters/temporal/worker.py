@@ -1,4 +1,4 @@
-"""`temporal_worker`: a kernel at the service of a task queue."""
+"""`temporal_worker`: a worker that runs a task queue's runs on a kernel."""
 
 from datetime import timedelta
 from typing import TYPE_CHECKING

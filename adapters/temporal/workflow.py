@@ -22,6 +22,8 @@ _VERDICTS_AT_ONCE = 250  # so that an activity's input stays under Temporal's 2 
 # The sandbox would import all of fanjoin again for each run, to guard code that only waits.
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class RunWorkflow:
+    """The workflow of one run, which starts the activity again whenever decisions arrive."""
+
     def __init__(self) -> None:
         self._verdicts: dict[str, bool | str] = {}
 
@@ -33,12 +35,13 @@ class RunWorkflow:
                 if not self._verdicts and workflow.info().is_continue_as_new_suggested():
                     workflow.continue_as_new(job)
                 await workflow.wait_condition(lambda: bool(self._verdicts))
-            elif not (status == "failed" and self._verdicts):  # what came meanwhile must reach the journal
+            # Decisions that arrived while the run was failing must still reach the journal.
+            elif not (status == "failed" and self._verdicts):
                 return status
 
     @workflow.signal(name=SIGNAL)
     def decide(self, *given: Any) -> None:
-        """Takes anything, since a handler that raises would block the workflow. The first verdict stands."""
+        """Take decisions. Bad input is ignored, as raising would block the workflow. The first one stands."""
         for verdicts in given:
             for id, verdict in verdicts.items() if isinstance(verdicts, dict) else ():
                 if len(id) <= _MAX_ID_CHARS and isinstance(verdict, bool | str):

@@ -21,12 +21,16 @@ _ALL_AT_THE_END = Latency(tokens_per_chunk=10_000)
 
 @dataclass(frozen=True, kw_only=True)
 class Setup:
+    """The features that are switched on for one measurement."""
+
     streaming: bool = True
     hedge: bool = False
     habits: Habits | None = None
 
 
 class Ablation(NamedTuple):
+    """Two setups that differ in one feature, and the workloads to compare them on."""
+
     without: Setup
     with_it: Setup
     workloads: tuple[str, ...]

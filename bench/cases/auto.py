@@ -31,6 +31,8 @@ CAPACITIES = {
 
 
 class Outcome(NamedTuple):
+    """The share of the capacity used, the share of requests throttled, and the runs lost."""
+
     used: float
     throttled: float
     lost: int

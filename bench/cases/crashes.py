@@ -73,7 +73,10 @@ def _was_killed(child: int) -> bool:
 
 
 def _kill_at_step(kernel: Kernel, point: float) -> float | None:
-    """Most steps are the kernel's and the journal's own work. Gives the run's length if it got to its end."""
+    """Kill after `point` calls and returns, which mostly lands in the kernel's or the journal's code.
+
+    Gives the run's length in those steps if it ended first.
+    """
     with mmap.mmap(-1, 8) as shared, memoryview(shared).cast("q") as steps:
 
         def step(*_: object) -> None:
@@ -85,7 +88,10 @@ def _kill_at_step(kernel: Kernel, point: float) -> float | None:
 
 
 def _kill_at_time(kernel: Kernel, point: float) -> float | None:
-    """Most time goes on calls and on the disk. Gives the run's length if it got to its end."""
+    """Kill after `point` seconds, which mostly lands in a call or a write to disk.
+
+    Gives the run's length in seconds if it ended first.
+    """
     watched, held = os.pipe()
     began, child = time.monotonic(), _in_child(kernel, None)
     os.close(held)

@@ -22,12 +22,14 @@ Demand = Callable[[Kernel], Awaitable[Counter[str]]]
 
 
 class Outcome(NamedTuple):
+    """The shares of the quota that one load used, and its throttled requests and lost runs."""
+
     fullest: float
-    """Of either limit, as the provider charged at admission."""
+    """The busiest minute's share of either limit, as the provider charged at admission."""
     used: float
-    """Of the binding limit, while calls were queued."""
+    """The share of the binding limit that was used while calls were queued."""
     real_tokens: float
-    """Of `tpm`, in the same time."""
+    """The tokens really used in that time, as a share of `tpm`."""
     throttled: int
     lost: int
 

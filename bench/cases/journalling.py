@@ -20,11 +20,13 @@ EFFECTS: tuple[Effect, ...] = ("read", "once")
 
 
 class Timing(NamedTuple):
+    """The times of one run, in seconds from its start."""
+
     seconds: float
     starts: list[float]
-    """When each tool's own code began, by its own account."""
+    """When each tool began, as the tool itself measured it."""
     plan_ended: float
-    """By the provider's account."""
+    """When the plan ended, as the provider measured it."""
 
     @property
     def mid_stream(self) -> int:

@@ -18,6 +18,8 @@ REPEATS = 5
 
 
 class Step(NamedTuple):
+    """One tool call of a workload: its duration, and the numbers of the calls that it needs."""
+
     seconds: float
     needs: tuple[int, ...] = ()
 

@@ -34,6 +34,8 @@ PROCESSES, CLIENTS = 4, 12
 
 @dataclass
 class Call:
+    """One model call, as the simulated model logged it."""
+
     process: int
     tokens: int
     start: float
@@ -42,6 +44,8 @@ class Call:
 
 @dataclass
 class Outcome:
+    """The calls of one measurement, and when the process was killed."""
+
     calls: dict[str, list[Call]]
     """By quota, as the model saw them. Times count from the start of the load."""
     killed: float

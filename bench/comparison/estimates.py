@@ -13,6 +13,8 @@ CONFIDENCE = 0.95
 
 
 class Interval(NamedTuple):
+    """A confidence interval."""
+
     low: float
     high: float
     confidence: float
@@ -32,14 +34,14 @@ def ratio(before: float, after: float) -> float:
 
 
 def median_ratio(ratios: Iterable[float]) -> float:
-    """Midway is geometric, so that swapping the two planners gives the reciprocal."""
+    """The median, with a geometric midpoint so that swapping the two planners gives the reciprocal."""
     ordered = sorted(ratios)
     low, high = statistics.median_low(ordered), statistics.median_high(ordered)
     return 1 if (low, high) == (0, NEVER) else math.sqrt(low * high)
 
 
 def interval_of_median(values: Sequence[float]) -> Interval | None:
-    """The sign test's, which is exact for any distribution. Fewer than six values cannot reach 95%."""
+    """The sign test's interval, which is exact for any distribution. Under six values cannot reach 95%."""
     ordered, count = sorted(values), len(values)
     if count < 2:
         return None

@@ -20,6 +20,8 @@ _ASSUMED = {
 
 
 class Section(NamedTuple):
+    """The comparison on one workload or file of questions."""
+
     name: str
     description: str
     comparison: Comparison
@@ -27,10 +29,12 @@ class Section(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    """The output of `fanjoin compare`: its sections, and the conditions of measurement."""
+
     model: str | None
     """`None` if it was simulated."""
     assumptions: dict[str, float]
-    """Of whatever was simulated."""
+    """The parameters of whatever was simulated."""
     sections: list[Section] = field(default_factory=list)
 
     @property

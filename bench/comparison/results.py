@@ -20,12 +20,12 @@ class Trial:
 
     planner: str
     number: int
-    """Of the question, from 1."""
+    """The question's number, from 1."""
     repeat: int
     question: Question
     result: Result
     first_token: float
-    """Of the answer that stood in the end."""
+    """When the final answer began to stream."""
     right: bool | None
     """`None` if the right answer is not known."""
 
@@ -40,7 +40,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """Of one planner. Calls, tokens and cost are the means of all its runs."""
+    """The statistics of one planner. Calls, tokens and cost are the means of all its runs."""
 
     runs: int
     failed: int
@@ -81,7 +81,7 @@ class Summary:
 
 @dataclass(frozen=True, kw_only=True)
 class Speedup:
-    """How many times faster `planner` is than `over` on the median question, and an interval for that."""
+    """The ratio by which `planner` is faster than `over` on the median question, with an interval."""
 
     planner: str
     over: str
@@ -114,9 +114,11 @@ class Speedup:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """The result of `compare`: a summary of each planner, the speed-ups, and every run."""
+
     planners: dict[str, Summary]
     speedups: list[Speedup]
-    """Of each planner over each that was named before it."""
+    """The speed-up of each planner over each that was named before it."""
     trials: list[Trial] = field(repr=False)
     """In the order in which they ran."""
 
@@ -143,7 +145,7 @@ class Comparison:
 
 
 def _mean_cost(trials: Sequence[Trial]) -> float | None:
-    """Call by call, because one that the provider turned away has no cost, and nor then has its run."""
+    """A run's mean cost, summed by call: one refused call would leave its run's own total unknown."""
     usages = [call["usage"] for trial in trials for call in trial.result.trace["model_calls"]]
     costs = [usage["cost"] for usage in usages if usage["input_tokens"] or usage["output_tokens"]]
     return math.fsum(costs) / len(trials) if costs and None not in costs else None

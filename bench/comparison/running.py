@@ -86,7 +86,7 @@ def refuse_writes(tools: Toolbox, permission: str) -> None:
 
 
 def _order(names: Sequence[str], turn: int) -> Sequence[str]:
-    """A later run may find a cache warm. So each planner comes before each other one half of the time."""
+    """The planners' order for one turn. Each precedes each other half the time, as caches warm up."""
     first = turn // 2 % len(names)
     order = [*names[first:], *names[:first]]
     return order[::-1] if turn % 2 else order

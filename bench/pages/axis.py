@@ -10,6 +10,8 @@ _MOST_STEPS = 6
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear axis from zero, with round ticks."""
+
     ticks: tuple[float, ...]
     high: float
 

@@ -16,6 +16,8 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Bar:
+    """One bar of a bar plot."""
+
     label: str
     value: float | None
     text: str

@@ -34,6 +34,8 @@ _MOST_ARGUMENT_CHARS = 200
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a timeline: a span, its depth of nesting and its label."""
+
     span: Span
     depth: int
     label: str
@@ -44,7 +46,7 @@ class Row:
 
     @property
     def outcome(self) -> str:
-        """A model call is cancelled when its planner has read enough, which is no mishap."""
+        """The duration, or else the state. A reply that its planner stopped reading counts as done."""
         read_enough = self.state == "cancelled" and self.span.first_token < self.span.ended
         return (
             duration(self.span.ended - self.span.started)
@@ -58,6 +60,8 @@ class Row:
 
 
 class Timeline:
+    """The rows, the axis and the critical path of one run."""
+
     def __init__(self, trace: Trace) -> None:
         self.root = span_tree(trace)
         self.axis = Axis.covering([trace.seconds], tight=True)
@@ -84,7 +88,7 @@ class Timeline:
         return any(each in self.critical for each in span.walk())
 
     def bars(self, row: Row) -> Iterator[Element]:
-        """They fill whatever holds them. What has rows within it is drawn as a line."""
+        """A row's bars, sized in percent of their parent. A span with children is drawn as a thin line."""
         span = row.span
         visible = [each for each in phases(span) if self._is_visible(each)]
         segments = visible or phases(span)[-1:] or [Segment(span, "running", span.ended, span.ended)]
@@ -112,13 +116,14 @@ def duration(seconds: float) -> str:
 
 
 def name_of(record: Task | ModelCall) -> str:
-    """What calls of one kind have in common."""
+    """The name by which calls are grouped: a task's tool, or a model call's purpose."""
     return record.tool if isinstance(record, Task) else f"model: {record.purpose}"
 
 
 def _rows(parent: Span, depth: int) -> Iterator[Row]:
     for span in parent.children:
-        if span.record is None and 1 in (len(span.children), len(parent.children)):  # it would add nothing
+        # A group with one child, or with no sibling, gets no row.
+        if span.record is None and 1 in (len(span.children), len(parent.children)):
             yield from _rows(span, depth)
         else:
             yield Row(span, depth, _label(span, parent))

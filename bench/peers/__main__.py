@@ -75,7 +75,7 @@ def _print_table(keys: Iterable[str], rounds: int, *, alone: bool) -> None:
 
 
 def _in_new_process(key: str, name: str) -> float:
-    """So that nobody's collector has to walk another's modules."""
+    """Measure in a new process, so that no garbage collection walks another contender's modules."""
     command = [sys.executable, "-m", str(__package__), key, "--here", name]
     child = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     if not child.stdout:  # not its exit code: CodeMode's sandbox sometimes aborts as Python shuts down

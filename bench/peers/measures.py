@@ -31,7 +31,7 @@ _TIMEOUT_SECONDS = 600
 
 
 class WorkNotDone(Exception):
-    """The run went wrong, so its figure would mean nothing."""
+    """The error of a run that skipped work or gave a wrong result, so that its figure is void."""
 
 
 async def over_critical_path(build: Callable[[list[Step], GraphTool], Runner]) -> float:

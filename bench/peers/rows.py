@@ -15,13 +15,15 @@ OURS = "fanjoin"
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
+    """One row of the table: a measure for each contender, and fanjoin's target."""
+
     title: str
     style: str
     """Formats a figure."""
     ours: Measure
     peers: Mapping[str, Measure]
     beside: Mapping[str, Measure] = field(default_factory=dict)
-    """Floors, and fanjoin on other terms. The target does not look at these."""
+    """Baselines, and fanjoin with other settings. The target does not depend on these."""
     goal: str
     share: float | None = None
     """The target, as a share of the best peer's figure."""

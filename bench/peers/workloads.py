@@ -22,6 +22,8 @@ SECONDS_PER_CALL = 0.15
 
 
 class Step(NamedTuple):
+    """One task of a graph: its duration and its dependencies."""
+
     seconds: float
     needs: list[int]
     """Earlier steps, by their places in the graph."""

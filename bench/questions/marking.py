@@ -54,7 +54,7 @@ def _gives_number(said: str, expected: Decimal, asked: str, tolerance: float) ->
 
 
 def _readings(expected: str) -> list[Decimal]:
-    """As a number, if it is one. A spreadsheet's 1,339 may be either of two."""
+    """The numbers that the text may mean. A spreadsheet's 1,339 may be 1339 or 1.339."""
     text = expected.strip("$€£% ")
     readings = _numbers(text) if _NUMBER.fullmatch(text) else []
     return readings + ([Decimal(text.replace(",", "."))] if _DECIMAL_COMMA.fullmatch(text) else [])

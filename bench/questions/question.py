@@ -13,18 +13,22 @@ ANSWER_NAMES = (
 
 
 class Question(NamedTuple):
+    """A question to measure with, and its expected answer."""
+
     text: str
     answer: str | tuple[str, ...] | None = None
     """The right one, or several of which any is right, if that is known."""
 
 
 class BadLine(ValueError):
+    """An error in a file of questions, which names the line."""
+
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(f"line {line}: {cause}")
 
 
 def places_of(names: Sequence[str], among: Sequence[str]) -> list[int]:
-    """Where the first of `names` that is there stands, in any letter case and with any spacing."""
+    """The indexes in `among` of the first of `names` that it has, ignoring case and punctuation."""
     plain = [re.sub(r"[\W_]", "", each.casefold()) for each in among]
     found = next((name for name in names if name in plain), None)
     return [place for place, each in enumerate(plain) if each == found]

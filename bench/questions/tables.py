@@ -14,6 +14,8 @@ _MOST_TITLE_LINES = 50
 
 
 class _Header(NamedTuple):
+    """A table's header row: its line, its delimiter and its columns' names."""
+
     line: int
     delimiter: str
     names: list[str]
@@ -82,7 +84,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _rows(lines: list[str], delimiter: str, *, after: int) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not blank, each with the line on which it begins."""
+    """The rows that are not blank, each with the line on which it begins."""
     source = (f"{line.rstrip(' ')}\n" for line in lines[after:])
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = after + 1

@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(kw_only=True)
 class ProviderQuota:
-    """What a simulated provider allows. Its fields may be changed while it serves."""
+    """The limits that a simulated provider enforces. They may be changed while it serves."""
 
     concurrency: int | None = None
     rpm: int | None = None
@@ -19,10 +19,12 @@ class ProviderQuota:
     """Over any 60 seconds; by a bucket that holds a minute's worth; or for requests, a second's worth."""
     sends_retry_after: bool = True
     sends_limits: bool = False
-    """In rate-limit headers."""
+    """Whether responses state the limits in rate-limit headers."""
 
 
 class _Account:
+    """The use of one limit, kept both as a sliding window and as a leaky bucket."""
+
     def __init__(self) -> None:
         self._charges: deque[tuple[float, int]] = deque()
         self._in_window = 0
@@ -56,6 +58,8 @@ class _Account:
 
 
 class Enforcer:
+    """The part of a simulated provider that admits or throttles each request."""
+
     def __init__(self, quota: ProviderQuota) -> None:
         self.quota = quota
         self.serving = 0

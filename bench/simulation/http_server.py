@@ -13,6 +13,8 @@ from fanjoin.dispatch.concurrency import Nursery
 
 @dataclass(frozen=True)
 class HttpRequest:
+    """A request, with its body parsed as JSON."""
+
     target: str
     headers: dict[str, str]
     json: Any
@@ -22,6 +24,8 @@ class HttpRequest:
 
 @dataclass(frozen=True)
 class HttpResponse:
+    """A response, whole or streamed."""
+
     body: bytes | AsyncGenerator[bytes, None]
     """A generator is sent as it yields, and is closed if the client leaves."""
     status: int = 200

@@ -21,7 +21,7 @@ CHARS_PER_TOKEN = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Latency:
-    """The first token is log-normal, or drawn from `samples` if there are any."""
+    """The timing of a simulated reply. The first token is log-normal, or drawn from any `samples`."""
 
     first_token: float = 0.46
     """The median, in seconds."""
@@ -58,7 +58,9 @@ class Served:
 
 
 class SimulatedProvider:
-    """Reach it in process with `model()`, which works in virtual time, or over HTTP with `serve()`.
+    """A stand-in for a model provider, with latency, a quota and faults.
+
+    Reach it in process with `model()`, which works in virtual time, or over HTTP with `serve()`.
 
     Args:
         reply: Gives the text, the tool calls, or a list of both, that answer a request.
@@ -171,7 +173,7 @@ class SimulatedProvider:
 
 
 def _chunks(reply: str | Sequence[str | ToolCall], size: int) -> list[tuple[str | ToolCall, int]]:
-    """Each with the characters that it costs."""
+    """The reply in chunks, each with the characters that it costs."""
     chunks: list[tuple[str | ToolCall, int]] = []
     for number, part in enumerate([reply] if isinstance(reply, str) else reply, 1):
         if isinstance(part, str):

@@ -15,7 +15,7 @@ Fact = Callable[..., Any]
 
 @dataclass(frozen=True)
 class ResultOf:
-    """An earlier step, counted from 1. `each` makes a call for each item, in the last step only."""
+    """A reference to an earlier step, counted from 1. Only the last step may use `each`."""
 
     step: int
     each: bool = False
@@ -23,6 +23,8 @@ class ResultOf:
 
 @dataclass(frozen=True)
 class Step:
+    """One call that a question needs."""
+
     fact: Fact
     args: dict[str, Any]
 
@@ -37,6 +39,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Problem:
+    """A question, the calls that answer it, and how the answer follows from their results."""
+
     question: str
     steps: Sequence[Step]
     """Those that can be made sooner come first."""

@@ -24,17 +24,19 @@ _RESULT = re.compile(r"^\$\d+ (?:= (.*)|\(.*)$", re.MULTILINE)
 
 @dataclass(frozen=True, kw_only=True)
 class Habits:
-    """Which parts of the plan language the model uses."""
+    """The parts of the plan language that the simulated model uses."""
 
     finish: bool = False
-    """Where the answer is just the last result."""
+    """Whether it ends with `finish` where the answer is just the last result."""
     each: bool = True
-    """Or else it replans once it has the list."""
+    """Whether it uses `each`. If not, it replans once it has the list."""
     one_call_replans: bool = True
-    """Or else the joiner only says `Replan`, and the planner is asked again."""
+    """Whether the joiner writes the new plan. If not, it says `Replan` and the planner is asked again."""
 
 
 class Solver:
+    """The reply function of a simulated model that answers its workload's questions correctly."""
+
     def __init__(
         self, problems: Iterable[Problem], *, habits: Habits, answer_chars: int, thought_chars: int
     ) -> None:

@@ -26,6 +26,8 @@ from fanjoin.kernel.records import Usage
 
 
 class Response(NamedTuple):
+    """A simulated provider's response, before it is put into either transport."""
+
     status: int
     headers: dict[str, str]
     body: str | AsyncGenerator[Part, None]
@@ -36,6 +38,8 @@ Respond = Callable[[Request], AbstractAsyncContextManager[Response]]
 
 
 class InProcessModel(Model):
+    """A model that calls a simulated provider directly, with no sockets."""
+
     def __init__(
         self, respond: Respond, *, max_tokens: int | None, timeout: float, **options: Unpack[ModelOptions]
     ) -> None:
@@ -81,6 +85,8 @@ def chat_completions(respond: Respond) -> Handler:
 
 @dataclass(frozen=True)
 class _OfferedTool:
+    """A tool as a request over HTTP describes it."""
+
     name: str
     description: str
     schema: Mapping[str, Any]

@@ -15,7 +15,7 @@ ANSWER_TOKENS = 20
 
 
 class Workload:
-    """`questions` of one shape, the `tools` that they need, and a `provider` whose model answers them.
+    """A set of `questions` of one shape, the `tools` they need, and a `provider` that answers them.
 
         work = Workload("eight-lookups")
         kernel = Kernel(Compiler(), model=work.provider.model(), tools=work.tools)

@@ -17,7 +17,7 @@ _GENRES = ("comedy", "western", "thriller", "musical", "romance", "fantasy", "my
 
 @dataclass(frozen=True, kw_only=True)
 class ToolTime:
-    """Log-normal about `median` seconds."""
+    """The duration of a simulated tool call, which is log-normal about `median` seconds."""
 
     median: float = 0.6
     sigma: float = 0.8
@@ -28,7 +28,7 @@ class ToolTime:
 
 
 def invent_name(rng: random.Random) -> str:
-    """Of 17 characters, like the average title in the paper's questions about movies."""
+    """A name of 17 characters, like the average title in the paper's questions about movies."""
     return " ".join("".join(rng.choices(_SYLLABLES, k=4)).title() for _ in range(2))
 
 

@@ -15,20 +15,23 @@ from fanjoin.kernel.records import Task
 
 @dataclass(slots=True)
 class Step:
-    """A planner waits, and then begins a span. In its last step it ends, and the span is its own."""
+    """One step of a planner: what it waited for, and the span that it then began.
+
+    In its last step the planner ends, and the span is its own.
+    """
 
     span: Span
     at: float
     writer: Span | None = None
-    """The model call that it was reading."""
+    """The model call whose reply it was reading."""
     after: list[Span] = field(default_factory=list)
-    """What it waited to see ended, besides what its earlier steps did. In the order of ending."""
+    """The spans whose end it waited for, in order of ending, less those of its earlier steps."""
 
 
 def steps_of(parent: Span) -> list[Step]:
     steps = [Step(parent, parent.started)]
     unawaited: list[tuple[float, int, Span]] = []
-    # In virtual time much happens in one instant. What gave something first came first.
+    # In virtual time many spans begin in one instant. Break ties by which first gave output.
     for span in sorted(parent.children, key=lambda span: (span.released, span.first_token)):
         step = Step(span, span.released, _writer(span, steps[-1], (ended for ended, *_ in unawaited)))
         while step.writer is None and unawaited and _precedes(unawaited[0][-1], span):

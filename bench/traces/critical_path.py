@@ -13,6 +13,8 @@ Phase = Literal["first-token", "planning", "inputs", "limit", "running", "other"
 
 @dataclass(frozen=True, slots=True)
 class Segment:
+    """A stretch of time that one span spent in one phase."""
+
     span: Span
     phase: Phase
     begin: float

@@ -21,7 +21,7 @@ _LONGEST_RUN = 1e9
 
 
 class Trace(BaseModel):
-    """What `result.trace` holds. Fields that came later have defaults, and unknown ones are passed over."""
+    """A saved `result.trace`. Fields added in later versions have defaults; unknown ones are ignored."""
 
     model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
 

@@ -9,7 +9,7 @@ from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.trace.recorder import ROOT
 
 CLOCK_TOLERANCE = 0.01
-"""On a real clock, what follows at once follows a little later."""
+"""Seconds within which two times on a real clock count as the same moment."""
 
 _ROUND = re.compile(r"/round\d+$")
 _DEEPEST = 150  # levels of a path: past any real nesting, and within Python's recursion limit
@@ -19,7 +19,7 @@ _DEEPEST = 150  # levels of a path: past any real nesting, and within Python's r
 class Span:
     """A task, a model call or, without a record, a group: the run, a nested planner, a map or its branch.
 
-    Its moments are all set, and in order. Those that never came are its end.
+    Its times are all set, and in order. A stage that it never reached has the time of its end.
     """
 
     path: str
@@ -35,13 +35,13 @@ class Span:
     """Whether it was still under way when it was no longer wanted. A group is if its last call is."""
     children: "list[Span]" = field(default_factory=list)
     needs: "list[Span]" = field(default_factory=list)
-    """Those of its record's that stand beside it. Any other had ended before it was planned."""
+    """The sibling tasks that it needed. Any others that it needed had ended before it was planned."""
     reply: "Span | None" = None
-    """The model call beside it that was streaming when it was planned."""
+    """The sibling model call that was streaming when it was planned."""
 
     @property
     def released(self) -> float:
-        """When its planner let it go. A write waits for the whole of its plan."""
+        """When its planner allowed it to run. A write is held until its whole plan has been written."""
         if self.reply and isinstance(self.record, Task) and self.record.effect == "write":
             return max(self.planned, min(self.reply.ended, self.started))
         return self.planned
@@ -61,7 +61,7 @@ class Span:
 
 
 def last_of(spans: list[Span]) -> Span:
-    """The one that was waited for. What was cut short in the same moment was not."""
+    """The span that ended last. In a near tie, one that was cancelled loses, as nobody waited for it."""
     return max(reversed(spans), key=lambda span: span.ended - CLOCK_TOLERANCE * span.cut_short)
 
 
@@ -72,10 +72,11 @@ def span_tree(trace: Trace) -> Span:
     records += (item for task in trace.tasks for item in task.items)
     spans = {record.path: _span(record, end) for record in records} | {ROOT: root}
     for undecided in spans.keys() & {each.path for each in trace.pending}:
-        spans[undecided].ready = spans[undecided].started  # a decision is an input, and no limit
+        # Count a wait for approval as a wait for inputs, not for a limit.
+        spans[undecided].ready = spans[undecided].started
 
     def adopt(span: Span) -> None:
-        # A round only numbers its tasks: they stand beside the model call that wrote them.
+        # A round gets no span, so that its tasks are siblings of the model call that wrote them.
         path = _ROUND.sub("", "/".join(span.path.split("/")[:-1][:_DEEPEST])) or ROOT
         if path not in spans:
             spans[path] = Span(path)
@@ -103,7 +104,7 @@ def _span(record: Task | ModelCall, end: float) -> Span:
 
 
 def _complete(parent: Span) -> None:
-    """Sort what is within a span by when it was planned, and give a group its moments."""
+    """Sort a span's children by when they were planned, and work out a group's times from theirs."""
     for child in parent.children:
         _complete(child)
     parent.children.sort(key=lambda child: child.planned)

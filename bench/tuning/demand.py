@@ -28,6 +28,8 @@ CONCURRENCY = Cap(MODEL, "concurrency")
 
 
 class Demand:
+    """The mean use of each limit by one run."""
+
     def __init__(self, scripts: Sequence[Script], accounting: Accounting) -> None:
         self._per_run: dict[Cap, float] = defaultdict(float)
         self.largest: dict[Cap, float] = defaultdict(float)

@@ -19,11 +19,13 @@ from fanjoin.kernel.models.tokens import Accounting
 _CALLS = 3000  # in the usual replay: about a second's work
 _FEWEST_RUNS, _MOST_RUNS = 20, 600
 _LONGEST = 4  # times the usual number of runs
-_RUN_LENGTHS = 10  # for which a replay's arrivals last, at the least
+_RUN_LENGTHS = 10  # arrivals go on for at least this many times a run's length
 
 
 @dataclass(frozen=True, kw_only=True)
 class Forecast:
+    """The predicted throughput and latency at one arrival rate, under one set of limits."""
+
     rate: float
     """Runs that arrive in a second."""
     concurrency: int | None
@@ -40,6 +42,8 @@ class Forecast:
 
 
 class Forecaster:
+    """The maker of forecasts, which replays a sample of the scripts in virtual time."""
+
     def __init__(self, scripts: Sequence[Script], accounting: Accounting) -> None:
         self._accounting = accounting
         self.demand = Demand(scripts, accounting)
@@ -54,14 +58,14 @@ class Forecaster:
         self._run_length = statistics.fmean(seconds)
 
     def share_replayed(self, rate: float) -> float:
-        """Very many runs at once would take minutes. Then a share of them meets that share of each limit."""
+        """The share of the traffic to replay, against that share of each limit, to keep a replay fast."""
         return self._most_runs / max(self._runs_to_settle(rate), self._most_runs)
 
     def forecast(self, caps: Caps, rate: float) -> Forecast:
         capacity = self.demand.capacity(caps)
         load = rate / capacity if capacity else None
         known: dict[str, Any] = {"rate": rate, "concurrency": caps.get(CONCURRENCY), "load": load}
-        if load is None or load >= 1:  # any replay would end, and so hide that the queue does not
+        if load is None or load >= 1:  # the queue grows without end, which a finite replay would hide
             return Forecast(**known, throughput=capacity)
 
         # The nearer a queue is to its limit, the longer it takes to show how long it gets.
@@ -86,7 +90,7 @@ class Forecaster:
         return rate * self._run_length * _RUN_LENGTHS
 
     def _pick(self, count: int, rng: random.Random) -> list[Script]:
-        """Evenly from the shortest to the longest, so that the percentiles do not depend on luck."""
+        """Pick scripts evenly from the shortest to the longest, so that percentiles do not depend on luck."""
         scripts = list(self.unlimited)
         picked = [scripts[int((index + 0.5) * len(scripts) / count)] for index in range(count)]
         rng.shuffle(picked)

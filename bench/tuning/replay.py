@@ -59,7 +59,10 @@ async def replay(
 
 
 class _ReplayModel(Model):
-    """A request's purpose names the reply: its silences, each ended by a chunk, and its usage."""
+    """A model that only takes the recorded time and tokens.
+
+    A request's purpose is the key in `replies` of its delays between chunks, and of its usage.
+    """
 
     def __init__(self, max_tokens: int | None, limits: Limits | None, accounting: Accounting) -> None:
         super().__init__("replay", max_tokens=max_tokens, limits=limits, accounting=accounting)
@@ -107,7 +110,7 @@ class _ReplayPlanner:
         self._requests += 1
         model, purpose = self.model(call.max_tokens), str(self._requests)
         model.replies[purpose] = chunk_delays, call
-        # As a tool call's arguments, the filler counts as tokens but is not read through to name the call.
+        # The filler goes in a tool call's arguments: those count as tokens, but are not hashed for the path.
         tokens = min(call.usage.input_tokens, _LONGEST_PROMPT) - _TOKENS_OF_A_MESSAGE
         filler = ToolCall("", " " * BYTES_PER_TOKEN * tokens)
         return [Message("assistant", "", tool_calls=(filler,))], model, purpose
@@ -121,7 +124,7 @@ class _ReplayPlanner:
 
 
 class _ScopeReplay:
-    """The calls of one planner, branch or tool."""
+    """The replay of the calls of one planner, branch or tool."""
 
     def __init__(
         self, planner: _ReplayPlanner, run: Run, plan: Plan, nursery: Nursery, replies: AsyncExitStack

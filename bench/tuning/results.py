@@ -14,6 +14,8 @@ Table = list[list[str]]
 
 
 class Use(NamedTuple):
+    """How much of one limit is needed, and how much the quota allows."""
+
     limit: str
     needed: float
     """On average, at the arrival rate."""
@@ -22,6 +24,8 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
+    """The result of `tune`: the limits that it chose, and the forecasts behind them."""
+
     rate: float
     goal: float
     limits: Limits | None

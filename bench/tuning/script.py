@@ -11,17 +11,19 @@ from fanjoin.kernel.records import ModelCall
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """Of a planner, a branch or a tool. Most tools have no steps, and only take time."""
+    """The timings of one planner, branch or tool. Most tools have no steps, and only take time."""
 
     before: float
     """Seconds of its own work before its first step."""
     steps: list[tuple[Step, float]]
-    """Each with the seconds of own work between its waiting and its call."""
+    """Each step, with the seconds of own work between the end of its wait and its call."""
     closing: Step
     after: float
 
 
 class Script:
+    """One trace, prepared for replay."""
+
     def __init__(self, trace: Trace) -> None:
         self.root = span_tree(trace)
         self.parts: dict[Span, Part] = {}

@@ -20,7 +20,7 @@ _SAFE_LOAD = 0.85  # above it, a small rise in traffic makes a large one in wait
 _SPARE = 0.9  # of the goal, which leaves room for what a replay cannot know
 _ALIKE = 1.01
 _SHORTFALLS = (0.3, 0.6, 0.9)
-_HIGHEST_LOAD = 0.9  # that is worth a replay for the sake of a curve
+_HIGHEST_LOAD = 0.9  # the highest load that is replayed only to draw a curve
 _LOADS = (0.25, 0.5, 0.75, _HIGHEST_LOAD, 1.2)
 _SLOWEST_RATE, _FASTEST_RATE = 1e-4, 1e6
 _FEW_TRACES = 20
@@ -107,7 +107,7 @@ def _caps(quota: Limits | None, tool_quotas: Mapping[str, Limits], scripts: Sequ
 
 
 def _lower_concurrencies(forecaster: Forecaster, caps: Caps, best: Forecast) -> Iterator[Forecast]:
-    """A few that cannot keep up, and then from one that barely can to the first that costs no time."""
+    """Forecasts for a few caps that are too low, then rising until a higher one would gain no time."""
     needed = forecaster.demand.needed(CONCURRENCY, best.throughput)
     for too_few in sorted({int(share * needed) for share in _SHORTFALLS} - {0}):
         yield forecaster.forecast({**caps, CONCURRENCY: too_few}, best.rate)
@@ -120,7 +120,7 @@ def _lower_concurrencies(forecaster: Forecaster, caps: Caps, best: Forecast) -> 
 
 
 def _other_rates(forecaster: Forecaster, caps: Caps, best: Forecast, goal: float) -> Iterator[Forecast]:
-    """Higher ones if the goal is met, to show the headroom, and otherwise lower ones."""
+    """Forecasts at higher rates if the goal is met, to show the headroom, and otherwise at lower ones."""
     capacity = forecaster.demand.capacity(caps) if best.p95 is not None else best.throughput
     for rate in (float(f"{load * capacity:.2g}") for load in _LOADS):
         if _SLOWEST_RATE <= rate <= _FASTEST_RATE and (
@@ -156,7 +156,7 @@ def _binding(forecaster: Forecaster, caps: Caps, best: Forecast, unlimited: floa
 
 
 def _tool_calls(scripts: Sequence[Script]) -> Iterator[tuple[Task, float]]:
-    """Each with the seconds that it waited for a limit."""
+    """Every tool call, with the seconds that it waited for a limit."""
     for span in (span for script in scripts for span in script.parts):
         if isinstance(span.record, Task) and span.record.attempts:
             yield span.record, span.started - span.ready

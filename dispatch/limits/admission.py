@@ -9,10 +9,15 @@ from fanjoin.dispatch.limits.permit import Permit
 
 
 class Overloaded(Exception):
-    """The kernel has all the runs that it may work on and queue. Nothing was started: answer 503."""
+    """The refusal of a run, because `max_runs` and `max_queued` are both reached.
+
+    Nothing was started, so a service can answer 503.
+    """
 
 
 class Admission:
+    """The limit on a kernel's runs: how many may work at once, and how many more may queue."""
+
     def __init__(self, max_runs: int | None, max_queued: int | None) -> None:
         if max_runs is not None:
             require_count("max_runs", max_runs, least=1)
@@ -28,7 +33,10 @@ class Admission:
         self._present = 0
 
     def enter(self, caller: Caller) -> Permit | None:
-        """Decide at once. The run must then take the permit before it works, and `leave` whatever happens."""
+        """Admit a run, or raise `Overloaded`, without waiting.
+
+        The run must acquire the permit before it works, and call `leave` whatever happens.
+        """
         if self._present >= self._max_runs + self._max_queued:
             raise Overloaded(f"the kernel is full: max_runs={self._max_runs}, max_queued={self._max_queued}")
         self._present += 1

@@ -1,4 +1,4 @@
-"""Who goes next. No I/O.
+"""The order in which waiting calls are admitted. No I/O.
 
 Runs take turns, one call each per round, and within a round the nearest deadline goes first. A run that
 joins waits for the next round, so no stream of newcomers can starve an old one. Within a run, the call
@@ -17,18 +17,20 @@ T = TypeVar("T")
 
 @dataclass(eq=False, slots=True)
 class QueueOwner:
-    """A run, as queues know it."""
+    """The identity of a run, by which a queue groups its calls."""
 
     revision: int = 0
-    """Raised whenever the weights of its calls may have changed."""
+    """Incremented whenever the weights of its calls may have changed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """What a queue ranks a call by: its run, that run's deadline, and its weight."""
+
     owner: QueueOwner = field(default_factory=QueueOwner)
     deadline: float = math.inf
     weight: Callable[[], int] = int
-    """How much work waits for this call. It grows as the plan streams, so it is asked for late."""
+    """Gives how much work waits for this call. It is a function, as that grows while the plan streams."""
 
 
 class _RunQueue(Generic[T]):
@@ -61,6 +63,8 @@ class _RunQueue(Generic[T]):
 
 
 class FairQueue(Generic[T]):
+    """A queue that is round-robin between runs, and by weight within a run."""
+
     def __init__(self) -> None:
         self._queues: dict[QueueOwner, _RunQueue[T]] = {}
         self._queue_of: dict[T, _RunQueue[T]] = {}

@@ -13,6 +13,8 @@ _CONTRADICTIONS = 3
 
 @dataclass(eq=False, slots=True)
 class Sample:
+    """One call, with the load at the moment when it started."""
+
     time: float
     refusals_known: int
     level: int
@@ -22,6 +24,8 @@ class Sample:
 
 
 class History:
+    """The calls that started in the last minute, and when calls could resume after each refusal."""
+
     def __init__(self) -> None:
         self._samples: deque[Sample] = deque()
         self._reopenings: deque[float] = deque()
@@ -47,7 +51,7 @@ class History:
         self._reopenings.append(time)
 
     def highest_accepted(self, refusals_known: int) -> int:
-        """The highest level since the last refusal."""
+        """The most calls in flight that an accepted call met, since the last refusal."""
         recent = takewhile(lambda each: each.refusals_known == refusals_known, reversed(self._samples))
         return max((each.level for each in recent if each.outcome == "accepted"), default=-1)
 
@@ -57,7 +61,8 @@ class History:
     def rates(self, until: float) -> tuple[float, float] | None:
         """The rate since an earlier refusal, and over the whole minute. `None` if there were too few calls.
 
-        Between two refusals a provider admits just what it refills, whatever it had saved up before.
+        Between two refusals a provider admits only what its bucket refills, so that stretch shows its true
+        rate, without any burst allowance.
         """
         if len(times := self._unrefused()) < _RATE_SAMPLE:
             return None
@@ -70,10 +75,10 @@ class History:
 
 
 class CapClassifier:
-    """A 429 does not say whether the cap is on calls in flight or on their rate.
+    """A guess at whether the provider caps calls in flight or their rate, which a 429 does not say.
 
-    A cap on calls in flight refuses at one level, above all that it has just accepted. Refusals that
-    contradict this point to a cap on rate.
+    A cap on calls in flight always refuses at the same level, which is above every level that it has just
+    accepted. Refusals that contradict this point to a cap on rate.
     """
 
     def __init__(self) -> None:

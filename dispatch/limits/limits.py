@@ -1,4 +1,4 @@
-"""`Limits`: a quota as its owner sets and watches it."""
+"""`Limits`: the public way to set a quota and read its statistics."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -10,6 +10,8 @@ from fanjoin.dispatch.limits.rates import RATES
 
 
 class Settings(TypedDict, total=False):
+    """The arguments of `Limits`, as `update` takes them."""
+
     concurrency: int | Literal["auto"] | None
     rpm: int | None
     tpm: int | None
@@ -20,6 +22,8 @@ class Settings(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
+    """A snapshot of a quota: its load, its totals, and the limits in force."""
+
     in_flight: int
     queued: int
     admitted: int

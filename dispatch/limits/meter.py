@@ -1,7 +1,7 @@
 """A limit per minute, on requests or on tokens.
 
-aiolimiter spreads the calls out. It cannot hold the limit by itself: it admits a burst on top of its
-rate, and takes no refunds. So a log of the last minute has the final word.
+The pacer, from aiolimiter, spreads the calls out. It cannot enforce the limit by itself: it admits a burst on
+top of its rate, and takes no refunds. So a log of the last minute enforces it.
 """
 
 import heapq
@@ -16,19 +16,23 @@ _STEPS = 2**20
 
 @dataclass(order=True, slots=True)
 class Charge:
+    """An amount in a meter's log, which counts against the limit until it expires."""
+
     expiry: float
     amount: int = field(compare=False)
     meter: "Meter" = field(compare=False)
 
 
 class Meter:
+    """One limit per minute: a log of recent charges that enforces it, and a pacer that smooths it."""
+
     def __init__(self, limit: int, burst: float) -> None:
         self._log: list[Charge] = []
         self._logged = 0
         self._debt = 0
-        """Overruns. They take the log's room as it comes free, ahead of any call."""
+        """What calls used beyond their charge. It is charged as room comes free, ahead of any call."""
         self._credit = 0.0
-        """Refunds, which later calls need not draw from the pacer."""
+        """What calls were charged but did not use. Later calls spend it without waiting for the pacer."""
         self.limit, self.burst = limit, burst
         self.restart_pacer()
 
@@ -38,7 +42,7 @@ class Meter:
             self.restart_pacer()
 
     def restart_pacer(self) -> None:
-        """aiolimiter can change neither its rate nor its event loop."""
+        """Make a new pacer, since aiolimiter can change neither its rate nor its event loop."""
         from aiolimiter import AsyncLimiter  # slow to import, and only a rate needs it
 
         self._pacer = AsyncLimiter(self.burst, 60 * self.burst / self.limit)
@@ -58,7 +62,7 @@ class Meter:
         return now + due * (1 - (fits - 1) / _STEPS) * 60 / self.limit
 
     async def admit(self, amount: int, now: float) -> Charge:
-        """Only once it is open, so this never waits."""
+        """Charge `amount`. Call it only when `opens_at` gives `now`, and it never waits."""
         await self._pacer.acquire(due := self._due(amount))
         self._credit -= min(amount, self.burst) - due
         return self._charge(amount, now)
@@ -68,7 +72,7 @@ class Meter:
         return sum(entry.amount for entry in self._log if entry.expiry >= deadline) + amount <= self.limit
 
     def postpone(self, entry: Charge, now: float) -> Charge:
-        """The request goes out only now."""
+        """Move a charge to `now`, because its request was sent later than it was admitted."""
         self._expire(now)
         amount = entry.amount
         self._lower(entry, 0, now)
@@ -99,7 +103,7 @@ class Meter:
             self._charge(paid, now)
 
     def _due(self, amount: int) -> float:
-        """The pacer takes no more than a burst at once. The log sees to the rest."""
+        """How much of `amount` to draw from the pacer: at most a burst. The log limits the rest."""
         return max(min(amount, self.burst) - self._credit, 0)
 
     def _expire(self, now: float) -> None:

@@ -1,4 +1,4 @@
-"""A stop for everyone on a quota, and a gentle start after it. No I/O."""
+"""Holding back every call on a quota after a Retry-After, and ramping up afterwards. No I/O."""
 
 import math
 
@@ -6,7 +6,7 @@ from fanjoin.dispatch.faults import Refused
 
 _LONGEST = 3600.0  # one wrong header must not stop a service for days
 
-# For a pause of a second or more; a shorter one scales these down.
+# The ramp after a pause of a second or more. A shorter pause scales these times down.
 FIRST_GAP = 0.05
 HALF_LIFE = 0.2
 HALVINGS = 8
@@ -17,12 +17,14 @@ def too_long(seconds: float) -> Refused:
 
 
 class Pause:
+    """The time until which no call may start, and the spacing of the first calls after it."""
+
     def __init__(self) -> None:
         self.until = self.next_start = -math.inf
         self._scale = 0.0
 
     def begin(self, now: float, seconds: float) -> bool:
-        """Tell whether that made the pause longer."""
+        """Pause for `seconds` from now, and tell whether that made the pause longer."""
         until = now + min(seconds, _LONGEST)
         if seconds <= 0 or until <= self.until:
             return False
@@ -31,6 +33,6 @@ class Pause:
         return True
 
     def started(self, now: float) -> None:
-        """Those who waited go one by one, at gaps that keep halving, so that they do not stampede."""
+        """Note that a call started. The gap to the next keeps halving, to avoid a thundering herd."""
         if self._scale and (halvings := (now - self.until) / (HALF_LIFE * self._scale)) < HALVINGS:
             self.next_start = now + FIRST_GAP * self._scale / 2**halvings

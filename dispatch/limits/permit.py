@@ -1,4 +1,4 @@
-"""What one request holds against a quota, and tells it."""
+"""A request's handle on a quota."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -15,7 +15,9 @@ _NOTHING: Amounts = {}
 
 
 class Permit:
-    """Giving it back when it is not held does nothing.
+    """One request's slot and charges on a quota, and its way to report how the request went.
+
+    Releasing a permit that is not held does nothing.
 
     Args:
         expected: Gives the tokens to reserve.
@@ -37,7 +39,7 @@ class Permit:
         self._released_depth = 0
 
     async def acquire(self, *, only_if_spare: bool = False) -> bool:
-        """Raises `Refused` if waiting could not help."""
+        """Wait for admission, and tell whether the permit is held. Raises `Refused` if no wait can help."""
         if only_if_spare:
             self._held = await self._quota.try_acquire(self._ticket)
         else:
@@ -67,7 +69,7 @@ class Permit:
     async def released(
         self, still_needed: Callable[[], bool], queueing: Callable[[], AbstractContextManager[None]]
     ) -> AsyncIterator[None]:
-        """Free the place while its holder waits for children, who may need that very place."""
+        """Free the slot while its holder waits for nested calls, which may need that very slot."""
         self._released_depth += 1
         self.release()
         try:
@@ -77,7 +79,7 @@ class Permit:
             if not self._released_depth and still_needed():
                 with anyio.CancelScope(shield=True), queueing():
                     await self._quota.reacquire()
-                # Another branch of the call may have moved meanwhile.
+                # While this waited, another branch of the call may have taken the slot or released it.
                 if self._held or self._released_depth or not still_needed():
                     self._quota.release()
                 else:

@@ -1,8 +1,8 @@
-"""The turnstile behind a `Limits`.
+"""The queue and the counters that enforce a `Limits`.
 
-Calls wait in a fair queue. When a place is free, one of them becomes the head, and waits in its own task
-until the pause, the pace and the last minute all allow it. Nobody passes the head, so small requests
-cannot starve a large one.
+Calls wait in a fair queue. When a concurrency slot is free, one of them becomes the head, and waits in its
+own task until any pause is over and every rate has room. No call overtakes the head, so small requests cannot
+starve a large one.
 """
 
 import asyncio
@@ -27,9 +27,11 @@ _NOTICEABLE_WAIT = 0.002
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Ticket:
+    """One call's request to a quota and, once it is admitted, what it was charged."""
+
     caller: Caller
     expected: Callable[[], Amounts]
-    """Asked at admission, because estimates improve while a call waits."""
+    """Gives the tokens to reserve. It is called at admission, as estimates improve while a call waits."""
     least: Amounts
     entries: dict[str, Charge] = field(default_factory=dict)
     sample: Sample | None = None
@@ -39,6 +41,8 @@ class Ticket:
 
 @dataclass(slots=True)
 class Counters:
+    """The running totals that `Limits.stats` reports."""
+
     admitted: int = 0
     waits: int = 0
     wait_seconds: float = 0
@@ -46,6 +50,8 @@ class Counters:
 
 
 class Quota:
+    """A limiter that admits calls in fair order, within a cap on concurrency, rates and any pause."""
+
     def __init__(self) -> None:
         self.counters, self.pause, self.rates = Counters(), Pause(), Rates()
         self.capacity: Capacity | None = None
@@ -83,7 +89,7 @@ class Quota:
         self._wake()
 
     async def acquire(self, ticket: Ticket) -> None:
-        """Take a place, and charge the ticket. Raises `Refused`."""
+        """Wait for a slot, and charge the ticket to the rates. Raises `Refused`."""
         self._bind_loop()
         if refusal := self._refusal(ticket):
             raise refusal
@@ -93,7 +99,7 @@ class Quota:
         admitted = unlimited and await self._admit_without_waiting(ticket)
         while not ((admitted or await self._wait_turn(ticket)) and await self._confirm(ticket)):
             admitted = False
-            await self._configured.wait()  # only a new limit can help it now
+            await self._configured.wait()  # it cannot start before its deadline unless the limits change
         if (waited := self.now() - arrived) > _NOTICEABLE_WAIT:
             self.counters.waits += 1
             self.counters.wait_seconds += waited
@@ -103,7 +109,7 @@ class Quota:
         return not self.queued and await self._admit_without_waiting(ticket)
 
     async def reacquire(self) -> None:
-        """Take back a place that was lent. That is no new request, so it goes before them all."""
+        """Take back a slot that was released for a while. It is no new request, so it goes first."""
         self._reacquiring.append(turn := asyncio.get_running_loop().create_future())
         self._wake()
         try:
@@ -143,7 +149,7 @@ class Quota:
         self._wake()
 
     async def _confirm(self, ticket: Ticket) -> bool:
-        """A shared quota asks the other processes here. Unless it gives true, it has undone the admission."""
+        """The step at which a shared quota asks Redis. Unless it gives true, the admission is undone."""
         return True
 
     def _undo(self, ticket: Ticket) -> None:
@@ -163,7 +169,7 @@ class Quota:
             self._wake()
 
     async def _wait_turn(self, ticket: Ticket) -> bool:
-        """Gives false if the call stood aside, as it cannot start before its deadline."""
+        """Queue until admitted. Gives false if the call left, as it cannot start before its deadline."""
         ticket.turn = asyncio.get_running_loop().create_future()
         self._queue.add(ticket, ticket.caller)
         self._wake()
@@ -177,7 +183,7 @@ class Quota:
                 await self._admit_followers()
             return True
         except asyncio.CancelledError:
-            if ticket.admitted:  # in the same instant
+            if ticket.admitted:  # it was admitted just as it was cancelled
                 self._undo(ticket)
             raise
         finally:
@@ -187,7 +193,10 @@ class Quota:
                 self._wake()
 
     async def _admit_followers(self) -> None:
-        """If each had to become the head first, a busy event loop would let only a few through a second."""
+        """Admit at once the calls behind the head that also fit.
+
+        If each had to become the head first, a busy event loop would admit only a few a second.
+        """
         while follower := self._next_in_line():
             if not await self._admit_without_waiting(follower):
                 self._head = follower
@@ -257,7 +266,7 @@ class Quota:
         self._head = self._head or self._next_in_line()
 
     def _next_in_line(self) -> Ticket | None:
-        """Wakes the ticket, which must by then be admitted or be the head."""
+        """Pop and wake the next ticket. The caller must admit it or make it the head before yielding."""
         while self._queue and self.in_flight < self.slots():
             ticket = self._queue.pop()
             if ticket.turn is not None and not ticket.turn.done():
@@ -266,7 +275,7 @@ class Quota:
         return None
 
     def _bind_loop(self) -> None:
-        """A quota may outlive its event loop, as one at a module's top level does."""
+        """Adopt the running loop, since a quota at a module's top level may outlive an earlier one."""
         old, new = self._loop, asyncio.get_running_loop()
         if old is new:
             return

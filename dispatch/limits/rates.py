@@ -12,6 +12,8 @@ Amounts = Mapping[str, int]
 
 
 class Rates:
+    """A meter for each limit per minute, set to the lower of the declared and the advertised limit."""
+
     def __init__(self) -> None:
         self.meters: dict[str, Meter] = {}
         self._declared: dict[str, int] = {}
@@ -44,7 +46,10 @@ class Rates:
         ]
 
     def too_large(self, least: Amounts) -> str | None:
-        """An advertised limit refuses nothing: it may be out of date, and only a request can tell."""
+        """Why the request can never fit a declared limit, or `None` if it can.
+
+        Advertised limits are not checked: they may be out of date, and only a request can tell.
+        """
         for name, limit in self._declared.items():
             if least.get(name, 0) > limit:
                 return f"the request counts as {least[name]:,} tokens, and can never fit {name}={limit:,}"

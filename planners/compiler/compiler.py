@@ -27,15 +27,18 @@ P = TypeVar("P", bound=PlanParser)
 
 @dataclass(frozen=True, kw_only=True)
 class Compiler:
-    """A planner streams tasks, each starts once its inputs exist, and a joiner answers or replans."""
+    """The LLMCompiler strategy.
+
+    A planner streams tasks, each starts once its inputs exist, and a joiner answers or replans.
+    """
 
     max_replans: int = 3
     max_tasks: int = 1000
-    """In one plan."""
+    """The most tasks in one plan."""
     max_each: int = 1000
-    """Items in one `each()`."""
+    """The most items in one `each()`."""
     max_result_chars: int = 8000
-    """Of one result, in the joiner's prompt. References always get the whole value."""
+    """The most of one result that the joiner is shown. References always get the whole value."""
     examples: Sequence[Example] = field(default=prompts.EXAMPLES, repr=False)
     planner_model: Model | None = None
     joiner_model: Model | None = None
@@ -59,13 +62,13 @@ class Compiler:
 
 @lru_cache(maxsize=32)
 def _system_message(*texts: str) -> Message:
-    """Runs share it, as it is the largest thing that a waiting run holds."""
+    """Cached so that runs share it, as it is the largest thing that a waiting run holds."""
     return Message("system", paragraphs(*texts))
 
 
 @dataclass
 class _Round:
-    """What came of one reply."""
+    """The outcome of one reply: its tasks, an answer, or a request to plan again."""
 
     tasks: list[Task] = field(default_factory=list)
     note: str = ""
@@ -76,6 +79,8 @@ class _Round:
 
 
 class _Compilation:
+    """The state of one compiler run: its conversation, and the tasks of every round by number."""
+
     def __init__(self, settings: Compiler, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._question, self._open_replies = settings, run, question, open_replies
         self._tool_names = run.tools.names

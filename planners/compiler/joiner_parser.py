@@ -14,7 +14,10 @@ _GAP = re.compile(r"\s{0,64}")
 
 
 class JoinerParser(PlanParser):
-    """Once the reply has ended it has an `answer`, or it `replans`, or it said nothing of use."""
+    """The parser of a joiner's reply.
+
+    Once the reply has ended it has an `answer`, or it `replans`, or it said nothing of use.
+    """
 
     def __init__(self, tool_names: Collection[str], sink: AnswerSink | None, next_number: int) -> None:
         super().__init__(tool_names)
@@ -86,7 +89,7 @@ class JoinerParser(PlanParser):
         return opening if opening.name in self._tool_names or misspelt else None
 
     def _read_as_json(self) -> None:
-        """Prompts written for structured output get `{"action": {"response" or "feedback": ...}}`."""
+        """Accept `{"action": {"response" or "feedback": ...}}`, which some callers' prompts ask for."""
         text = self._answer.text
         try:
             decision = json.loads(text) if text.startswith("{") else None

@@ -1,1 +1,1 @@
-"""Reading model text as it streams: in linear time, alike however it is cut, and evaluating nothing."""
+"""Parsing model text as it streams: in linear time, however it is chunked, and without evaluating it."""

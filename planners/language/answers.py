@@ -1,4 +1,4 @@
-"""An answer as it streams: sent on at once, but for the marks that may turn out to close it."""
+"""Streaming an answer. Text is passed on at once, except trailing marks that may prove to close it."""
 
 import re
 from typing import Protocol
@@ -18,12 +18,17 @@ _BLANK = " \t\r\n\ufeff"
 
 
 class AnswerSink(Protocol):
+    """The receiver of an answer as it streams, such as a `Run`."""
+
     def answer_delta(self, text: str) -> None: ...
     def answer_reset(self) -> None: ...
 
 
 class AnswerReader:
-    """Unlabelled text is taken for the answer, until a label or a call shows that it was only a preamble."""
+    """The reader that collects a reply's answer, and streams it to a sink.
+
+    Unlabelled text is taken for the answer, until a label or a call shows that it was only a preamble.
+    """
 
     def __init__(self, scanner: Scanner, sink: AnswerSink | None) -> None:
         self._in, self._sink = scanner, sink

@@ -32,6 +32,8 @@ _CONSTANTS = {"True": True, "true": True, "False": False, "false": False, "None"
 
 @dataclass(slots=True)
 class Arguments:
+    """A call's arguments as they were written: by position, and by name."""
+
     positional: list[Any] = field(default_factory=list)
     keywords: dict[str, Any] = field(default_factory=dict)
 
@@ -51,11 +53,13 @@ class Arguments:
 
 @dataclass(frozen=True, slots=True)
 class EachOf:
+    """An `each(...)` argument, which makes one call for every item."""
+
     items: Any
 
 
 class ArgumentReader:
-    """Reads one call, and after a fault finds the place where reading can safely go on.
+    """The reader of one call's arguments. After a syntax error, it finds where reading can go on.
 
     Args:
         interrupts: Tells, at the start of a line, whether that line ends an unclosed call.
@@ -113,7 +117,7 @@ class ArgumentReader:
         It ends at its closing parenthesis or, given `to_line_end`, with the first line that leaves none open.
         """
         if self._in.offset == self._quote_ended:
-            return  # the quotes are in doubt, so trust none in the rest of this line
+            return  # the error follows a string, whose quotes may be mismatched, so skip nothing by them
         while (self._open_parens > 0 or to_line_end) and not self.interrupted:
             char = yield from self._in.skip(_PLAIN_TEXT)
             if not char or (char == "\n" and self._open_parens <= 0):

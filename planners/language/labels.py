@@ -31,6 +31,8 @@ _THINKING_BLOCK = re.compile(r"<think(?:ing)?>.*?(?:</think(?:ing)?>\s*|\Z)", re
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """A marker at the start of a line, such as `Thought:` or `Final Answer:`."""
+
     kind: Kind
     opener: str
     """One of `:`, `(` and `[`, or nothing if the label is all of its line."""
@@ -41,7 +43,7 @@ class Label:
 
 
 def read_label(scanner: Scanner) -> Reading[Label | None]:
-    """For `Scanner.attempt`."""
+    """Read a label. It does not rewind if there is none, so call it through `Scanner.attempt`."""
     before = (yield from scanner.take(_BEFORE)).group()
     if not (word := (yield from scanner.take_word(_KINDS))):
         return None

@@ -30,6 +30,8 @@ _PROSE = re.compile(r"[^\n<]*")
 
 @dataclass(slots=True)
 class Call:
+    """A numbered call, as the plan wrote it."""
+
     number: int
     name: str
     arguments: Arguments
@@ -49,6 +51,8 @@ Statement = Call | InvalidCall
 
 @dataclass(slots=True)
 class Opening:
+    """The start of a task's line, `N. name(`."""
+
     number: int
     name: str
     fault: str | None = None
@@ -56,7 +60,10 @@ class Opening:
 
 
 class PlanParser(Parser[Statement]):
-    """Gives `Call`s and `InvalidCall`s. A `finish` is given like a call, and is the last."""
+    """The parser of a plan, which gives `Call`s and `InvalidCall`s.
+
+    A `finish` is given like a call, and is the last.
+    """
 
     def __init__(self, tool_names: Collection[str]) -> None:
         self._tool_names = tool_names
@@ -125,7 +132,8 @@ class PlanParser(Parser[Statement]):
             elif at_start:
                 return False
             elif self._any_task and not label and (yield from self.scanner.skip(_SEPARATORS)) in ("\n", ""):
-                return False  # anywhere else, it is a model repeating its instructions
+                # The mark ends a line after the tasks. Elsewhere, the model is only quoting its instructions.
+                return False
         return True
 
     def _opening(self) -> Reading[Opening | None]:
@@ -161,7 +169,7 @@ class PlanParser(Parser[Statement]):
         return None
 
     def _unnumbered_ending(self) -> Reading[str]:
-        # Before any task, a capital makes it the joiner's label.
+        # Before any task, a capitalised `Finish(` is the joiner's label, and no end of a plan.
         if (yield from self.scanner.peek()) not in (("j", "f", "J", "F") if self._any_task else ("j", "f")):
             return ""
         return (yield from self.scanner.take_word(("join(", "finish("))).removesuffix("(")

@@ -31,7 +31,11 @@ def fold(text: str) -> str:
 
 
 class Scanner:
-    """Syntax is matched against the folded text. Strings and answers are copied from the raw text."""
+    """A cursor over streamed text, with a short look-back.
+
+    Syntax is matched against the text as `fold` normalises it. Strings and answers are copied from the raw
+    text.
+    """
 
     __slots__ = ("_dropped", "_ended", "_pos", "_raw", "_text")
 
@@ -50,7 +54,7 @@ class Scanner:
 
     @property
     def next(self) -> str:
-        """`peek` without waiting, so "" if nothing has arrived. After `take` or `skip`, only at the end."""
+        """`peek` without waiting: "" if nothing has arrived. After `take` or `skip`, "" means the end."""
         return self._text[self._pos : self._pos + 1]
 
     def feed(self, chunk: str) -> None:
@@ -146,7 +150,7 @@ class Scanner:
 
 
 class Parser(ABC, Generic[T]):
-    """Feed it chunks. Each call gives what that chunk completed."""
+    """The base of incremental parsers. Each `feed` gives the items that its chunk completed."""
 
     def __init__(self) -> None:
         self.scanner = Scanner()
@@ -168,7 +172,7 @@ class Parser(ABC, Generic[T]):
         return self._resume()
 
     def feed_call(self, call: ToolCall) -> list[T]:
-        """A native call means nothing where none was offered."""
+        """Take a native tool call. It is ignored, unless a subclass offered the model tools."""
         return []
 
     def close(self) -> list[T]:

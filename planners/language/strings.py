@@ -33,11 +33,13 @@ _SIMPLE_ESCAPES = dict(zip("abfnrtv\\'\"", "\a\b\f\n\r\t\v\\'\"", strict=True)) 
 
 
 class BadSyntax(Exception):
-    """The message is the cause, written for the model."""
+    """A syntax error in a model's reply. Its message is written for the model."""
 
 
 @dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Ref:
+    """A reference to a task's result, such as `$1` or `$1.name[0]`."""
+
     number: int
     path: tuple[str | int, ...] = ()
     unbraced: bool = False

@@ -9,10 +9,12 @@ from fanjoin.planners.toolkit.prompting import fit, paragraphs
 
 
 class History:
-    """The opening and the question always stay. Turns are dropped whole, oldest first.
+    """A ReAct conversation within a size limit.
 
-    Those that stay keep their opaque fields, which most providers require. An adapter whose signatures
-    a trimming voids leaves those out itself.
+    The opening and the question always stay. Turns are dropped whole, oldest first.
+
+    Turns that stay keep their opaque fields, which most providers require. Where trimming invalidates a
+    provider's signatures, its adapter leaves them out.
     """
 
     def __init__(self, opening: list[Message], question: str, max_chars: int) -> None:

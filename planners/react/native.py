@@ -18,6 +18,8 @@ _OBSERVATION = re.compile(r"^[ \t*]*Observation(?: \d+)?\**:", re.MULTILINE | re
 
 
 class NativeTurn(Turn):
+    """A turn whose actions are the provider's own tool calls."""
+
     def __init__(self, sink: AnswerSink | None) -> None:
         super().__init__(sink)
         self._calls: list[ToolCall] = []
@@ -35,7 +37,7 @@ class NativeTurn(Turn):
         calls = tuple(self._calls[: len(observations)])
         remarks = _OBSERVATION.split(strip_thinking(self.text), maxsplit=1)[0].rstrip()
         if opaque and remarks.strip() == self.text.strip():
-            remarks = self.text  # a signature may cover it, spaces and all
+            remarks = self.text  # the provider's signature may cover the exact text, with its spaces
         return [
             Message("assistant", remarks, tool_calls=calls, opaque=opaque),
             *(

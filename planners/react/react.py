@@ -29,17 +29,20 @@ from fanjoin.planners.toolkit.tool_list import describe_tools
 
 @dataclass(frozen=True, kw_only=True)
 class ReAct:
-    """The model calls a tool, sees its result, and decides again. `ReAct()` is the serial baseline."""
+    """A planner whose model calls a tool, sees its result, and decides again.
+
+    `ReAct()` is the serial baseline.
+    """
 
     parallel: bool = False
     """Let one turn make several calls, which then run at once."""
     protocol: Literal["native", "text"] = "native"
     """The provider's tool calls, or `Action:` lines for a model that has none."""
     max_tasks: int = 1000
-    """In one turn."""
+    """The most calls in one turn."""
     max_result_chars: int = 8000
     max_history_chars: int = 100_000
-    """Of this run's turns. Past it, the oldest are left out."""
+    """The most text kept of this run's turns. Past it, the oldest are left out."""
     examples: Sequence[Example] = field(default=prompts.EXAMPLES, repr=False)
     """For the text protocol. Each needs its results and answer."""
     model: Model | None = None
@@ -63,6 +66,8 @@ class ReAct:
 
 
 class _Episode:
+    """The state of one ReAct run: its conversation, and the numbering of its tasks."""
+
     def __init__(self, settings: ReAct, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._open_replies = settings, run, open_replies
         self._native = settings.protocol == "native"
@@ -100,11 +105,12 @@ class _Episode:
                     action = Action(action.name, fault=f"a turn may make {self._settings.max_tasks:,} calls")
                     reading.stop()
                 if reading.broken and not action.fault:
-                    # Only the reply's end closed it, so it may be cut short.
+                    # The action ended only because the reply broke off, so it may be incomplete.
                     action = Action(action.name, fault="cut off: the reply ended inside the call")
                 after = [plan.ended(*earlier)] if earlier else []
                 handle = self._add(action, plan, after)
-                if not self._settings.parallel:  # it was asked for one call, but no further one is lost
+                # The model was asked for one call. If it makes more, run them in order.
+                if not self._settings.parallel:
                     earlier = [*after, handle]
             cut = reading.salvage(plan, answer=None if len(plan) else reading.parser.answer)
         return plan.tasks, f"Your turn is incomplete: {cut}." if cut else ""

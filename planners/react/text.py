@@ -20,7 +20,9 @@ _NO_ACTION = ("none", "n")  # "Action: None" and "Action: N/A"
 
 
 class TextTurn(Turn):
-    """Reads `Action: tool(arguments)`, `Action: Tool[text]`, and `Action: tool` with `Action Input: {...}`.
+    """A turn whose actions are written as text.
+
+    It reads `Action: tool(arguments)`, `Action: Tool[text]`, and `Action: tool` with `Action Input: {...}`.
 
     Reading ends at the first action, or if several are allowed, at the first line that could only
     follow their results. So an observation that the model invents, and all it builds on one, is dropped.
@@ -74,7 +76,7 @@ class TextTurn(Turn):
         return label if label and label.kind in kinds else None
 
     def _bare_call(self) -> Reading[bool]:
-        """A model may leave out `Action:`. Its call must not then be taken for the answer."""
+        """Whether a call without its `Action:` label comes next. It must not be taken for the answer."""
         if not self._names or not (yield from self.scanner.take_word({name.lower() for name in self._names})):
             return False
         return (yield from self.scanner.peek()) in ("(", "[")

@@ -11,19 +11,23 @@ from fanjoin.planners.language.scanner import Parser
 
 @dataclass(frozen=True, slots=True)
 class Action:
+    """A tool call that the model asked for, or the `fault` that keeps it from running."""
+
     name: str
     arguments: Arguments = field(default_factory=Arguments)
     fault: str | None = None
 
 
 class Turn(Parser[Action]):
+    """The parser of one ReAct reply, which gives its actions and collects its answer."""
+
     def __init__(self, sink: AnswerSink | None) -> None:
         super().__init__()
         self._answer = AnswerReader(self.scanner, sink)
 
     @property
     def answer(self) -> str:
-        """Meant as the answer only if the turn has no action."""
+        """The reply's text, which is the answer only if the turn has no action."""
         return self._answer.text
 
     @abstractmethod

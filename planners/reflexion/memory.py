@@ -19,6 +19,8 @@ class Lesson:
 
 
 class LessonStore(Protocol):
+    """Storage that carries lessons from one run to later ones."""
+
     async def recall(self, question: str, scope: str) -> Iterable[Lesson]:
         """The lessons for a question, the most useful last."""
 

@@ -28,6 +28,8 @@ SUMMARISE = "Merge these notes on failed attempts into two or three sentences th
 _MAX_TRAJECTORY_CHARS = 20_000
 
 
+# An evaluator's judgement of one attempt. Not a docstring: as an `output=` type, that would enter the prompt,
+# whose digest stored journals hold.
 @dataclass(frozen=True)
 class Verdict:
     passed: bool
@@ -38,6 +40,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One trial of the inner planner: its answer, and the tasks that it ran."""
+
     answer: Any
     tasks: list[Task]
     failure: str | None = None
@@ -46,17 +50,17 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Reflexion:
-    """Runs `inner` until an attempt passes, telling each trial what the failed ones taught."""
+    """A planner that runs `inner` until an attempt passes, telling each what the failed ones taught."""
 
     inner: Planner = field(default_factory=ReAct)
     _: KW_ONLY
     evaluate: Callable[[Run, str, Attempt], Awaitable[bool | Verdict]] | None = None
-    """With it, no model judges."""
+    """Judges each attempt, in place of a model."""
     trials: int = 3
     memory: int = 3
     """The reflections shown word for word. Older ones are summarised."""
     patience: int = 2
-    """The trials in a row whose scores may fail to beat the best."""
+    """How many trials in a row may fail to beat the best score."""
     trial_budget: Budget | None = None
     store: LessonStore | None = None
     scope: str | Callable[[Any], str] = ""
@@ -82,6 +86,8 @@ class Reflexion:
 
 
 class _Trials:
+    """The state of one Reflexion run."""
+
     def __init__(self, settings: Reflexion, run: Run, question: str) -> None:
         self._settings, self._run, self._question = settings, run, question
         self._scope = settings.scope(run.context) if callable(settings.scope) else settings.scope
@@ -187,7 +193,7 @@ class _Trials:
 
 
 def _trajectory(attempt: Attempt) -> str:
-    """Empty if the actor did nothing and said nothing."""
+    """An attempt's calls and answer, for a prompt. Empty if it has neither."""
     tasks = attempt.tasks[-100:]
     texts = outcomes(tasks, each=2000, total=_MAX_TRAJECTORY_CHARS, quoted=True)
     calls = [

@@ -24,6 +24,8 @@ _EVIDENCE = re.compile(r"#[Ee]([0-9]{1,9})(?![0-9])")
 
 
 class EvidenceParser(Parser[Statement]):
+    """The parser of a ReWOO plan, which gives each `#E` line as a statement."""
+
     def __init__(self, tools: Toolbox) -> None:
         self._tools = {spelling: tool for tool in tools for spelling in (tool.name.lower(), tool.name)}
         super().__init__()
@@ -78,6 +80,8 @@ class EvidenceParser(Parser[Statement]):
 
 
 class _LiteralParser(Parser[Any]):
+    """The parser of one Python or JSON literal."""
+
     @classmethod
     def of(cls, text: str) -> Any:
         parser = cls()

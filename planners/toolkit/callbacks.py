@@ -15,7 +15,7 @@ async def run_callback(
 ) -> Any:
     """`fn(run, *args)`, sync or async, with a `Run` of its own whose path is made from `name`.
 
-    Its result is recorded, since a user's function may be slow, have effects, or not give the same twice.
+    Its result is recorded, since a user's function may be slow, have effects, or be non-deterministic.
     """
     (outcome,) = await run.map(
         lambda child, _: awaited(fn(child, *args)), [name], name=_STORED_NAME, record=record

@@ -11,6 +11,8 @@ from fanjoin.planners.toolkit.prompting import Example
 
 
 class ShownCall(NamedTuple):
+    """One call of an example's plan, with the numbers of the calls that it needs."""
+
     number: int
     tool: str
     args: dict[str, Any]
@@ -18,7 +20,10 @@ class ShownCall(NamedTuple):
 
 
 def shown_calls(example: Example, tools: Toolbox, format_ref: Callable[[int], str]) -> Iterator[ShownCall]:
-    """`format_ref` writes a reference. Paths and `each` are left out, as those languages have none."""
+    """The example's calls, with each reference written by `format_ref`.
+
+    Paths and `each` are left out, since only the compiler's language has them.
+    """
     parser = PlanParser([tool.name for tool in tools])
     for call in parser.feed(example.plan) + parser.close():
         if isinstance(call, Call) and call.name != "finish":

@@ -6,7 +6,7 @@ import unicodedata
 
 from fanjoin.kernel.values.convert import to_json, to_text
 
-# From the surest mark to the least sure. The last place where one stands counts.
+# Patterns that introduce an answer, most reliable first. The last match of a pattern counts.
 _MARKS = (
     re.compile(r"(?im)\bfinal answer\**[ \t]{0,8}:\**|^[ \t*#]{0,8}final answer\**[ \t]*\r?$"),
     re.compile(r"(?m)^[ \t*]{0,8}(?:(?i:answer)\**:|A:)\**|^#### (?=[-$\d])"),

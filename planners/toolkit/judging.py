@@ -41,7 +41,7 @@ def _the_number(reply: Any) -> Any:
 
 
 def _plain_request(request: str) -> WithJsonSchema:
-    """Asked for JSON, a small model copies the schema instead."""
+    """Ask in plain words. Shown a JSON schema, a small model copies the schema instead of answering."""
     return WithJsonSchema({PLAIN_REQUEST: request})
 
 
@@ -62,6 +62,8 @@ def choice(least: int, most: int) -> Any:
     ]
 
 
+# A judge's pass or fail, with its reason. Neither this nor `Critique` may have a docstring: it would enter
+# the schema in the request, and so could strand stored runs.
 class Check(BaseModel):
     model_config = ConfigDict(
         json_schema_extra={PLAIN_REQUEST: "Does it pass? Begin with Yes or No, then say why."}
@@ -78,6 +80,7 @@ class Check(BaseModel):
         return {"passed": reply} if isinstance(reply, bool) else reply
 
 
+# A critic's score of a draft, with its feedback.
 class Critique(BaseModel):
     model_config = ConfigDict(
         json_schema_extra={PLAIN_REQUEST: 'Begin with "Score: " and a number from 0 to 10, then say why.'}

@@ -71,12 +71,12 @@ def numbered_list(items: Iterable[object], limit: int = 2000) -> str:
 
 
 def reminder(question: str) -> str:
-    """Follows results. A small model otherwise answers an example's question, or just repeats a result."""
+    """The question, to repeat after results. Without it a small model answers an example's instead."""
     return f"Question: {shorten(question, _MAX_REMINDER_CHARS)}"
 
 
 def outcomes(tasks: Sequence[Task], *, each: int, total: int, quoted: bool = False) -> list[str]:
-    """How tasks ended, as far as a model may know. `quoted` keeps text from posing as further lines."""
+    """Each task's outcome as text for a model. `quoted` keeps a value from posing as further lines."""
     limit = min(each, max(10 * total // max(len(tasks), 1), 1))  # so that many huge values stay cheap
     return fit([_outcome(task, limit, quoted) for task in tasks], each=each, total=total)
 

@@ -18,7 +18,9 @@ _MAX_ECHO_CHARS = 100_000
 
 
 class ReplyReading(Generic[P]):
-    """Iterates what the parser finds. If the reply ends early, iteration just ends, and `broken` says why.
+    """An async iterator over what a parser finds in a streaming reply.
+
+    If the reply ends early, iteration just ends, and `broken` says why.
 
     A reply that breaks before anything was found is asked for again, and read by a new parser.
     """
@@ -29,7 +31,7 @@ class ReplyReading(Generic[P]):
         self.parser = new_parser()
         self._found_any = False
         self._found: list[Any] = []
-        """The next is last."""
+        """Found but not yet given, in reverse order."""
         self._over = False
         self.broken: CutOff | ModelError | None = None
 
@@ -49,10 +51,10 @@ class ReplyReading(Generic[P]):
         self._end()
 
     def salvage(self, plan: Plan, *, answer: str | None) -> str | None:
-        """If the reply ended early, keep the plan's writes from running and give the reason, fit for a model.
+        """If the reply ended early, block the plan's writes, and give the reason to tell the model.
 
-        Tasks that were dispatched are never asked for again. Where there are none, a provider's
-        failure is raised; so is any early end of an `answer`, which must not pass for a whole one.
+        A reply is not requested again once it has started tasks. If it started none, the provider's failure
+        is raised. An `answer` that ended early always raises, so that it cannot pass for a whole one.
         """
         if self.broken is None:
             return None

@@ -10,7 +10,10 @@ from fanjoin.planners.toolkit.prompting import read_examples
 
 
 def check_settings(planner: Any, **least: int) -> None:
-    """Models, prompts, budgets and examples are known by name. Counts are given, with their least values."""
+    """Check a planner's fields. `least` gives the minimum of each field that is a count.
+
+    Models, prompts, budgets and examples are recognised by their field's name.
+    """
     for field in fields(planner):
         name, value = field.name, getattr(planner, field.name)
         if value is None and field.default is None:

@@ -43,6 +43,8 @@ def is_answer(thought: object) -> bool:
 
 
 class _ThoughtParser(Parser[str]):
+    """A parser that gives each line of a reply as one thought, without its bullet or number."""
+
     def _read(self) -> Reading[None]:
         while (yield from self.scanner.skip(WHITESPACE)):
             if not (yield from skip_thinking(self.scanner)):
@@ -90,7 +92,7 @@ class ModelRoles:
         raise InvalidOutput(f"the 'propose' reply still held no step after {MAX_REPAIRS} repairs")
 
     async def _emit_lines(self, run: Run, reply: Reply, path: Path, emit: Emit) -> bool:
-        """Tell whether any was a thought. A reply that breaks before the first is asked for again."""
+        """Emit the reply's thoughts, and tell whether it had any. Retry if it breaks before the first."""
         while True:
             reading, emitted = ReplyReading(run, reply, _ThoughtParser), 0
             async for thought in reading:
@@ -116,7 +118,7 @@ class ModelRoles:
         await run.map(sample, range(self.branches), name=_STORED_SAMPLE_NAME)
 
     async def score(self, run: Run, path: Path) -> float:
-        """From 0 to 1."""
+        """The judges' mean score for a path, from 0 to 1."""
         scores = await self._ask_judges(run, Score, section("Steps", "\n".join(map(str, path))), _SCORE)
         return sum(scores) / len(scores) / 10
 
@@ -145,7 +147,7 @@ class ModelRoles:
         return len(path) + 1 == self.depth
 
     def _fits(self, path: Path, thought: str) -> bool:
-        """Without a check of the caller's, a path can end only in what the model calls its answer."""
+        """Whether a thought may follow `path`. With no `solved`, the last step must be a final answer."""
         return is_answer(thought) or not self._is_last(path) or self.has_goal
 
     def _proposing(self, run: Run, path: Path, request: str) -> list[Message]:

@@ -1,4 +1,4 @@
-"""What every search asks of a problem: the judged children of some states."""
+"""The step that every search shares: expanding states into scored children."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,11 +12,13 @@ from fanjoin.planners.toolkit.callbacks import run_callback
 
 Path = tuple[Any, ...]
 Emit = Callable[[int, Any], None]
-"""Takes a thought the moment it exists, with its place among its siblings."""
+"""Takes a thought's index among its siblings, and the thought, as soon as it is proposed."""
 
 
 @dataclass(eq=False)
 class State:
+    """A node of the search: the thoughts so far, and their score."""
+
     path: Path
     score: float = 0
     final: bool = False
@@ -25,7 +27,7 @@ class State:
 
 
 class Solved(Exception):
-    """Raised through a search, which cancels all else that is under way."""
+    """The signal that a state solves the problem. Raising it cancels the rest of the search."""
 
     def __init__(self, state: State) -> None:
         self.state = state
@@ -33,6 +35,8 @@ class Solved(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Roles:
+    """The functions that propose and judge thoughts, whether the model's or the caller's."""
+
     propose: Callable[[Run, Path, Emit], Awaitable[None]]
     solves: Callable[[Run, Path], Awaitable[bool]] | None
     score: Callable[[Run, Path], Awaitable[float]] | None
@@ -42,6 +46,8 @@ class Roles:
 
 
 class Problem:
+    """The expansion of states for one search, with its counts and the best state so far."""
+
     def __init__(
         self, run: Run, roles: Roles, prune_below: float | None, on_best: Callable[[State], None]
     ) -> None:
@@ -54,7 +60,7 @@ class Problem:
     async def children(
         self, parents: Sequence[State], competitors: Sequence[State] = ()
     ) -> list[list[State]]:
-        """For each parent, in the order proposed. All expand at once; each child is judged as it comes.
+        """Each parent's children, in the order proposed. All expand at once; each is judged on arrival.
 
         Shares from different votes cannot be compared, so `competitors` join the children's vote.
         """
@@ -135,5 +141,5 @@ def _progress(state: State) -> tuple[bool, int, float]:
 
 
 def _precedence(error: Exception) -> int:
-    """A bug must not hide behind a solution, nor a solution behind a sibling's spent budget."""
+    """Which of several errors to raise: a bug first, then a solution, then a sibling's `RunError`."""
     return 2 if isinstance(error, RunError) else 1 if isinstance(error, Solved) else 0

@@ -20,7 +20,7 @@ async def by_level(
     """Beam search keeps the best of each level, and breadth-first search the best of each parent."""
     level = [State(())]
     while parents := [state for state in level if not state.final]:
-        # Where there is a goal, a final state has missed it, and only takes up room.
+        # With a `solved` function, a final state is one that failed it, so it is dropped.
         answers = [] if problem.has_goal else [state for state in level if state.final]
         sibling_groups = await problem.children(parents, competitors=answers)
         children = [child for siblings in sibling_groups for child in best_of(siblings, per_parent)]
@@ -44,6 +44,8 @@ async def depth_first(problem: Problem, width: int) -> list[State]:
 
 @dataclass(eq=False)
 class _Node:
+    """A state in the Monte Carlo tree, with its statistics."""
+
     state: State
     parent: "_Node | None" = None
     children: "list[_Node] | None" = None

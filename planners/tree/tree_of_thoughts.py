@@ -24,7 +24,7 @@ _STORED_NAME = "TreeOfThoughts.solve.<locals>.explore"
 
 @dataclass(frozen=True, kw_only=True)
 class TreeOfThoughts:
-    """Searches over paths, which are tuples of thoughts. The answer is the best path's last thought."""
+    """A planner that searches over paths of thoughts. The answer is the best path's last thought."""
 
     propose: Literal["list", "sample"] | Callable[[Run, str, Path], Awaitable[Iterable[Any]]] = "list"
     """The model lists thoughts in one reply, or is sampled for each; or a function gives them."""
@@ -38,7 +38,7 @@ class TreeOfThoughts:
     depth: int = 4
     prune_below: float | None = None
     expansions: int = 30
-    """The most that "mcts" makes."""
+    """The most expansions that "mcts" makes."""
     branches: int = 3
     """The thoughts that the model proposes for each state."""
     judges: int = 1

@@ -29,7 +29,7 @@ _STORED_NAME = "_Poll._sample"
 
 @dataclass(frozen=True)
 class SelfConsistency:
-    """Runs `inner` several times at once, without writes, and gives the answer with the most votes."""
+    """A planner that runs `inner` several times at once, without writes, and takes a vote."""
 
     inner: Planner = field(default_factory=ChainOfThought)
     _: KW_ONLY
@@ -67,6 +67,8 @@ class SelfConsistency:
 
 
 class _Sampling:
+    """The state of one self-consistency run: its votes, and the samples that failed."""
+
     def __init__(self, settings: SelfConsistency, run: Run, question: str) -> None:
         self._settings, self._run, self._question = settings, run, question
         self._tally = Tally()

@@ -25,6 +25,8 @@ class Group:
 
 
 class Tally:
+    """The votes so far, grouped by answer."""
+
     def __init__(self) -> None:
         self._groups: list[Group] = []
         self.abstained: list[int] = []

@@ -43,6 +43,8 @@ _TWO_ORDERS = [("delegate", "left", None), ("delegate", "right", None)]
 
 
 class Call(NamedTuple):
+    """One tool call or model call, as the log holds it."""
+
     kind: str
     """A tool's name, or a model call's purpose."""
     subject: str
@@ -53,7 +55,10 @@ class Call(NamedTuple):
 
 
 class CallLog:
-    """A line is one write to a file, so no kill can tear or lose it."""
+    """A file that notes when each call begins and ends.
+
+    Each line is a single write, so no kill can tear or lose it.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -81,7 +86,7 @@ class CallLog:
 
 
 def crash_kernel(call_log: CallLog, journal: Journal, *, nested: bool, seconds: float) -> Kernel:
-    """Nested, it is Reflexion over a compiler that hands two orders to compilers of their own.
+    """The agent to kill. If `nested`, Reflexion over a compiler that hands two orders to compilers.
 
     A tool, or a line of a reply, takes about `seconds`.
     """
@@ -137,7 +142,7 @@ def _lines(request: Request, mark: str) -> Iterable[str]:
 
 
 def recorded_marks(run_id: str, entries: Sequence[str]) -> set[str]:
-    """Of the calls whose outcome a journal holds."""
+    """The marks of the calls whose outcome a journal holds."""
     outcomes: list[Any] = []
     for record in JournalIndex(run_id, entries).histories.values():
         if record.called and record.called.task.state == "done" and record.called.task.tool in EFFECTS:
@@ -149,7 +154,7 @@ def recorded_marks(run_id: str, entries: Sequence[str]) -> set[str]:
 
 
 def faults(calls: Sequence[Call], recorded: set[str], results: Iterable[Result]) -> dict[str, int]:
-    """Set what the log saw against the results of runs in which every call in doubt was denied."""
+    """Count breaches of durability, from the log and from runs whose calls in doubt were all denied."""
     tasks = [task for result in results for task in result.tasks if task.tool in EFFECTS]
     values = {task.value for task in tasks if task.state == "done"}
     unknown = {(task.tool, task.args["item"]) for task in tasks if task.state == "unknown"}

@@ -17,7 +17,9 @@ _TEMPORAL = (
 
 
 class Server:
-    """Entering starts it on a free port, in a folder of its own. Leaving kills it, and deletes the folder.
+    """A server process on a free port, in a temporary folder.
+
+    Entering starts it. Leaving kills it, and deletes the folder.
 
     Args:
         command: Gives the command line for a port.
@@ -45,7 +47,7 @@ class Server:
         self._folder.cleanup()
 
     def start(self) -> None:
-        """After `kill`, it finds its port and its files again."""
+        """Start it and wait until it is ready. After `kill`, it has the same port and files again."""
         log, deadline = Path(self._folder.name, "output"), time.monotonic() + _START_SECONDS
         with log.open("wb") as output:
             self.process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""The floors: no framework, no validation and no record."""
+"""The baselines: no framework, no validation and no record."""
 
 import asyncio
 import json

@@ -13,16 +13,20 @@ from fanjoin.bench.peers.workloads import GraphTool, NumberTool, Runner, Step
 
 
 class _ByPlace(TypedDict):
+    """A state that holds each step's result under its index."""
+
     values: Annotated[dict[int, int], operator.or_]
 
 
 class _Greatest(TypedDict):
-    """The cheapest of reducers: a growing list would be copied for each result."""
+    """A state that keeps the greatest result. That is the cheapest reducer: a list would be copied."""
 
     x: Annotated[int, lambda old, new: max(old, new)]
 
 
 class _Latest(TypedDict):
+    """A state that keeps the last result."""
+
     x: int
 
 

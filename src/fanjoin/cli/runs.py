@@ -25,7 +25,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _QUESTION_CHARS = 80
 
 Report = tuple[Any, list[str]]
-"""As JSON, and as lines."""
+"""The same output as JSON data, and as lines of text."""
 
 
 def runs(

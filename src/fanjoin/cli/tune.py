@@ -33,7 +33,7 @@ def _quota(help: str) -> Any:
 
 
 def _count(text: str) -> int:
-    """As providers print them, too: 200,000."""
+    """Read a whole number, which may have commas as providers print it: 200,000."""
     return int(text.replace(",", "_")) if all(len(each) == 3 for each in text.split(",")[1:]) else int(text)
 
 

@@ -24,7 +24,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Unreachable(Exception):
-    pass
+    """A failure to connect to Temporal, or to work with it."""
 
 
 def worker(
@@ -89,7 +89,7 @@ def _load(source: str) -> tuple[Kernel, Any]:
 
 
 async def _check_journal(kernel: Kernel) -> None:
-    """Or a worker with a broken one would take runs, and use up their attempts."""
+    """Fail at start-up if the journal is broken, or the worker would use up the attempts of runs."""
     assert kernel.journal is not None
     with suppress(UnknownRun):
         await kernel.journal.read("")
@@ -101,7 +101,8 @@ async def _until_stopped(worker: "Worker") -> None:
     def begin_to_stop(*_: object) -> None:
         loop.call_soon_threadsafe(stopping.set)
         for each in _STOP_SIGNALS:
-            signal.signal(each, signal.SIG_DFL)  # a second one ends it at once, which the journal survives
+            # A second signal ends the process at once, which is safe for the journal.
+            signal.signal(each, signal.SIG_DFL)
 
     for each in _STOP_SIGNALS:
         signal.signal(each, begin_to_stop)

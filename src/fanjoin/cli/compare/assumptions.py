@@ -1,4 +1,4 @@
-"""All that the simulation assumes, flat, as the flags of a command give it."""
+"""The simulation's parameters, one for each flag of `fanjoin compare`."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _MOST_SIGMA = 10  # beyond it, a draw may overflow
 
 @dataclass(frozen=True, kw_only=True)
 class Assumptions:
+    """The latencies and sizes that the simulated model and tools are given."""
+
     first_token: float = Latency.first_token
     first_token_sigma: float = Latency.sigma
     tokens_per_second: float = Latency.tokens_per_second
@@ -35,7 +37,7 @@ class Assumptions:
                 raise ValueError(f"{flag(name)} must be a number {range}, not {value}")
 
     def in_force(self, *, model: bool, tools: bool) -> dict[str, float]:
-        """Those that matter, given what is simulated. To have changed any other is a mistake."""
+        """The values that apply to what is simulated. Raises `ValueError` if any other was changed."""
         used = {
             name: value for name, value in vars(self).items() if (tools if name in _ABOUT_TOOLS else model)
         }

@@ -1,4 +1,4 @@
-"""The options of `fanjoin compare`, and its course."""
+"""The `fanjoin compare` command and its options."""
 
 import asyncio
 from contextlib import nullcontext

@@ -21,6 +21,8 @@ _SIMULABLE = (*PLANNERS, "rewoo")
 
 
 class Job(NamedTuple):
+    """One set of questions to compare the planners on, with its tools."""
+
     name: str
     description: str
     questions: list[Question]
@@ -56,7 +58,10 @@ def own(path: Path, tools: str | None, limit: int | None, *, allow_writes: bool)
 
 
 def require_simulable(planners: Mapping[str, Planner]) -> None:
-    """A planner of the user's own may well be a `Compiler` with other settings, so it is tried."""
+    """Refuse the built-in planners that the simulated model cannot serve.
+
+    A user's own planner is let through, since it may be a `Compiler` with other settings.
+    """
     for name, planner in planners.items():
         if isinstance(planner, ReAct) and planner.protocol == "text":
             raise ValueError("the text protocol needs --model: the simulated one makes native tool calls")

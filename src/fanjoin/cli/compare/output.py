@@ -21,7 +21,7 @@ _MAX_REASON_CHARS = 200
 
 
 def check_targets(*, html: Path | None, traces: Path | None, questions: Path | None) -> None:
-    """Before anything is spent."""
+    """Check that the page and the traces can be written, before any tokens are spent."""
     try:
         if html is not None:
             existed = html.exists()
@@ -39,7 +39,7 @@ def check_targets(*, html: Path | None, traces: Path | None, questions: Path | N
 
 
 def save_trace(folder: Path, job: str, trial: Trial) -> None:
-    """A folder for each planner, since `tune` wants the traces of one."""
+    """Save a run's trace in its planner's own folder, since `tune` takes the traces of one planner."""
     repeat = f"-{trial.repeat}" * (trial.repeat > 1)
     path = (
         folder / re.sub(r"[^\w-]+", "-", trial.planner).strip("-") / f"{job}-{trial.number:03}{repeat}.json"

@@ -22,6 +22,8 @@ from fanjoin.kernel.run import Planner
 
 
 class CompareProgress:
+    """The driver of a comparison, which runs the jobs, shows progress and fills in the report."""
+
     def __init__(
         self,
         report: Report,

@@ -33,6 +33,8 @@ JSONOption = Annotated[bool, typer.Option("--json", help="Print only the result,
 
 @dataclass(frozen=True)
 class Agent:
+    """The command-line options that describe an agent: its model, tools, planner and journal."""
+
     model: str
     base_url: str | None
     tools: str | None
@@ -68,7 +70,7 @@ class Agent:
         return opened(), toolkit.notice
 
     def resume_command(self, run_id: str) -> str:
-        """What may hold a secret is left for the user to fill in."""
+        """The command line that resumes the run. Values that may hold a secret are left as "..."."""
         words = ["fanjoin", "resume"]
         for name, given in vars(self).items():
             for value in given if isinstance(given, list) else [given]:

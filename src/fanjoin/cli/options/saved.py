@@ -27,7 +27,7 @@ def is_source(path: Path, sources: Iterable[str | Path]) -> bool:
 
 
 def check_target(path: Path, sources: Iterable[str]) -> None:
-    """Before any work is done. A slip of the hand must not cost a trace."""
+    """Refuse a path that cannot be written, or that might overwrite a trace, before any work is done."""
     if is_source(path, sources) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         raise ValueError(f"{path} is a name for traces; write the page to a file such as report.html")
     if not os.path.isdir(path.parent):

@@ -39,7 +39,7 @@ def choose(name: str, protocol: str, toolkit: Toolkit, *, option: str = "--plann
 
 
 def choose_several(names: str, protocol: str, toolkit: Toolkit) -> dict[str, Planner]:
-    """By name, from a list with commas."""
+    """The planners in a comma-separated list, by name."""
     wanted = [name.strip() for name in names.split(",") if name.strip()] or [names]
     if twice := [name for name in wanted if wanted.count(name) > 1]:
         raise ValueError(f"--planners has {twice[0]!r} twice")

@@ -42,6 +42,8 @@ TrustMCPOption = Annotated[
 
 @dataclass(frozen=True)
 class Toolkit:
+    """The tools that a command offers, their examples, and any MCP servers to take more from."""
+
     tools: Toolbox
     examples: tuple[Example, ...] = ()
     notice: str = ""
@@ -74,7 +76,7 @@ class Toolkit:
 
 
 class BadToolkit(Exception):
-    pass
+    """A failure to load the user's tools or planner. Its message is written for the user."""
 
 
 _PLACE_EXAMPLES = (

@@ -20,11 +20,14 @@ from fanjoin.kernel.replay.stored_runs import as_decisions
 
 
 class _Refused(Exception):
-    """The kernel would not begin, as the question or a decision does not fit the stored run."""
+    """The kernel's refusal to begin, as the question or a decision does not fit the stored run."""
 
 
 class RunDriver:
-    """With a `question` it starts a run, or continues it. With `decisions` it asks for no others."""
+    """One run at the command line: its live display, its approvals and its exit code.
+
+    Given a `question`, it starts the run or continues it. Given `decisions`, it prompts for no others.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class RunDriver:
         )
 
     def run(self, *, json: bool) -> None:
-        """Show how it ended, and exit with 0 only if the run finished."""
+        """Work on the run and show how it ended. Exits with an error code unless it finished."""
         display.escape_unencodable()
         journal = None if self._agent.journal is None else journals.choose(self._agent.journal)
         with display.stdout_reserved(), journals.errors_as_exits():
@@ -72,7 +75,8 @@ class RunDriver:
     async def _work(self, opening: AbstractAsyncContextManager[Kernel]) -> Result:
         async with opening as kernel:
             result = await self._follow(self._stream(kernel, self._decisions))
-            # The kernel puts no call in doubt to an approver: it pauses on it.
+            # A call that may already have taken effect never reaches the approver. The run pauses instead, so
+            # ask about it here.
             while self._prompt and (decisions := await self._prompt.decide_all(result.pending)):
                 result = await self._follow(self._stream(kernel, decisions))
             return result

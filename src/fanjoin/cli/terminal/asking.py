@@ -27,7 +27,7 @@ def described(pending: Pending) -> str:
 
 
 def call_text(heading: str, args: Mapping[str, Any]) -> str:
-    """Nothing is left out, and no value can pass for another line, or hide a part of itself."""
+    """A call with its arguments in full, escaped so that no value can fake a line or hide any text."""
     lines = [heading]
     for name, value in args.items():
         first, *rest = json.dumps(to_json(value), indent=2, ensure_ascii=False).split("\n")
@@ -38,7 +38,7 @@ def call_text(heading: str, args: Mapping[str, Any]) -> str:
 
 
 class ApprovalPrompt:
-    """Asks about one call at a time. The run goes on meanwhile.
+    """The terminal's prompt for approvals. It asks about one call at a time, while the run goes on.
 
     Args:
         aside: Takes the live display off the screen for the length of a block.
@@ -89,7 +89,7 @@ class ApprovalPrompt:
                     return None
 
     async def _read_line(self) -> str:
-        """In a thread that nobody waits for at exit. If its question is withdrawn, it serves the next."""
+        """Read a line in a daemon thread. A read whose question was withdrawn serves the next question."""
         if self._typed is None or self._typed.done():
             self._typed = Future()
             self._typed.set_running_or_notify_cancel()
@@ -105,7 +105,7 @@ def _read_into(typed: Future[bytes]) -> None:
 
 
 def _discard_input() -> None:
-    """What was typed before a call was shown is no answer about it."""
+    """Drop what was typed before the call was shown, so that it cannot count as an answer."""
     if sys.platform == "win32":
         import msvcrt
 

@@ -27,7 +27,7 @@ def tell(message: str) -> None:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Padded by hand, since a table that fitted itself to the window would cut figures short."""
+    """The rows in columns. Padded here, as a table fitted to the window would cut figures short."""
     first, *widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         yield "  ".join([one_line(name).ljust(first), *map(str.rjust, cells, widths)])
@@ -53,7 +53,7 @@ def escape_unencodable() -> None:
 
 
 class Screen:
-    """Follows runs. In a terminal, it shows them live."""
+    """The display of a run's events, which is redrawn live when standard error is a terminal."""
 
     def __init__(self) -> None:
         self.waterfall = Waterfall()
@@ -86,7 +86,7 @@ class Screen:
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Leave the terminal to somebody else."""
+        """Hide the live display for the length of the block, so that a prompt can use the terminal."""
         self._is_suspended = True
         self._redraw()
         try:
@@ -100,7 +100,7 @@ class Screen:
             self._live.stop()
             self._live = None
         if self._render is not None and not self._is_suspended:
-            # A new one, as the old one would begin by erasing as many lines as it last drew.
+            # Not the old `Live`, which would begin by erasing as many lines as it last drew.
             self._live = Live(
                 console=Console(stderr=True),
                 get_renderable=self._render,
@@ -112,7 +112,8 @@ class Screen:
 
 def show(result: Result, waterfall: Waterfall) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 110)
-    if result.tasks or result.status != "failed":  # or else the line that names the cause says it all
+    # A run that failed before any task needs only its error message.
+    if result.tasks or result.status != "failed":
         for line in console.render_lines(
             waterfall.table(result.seconds, console.width, plain=console.options.ascii_only), pad=False
         ):
@@ -129,7 +130,7 @@ def show(result: Result, waterfall: Waterfall) -> None:
 
 def show_json(data: object) -> None:
     print(json.dumps(data), flush=True)
-    os.dup2(2, 1)  # a tools file may still print at exit
+    os.dup2(2, 1)  # the user's tools may print at exit, which must not follow the JSON
 
 
 def counted(number: int, noun: str) -> str:

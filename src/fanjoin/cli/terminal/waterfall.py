@@ -17,6 +17,8 @@ def one_line(text: str) -> str:
 
 
 class Waterfall:
+    """A run's tasks and model calls so far, and its answer as it streams."""
+
     def __init__(self) -> None:
         self._rows: dict[str, Task | ModelCall] = {}
         self.answer = ""
