@@ -1,4 +1,4 @@
-"""All outside I/O."""
+"""All outside I/O: models, journals, limits and telemetry, and the types for writing more of them."""
 
 from fanjoin.adapters.anthropic.model import Anthropic
 from fanjoin.adapters.function_model import FunctionModel
@@ -12,21 +12,56 @@ from fanjoin.adapters.redis.limits import RedisLimits
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
 from fanjoin.adapters.temporal.client import TemporalRuns
 from fanjoin.adapters.temporal.worker import temporal_worker
-from fanjoin.kernel.models.model import ToolCall
+from fanjoin.dispatch.faults import Fault
+from fanjoin.kernel.journal.store import Journal, Lease, StoredRun
+from fanjoin.kernel.models.model import (
+    Accepted,
+    LogProbs,
+    Model,
+    ModelOptions,
+    Opaque,
+    Part,
+    Reasoning,
+    Request,
+    TokenCap,
+    ToolCall,
+    ToolSpec,
+    WrapperModel,
+)
 from fanjoin.kernel.records import Usage
+from fanjoin.kernel.replay.stored_runs import RunState
+from fanjoin.kernel.trace.observer import Observer, Watch
 
 __all__ = [
+    "Accepted",
     "Anthropic",
+    "Fault",
     "FunctionModel",
+    "Journal",
+    "Lease",
+    "LogProbs",
+    "Model",
+    "ModelOptions",
+    "Observer",
+    "Opaque",
     "OpenAIChat",
     "OpenAIResponses",
     "OpenTelemetry",
+    "Part",
+    "Reasoning",
     "RedisJournal",
     "RedisLimits",
+    "Request",
+    "RunState",
     "SQLiteJournal",
+    "StoredRun",
     "TemporalRuns",
+    "TokenCap",
     "ToolCall",
+    "ToolSpec",
     "Usage",
+    "Watch",
+    "WrapperModel",
     "local_model",
     "mcp_tools",
     "temporal_worker",

@@ -40,7 +40,8 @@ class FetchingUnit(Generic[J]):
 
     def outcome(self, job: J, *, succeeded: bool) -> None:
         """Settle a job that ran here, or one that never will."""
-        self._carry_out(self._graph.succeed(job) if succeeded else self._graph.fail(job))
+        if commands := self._graph.succeed(job) if succeeded else self._graph.fail(job):
+            self._carry_out(commands)
 
     def close(self) -> None:
         self._carry_out(self._graph.close())

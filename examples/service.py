@@ -166,6 +166,8 @@ async def next_message(events: AsyncIterator) -> str | None:
         match event.type:
             case "task":
                 data = {"path": event.path, "tool": event.task.tool, "state": event.task.state}
+            case "progress":
+                data = {"path": event.path, "text": event.text}
             case "answer_delta":
                 data = {"text": event.text}
             case "answer_reset":

@@ -33,16 +33,6 @@ Item = TypeVar("Item")
 MAX_PLANNER_DEPTH = 32
 
 
-class Strategy(Protocol):
-    """A planner that is an object."""
-
-    async def solve(self, run: "Run", question: str, /) -> Any: ...
-
-
-Planner = Strategy | Callable[["Run", str], Awaitable[Any]]
-"""Returns the answer, or raises `Exhausted`."""
-
-
 class Run:
     """A planner's view of a run. Limits, budgets and events are applied here, so every planner gets them."""
 
@@ -161,7 +151,7 @@ class Run:
 
     async def solve(
         self,
-        planner: Planner,
+        planner: "Planner",
         question: str,
         *,
         name: str | None = None,
@@ -281,6 +271,16 @@ class Run:
             return fn(Run(scope, self._executor), item)
 
         return Branches(self._scope, self._executor, branch, items, name=name or name_of(fn), record=record)
+
+
+class Strategy(Protocol):
+    """A planner that is an object."""
+
+    async def solve(self, run: Run, question: str, /) -> Any: ...
+
+
+Planner = Strategy | Callable[[Run, str], Awaitable[Any]]
+"""Returns the answer, or raises `Exhausted`."""
 
 
 @dataclass(frozen=True)

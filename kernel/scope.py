@@ -98,7 +98,7 @@ class Scope:
 
     kept: Any = field(init=False, default=None)
     task_ids: Iterator[int] = field(init=False, default_factory=lambda: count(1))
-    _positions: Iterator[int] = field(init=False, default_factory=count)
+    _children: int = field(init=False, default=0)
     _names: dict[str, int] = field(init=False, default_factory=dict)
 
     def child(self, path: str, position: Position, **changes: Any) -> "Scope":
@@ -129,7 +129,8 @@ class Scope:
         return entry
 
     def next_position(self) -> Position:
-        return (*self.position, next(self._positions))
+        self._children += 1
+        return (*self.position, self._children - 1)
 
     def next_round(self) -> str:
         number = self._names["round"] = self._names.get("round", 0) + 1

@@ -50,6 +50,31 @@ async def test_streaming():
 
 
 @real_time
+async def test_guardrail():
+    code, out, _ = await execute(sys.executable, EXAMPLES / "guardrail.py")
+    saw, *pieces, answer = out.splitlines()
+    assert (code, saw) == (0, "the model saw: Is my card [card]?")
+    assert (answer, len(pieces) > 1) == ("No, your card is [card], and it ends in 2029", True)
+
+
+@real_time
+async def test_cache():
+    code, out, _ = await execute(sys.executable, EXAMPLES / "cache.py")
+    assert (code, re.findall(r"(\w+): 0.085 .* (\d) requests", out)) == (
+        0,
+        [("ada", "1"), ("ada", "1"), ("bob", "2")],
+    )
+
+
+@real_time
+async def test_the_programs_that_extend_fanjoin():
+    page = (REPOSITORY / "docs" / "extending.md").read_text(encoding="utf-8")
+    program = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    (printed,) = re.findall(r"```text\n(.*?)```", page, re.DOTALL)
+    assert await execute(sys.executable, "-c", program) == (0, printed, "")
+
+
+@real_time
 async def test_approval():
     code, out, _ = await execute(sys.executable, EXAMPLES / "approval.py")
     assert (code, out.count("looked up"), out.count("refunded 20.0")) == (0, 2, 1)

@@ -20,7 +20,7 @@ from fanjoin.adapters.redis import connection
 from fanjoin.adapters.redis.connection import Connection
 from fanjoin.adapters.redis.quota_client import Claim, QuotaClient
 from fanjoin.dispatch.faults import Fault
-from fanjoin.dispatch.limits.limits import Limits, Settings
+from fanjoin.dispatch.limits.limits import LimitOptions, Limits
 from fanjoin.dispatch.limits.quota import Quota, Ticket
 from fanjoin.dispatch.limits.rates import Amounts
 
@@ -40,7 +40,7 @@ class RedisLimits(Limits):
     """
 
     def __init__(
-        self, url: str, name: str, *, lease_seconds: float = 15, **settings: Unpack[Settings]
+        self, url: str, name: str, *, lease_seconds: float = 15, **settings: Unpack[LimitOptions]
     ) -> None:
         connection.require_name("name", name)
         connection.require_lease(lease_seconds)

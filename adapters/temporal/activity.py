@@ -2,21 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from fanjoin.adapters.temporal.protocol import ACTIVITY, Job
+from fanjoin.adapters.temporal.protocol import ACTIVITY, Job, Options
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.admission import Overloaded
 from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
-
-Options = Callable[[str], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 _BEATS_PER_TIMEOUT = 10
 _LONGEST_BEAT_SECONDS = 1.0

@@ -1,6 +1,8 @@
 """All that passes through Temporal: these names, run ids, decisions and statuses."""
 
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 TASK_QUEUE = "fanjoin"
 WORKFLOW = "fanjoin.run"
@@ -8,6 +10,9 @@ ACTIVITY = "fanjoin.work"
 SIGNAL = "decide"
 
 MAX_REASON_CHARS = 1000
+
+Options = Callable[[str], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
+"""Gives the options for resuming a run, by its id. They never pass through Temporal."""
 
 
 @dataclass

@@ -3,15 +3,13 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from fanjoin.adapters.temporal.protocol import TASK_QUEUE
+from fanjoin.adapters.temporal.protocol import TASK_QUEUE, Options
 from fanjoin.dispatch.checks import require_amount, require_count, require_instance
 from fanjoin.kernel.kernel import Kernel
 
 if TYPE_CHECKING:
     from temporalio.client import Client
     from temporalio.worker import Worker
-
-    from fanjoin.adapters.temporal.activity import Options
 
 MAX_RUNS, GRACE_SECONDS = 100, 30
 
@@ -21,7 +19,7 @@ def temporal_worker(
     kernel: Kernel,
     *,
     task_queue: str = TASK_QUEUE,
-    options: "Options | None" = None,
+    options: Options | None = None,
     max_runs: int = MAX_RUNS,
     grace_seconds: float = GRACE_SECONDS,
 ) -> "Worker":

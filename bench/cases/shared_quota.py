@@ -18,13 +18,13 @@ from fanjoin.adapters.function_model import FunctionModel
 from fanjoin.adapters.redis.limits import RedisLimits
 from fanjoin.bench.cases.support.load import Table, ask, fullest_minute, saturate
 from fanjoin.bench.cases.support.servers import redis_server
-from fanjoin.dispatch.limits.limits import Settings
+from fanjoin.dispatch.limits.limits import LimitOptions
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.models.model import Part, Request
 from fanjoin.kernel.records import Usage
 
 RPM, TPM, PLACES = 1200, 600_000, 16
-QUOTAS: dict[str, Settings] = {
+QUOTAS: dict[str, LimitOptions] = {
     "rpm": {"rpm": RPM},
     "tpm": {"tpm": TPM},
     "concurrency": {"concurrency": PLACES},

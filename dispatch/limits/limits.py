@@ -9,7 +9,7 @@ from fanjoin.dispatch.limits.quota import Quota
 from fanjoin.dispatch.limits.rates import RATES
 
 
-class Settings(TypedDict, total=False):
+class LimitOptions(TypedDict, total=False):
     """The arguments of `Limits`, as `update` takes them."""
 
     concurrency: int | Literal["auto"] | None
@@ -21,7 +21,7 @@ class Settings(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stats:
+class LimitStats:
     """A snapshot of a quota: its load, its totals, and the limits in force."""
 
     in_flight: int
@@ -72,9 +72,9 @@ class Limits:
     def __repr__(self) -> str:
         return f"Limits({', '.join(f'{name}={value!r}' for name, value in self._settings.items())})"
 
-    def update(self, **changes: Unpack[Settings]) -> None:
+    def update(self, **changes: Unpack[LimitOptions]) -> None:
         """Change the named settings at once. Calls in flight go on. A changed rate counts the last minute."""
-        require_known("Limits has no setting", changes, Settings.__annotations__)
+        require_known("Limits has no setting", changes, LimitOptions.__annotations__)
         merged: dict[str, Any] = {**self._settings, **changes}
         settings = {name: value for name, value in merged.items() if value is not None}
         for name, value in settings.items():
@@ -84,13 +84,13 @@ class Limits:
         rates = {name: settings[name] for name in RATES if name in settings}
         self._quota.configure(settings.get("concurrency"), rates, settings.get("burst"))
 
-    def stats(self) -> Stats:
+    def stats(self) -> LimitStats:
         """How things stand now. The counts are since the object was made."""
         quota, now = self._quota, self._quota.now()
         rates = {name: meter.limit for name, meter in quota.rates.meters.items()}
         found = 60 * quota.capacity.rate if quota.capacity else math.inf
         in_flight, queued = quota.load()
-        return Stats(
+        return LimitStats(
             in_flight=in_flight,
             queued=queued,
             paused_seconds=max(quota.pause.until - now, 0),

@@ -44,7 +44,8 @@ class ToolAttempt:
             with self._services.reads:  # and only its timeout may end a write that has started
                 return await shielded(self._outcome(), outlives=self._racer.nursery)
         finally:
-            self._release()
+            if self._permit:
+                self._release(self._permit)
 
     async def _admit(self) -> None:
         """Wait for the quota, check what may have changed meanwhile, and start the task."""
@@ -99,8 +100,8 @@ class ToolAttempt:
         """Give what the tool returns or raise what it raises, and tell its quota which it was."""
         task, permit, watch = self._node.task, self._permit, self._services.recorder.watch
         try:
-            if watch is None and not self._tool.context_parameters:
-                value = await self._apply(task.args)
+            if self._tool.is_async and watch is None and not self._tool.context_parameters:
+                value = await self._tool.apply(task.args)
             else:
                 with self._services.recorder.within(task.path):
                     value = await self._apply_with_context()
@@ -130,9 +131,7 @@ class ToolAttempt:
             return TaskEnded("unknown", cause, f"{message}, and may have taken effect")
         return TaskEnded("failed", cause, message, fault=Fault("transient"))
 
-    def _release(self) -> None:
-        if (permit := self._permit) is None:
-            return
+    def _release(self, permit: Permit) -> None:
         if self._thread is None or self._thread.ended.done():
             permit.release()
         else:  # a thread cannot be stopped, so it counts against the quota for as long as it works

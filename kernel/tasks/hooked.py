@@ -55,7 +55,8 @@ class HookedAttempt(ToolAttempt):
             self._refusal = ending if ending.state == "rejected" else self._refusal
             raise
         finally:
-            attempt._release()
+            if attempt._permit:
+                attempt._release(attempt._permit)
 
     async def _call_once(self) -> Any:
         if self._is_called:

@@ -20,7 +20,6 @@ If its plan is stopped first, it ends as "cancelled", with the cause "stopped". 
 not stopped.
 """
 
-from collections.abc import Awaitable
 from typing import Any, Literal
 
 from fanjoin.kernel.callbacks import consult
@@ -124,33 +123,26 @@ class LiveTask(TaskNode):
         if self.approval is not None:
             self.approval.raise_if_denied()
 
-    def _call(self) -> Awaitable[Any]:
+    async def _call(self) -> Any:
+        """Give the task's value, or raise `TaskEnded`."""
+        scope, effect = self.plan.scope, self.tool.effect
         if self.each:
-            return self.plan.fan_out(self)
-        if self.tool.effect == "write":
-            return self._write()
-        return self._read_or_call_once()
-
-    async def _write(self) -> Any:
-        scope = self.plan.scope
-        await self.gate.wait(self)
-        for outer in scope.enclosing:
-            await outer.gate.wait(outer)
-            await outer.turn_to_write()
-        if self.approval is not None:
-            await scope.services.approvals.wait_for(self.approval)
-        self.confirm_write()
-        async with scope.write_lock:
-            return await ToolInvocation(self).run()
-
-    async def _read_or_call_once(self) -> Any:
-        scope = self.plan.scope
+            return await self.plan.fan_out(self)
+        if effect == "write":
+            await self.gate.wait(self)
+            for outer in scope.enclosing:
+                await outer.gate.wait(outer)
+                await outer.turn_to_write()
         if self.approval is not None:
             await scope.services.approvals.wait_for(self.approval)
         call = ToolInvocation(self).run
-        if self.tool.effect != "read":
-            return await call()
-        enclosing = [each.task for each in scope.enclosing] if scope.enclosing else ()
-        return await scope.services.reads.share(
-            self.tool, self.task, call, budget=scope.ledger, enclosing=enclosing, start=self.start
-        )
+        if effect == "read":
+            enclosing = [each.task for each in scope.enclosing] if scope.enclosing else ()
+            return await scope.services.reads.share(
+                self.tool, self.task, call, budget=scope.ledger, enclosing=enclosing, start=self.start
+            )
+        if effect == "write":
+            self.confirm_write()
+            async with scope.write_lock:
+                return await call()
+        return await call()

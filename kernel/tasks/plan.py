@@ -122,8 +122,9 @@ class Plan:
                     each, given = (name, value), args | {name: value.items}
                     break
             template, data = with_sources(given)  # a copy, safe from later edits
-            _require_reachable(data, self._round)
-            inputs = data + _inputs(after, self._round) if after else data
+            inputs = data + sources(after) if after else data
+            if inputs:
+                _require_reachable(inputs, self._round)
         except Rejected as error:
             return self.reject(tool if isinstance(tool, str) else found.name, str(error), args, id=id)
 

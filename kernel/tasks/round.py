@@ -92,7 +92,8 @@ class Round(PlanState):
             check = CheckNode(node, node.check)
             self.unit.add(check, inputs)
             inputs, self._write_after = [check, *self._write_after], [node]
-        node.writers_before = len(self.writers)
+        if self.writers:
+            node.writers_before = len(self.writers)
         self.unit.add(node, inputs)
         if tool.may_write:
             self.writers.append(node)

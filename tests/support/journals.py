@@ -3,7 +3,7 @@
 import asyncio
 
 from fanjoin import JournalError, RunBusy, UnknownRun
-from fanjoin.kernel.journal.store import Journal, Lease
+from fanjoin.adapters import Journal, Lease
 
 
 class Notebook(Journal):

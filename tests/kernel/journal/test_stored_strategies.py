@@ -31,7 +31,7 @@ from support.stored_programs import (
 
 pytestmark = real_time
 
-FIXTURES = ["strategies_format_1.sqlite"]
+FIXTURES = ["strategies_format_1.sqlite", "strategies_format_2.sqlite"]
 ADA = {"whom": "Ada"}
 
 
@@ -152,6 +152,16 @@ async def test_stored_values_come_back_as_their_classes(stored):
         "Step",
     ]
     assert (task.value, call.purpose, attempt.answer, step.goal) == ("Ada", "react", "Ada", "Find the owner")
+
+
+async def test_stored_tasks_have_the_causes_that_fresh_ones_get(stored, tmp_path):
+    def causes(result):
+        return [(task.state, task.cause, task.denial_reason) for task in result.tasks]
+
+    fresh = await run_to_pause("endings", tmp_path / "fresh.sqlite")
+    async with open_kernel("endings", stored) as kernel:
+        assert causes(await kernel.resume("endings")) == causes(fresh)
+    assert ("rejected", "denied", "Bob was paid") in causes(fresh)
 
 
 async def test_digests_keep_their_values():
