@@ -9,22 +9,25 @@ from fanjoin.adapters import FunctionModel
 
 
 class ReadCache:
+    """Results by user, whom the run's context names, so that nobody is given another's."""
+
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self.results: dict[str, tuple[float, object]] = {}
 
     async def around_tool(self, task, context, call):
         if task.effect != "read":
-            return await call()
+            try:
+                return await call()
+            finally:
+                self.results = {}  # the call may have changed what they say
         now = time.monotonic()
-        self.results = {key: each for key, each in self.results.items() if each[0] > now}
-        # The context is part of the key, so that no user is given another's result.
-        key = json.dumps([task.tool, task.args, context], sort_keys=True, default=repr)
-        if key in self.results:
-            return self.results[key][1]
-        value = await call()
-        self.results[key] = (now + self.seconds, value)
-        return value
+        results, key = self.results, json.dumps([context, task.tool, task.args], sort_keys=True)
+        for expired in [each for each in results if results[each][0] <= now]:
+            del results[expired]
+        if key not in results:
+            results[key] = (now + self.seconds, await call())
+        return results[key][1]
 
 
 quota = Limits(rpm=60)

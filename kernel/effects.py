@@ -93,7 +93,7 @@ class _Read:
 
     task: Task
     budget: object
-    ended: Notifier
+    ended: Notifier | None = None
 
 
 class SharedReads:
@@ -131,6 +131,7 @@ class SharedReads:
         while (read := self._in_flight.get(key)) and _can_follow(task, read.task, enclosing):
             if read.task.started is not None and task.started is None:
                 start()
+            read.ended = read.ended or Notifier()
             await read.ended.wait()
             # A cancellation, a refusal, or a failure under another budget was not meant for this task.
             if read.task.state == "done" or (read.task.state == "failed" and read.budget is budget):
@@ -138,13 +139,14 @@ class SharedReads:
                 if read.task.state == "failed":
                     raise TaskEnded.like(read.task)
                 return read.task.value
-        own = _Read(task, budget, Notifier())
+        own = _Read(task, budget)
         if not self._writes:
             self._in_flight[key] = own
         try:
             return await call()
         finally:
-            own.ended.notify_all()
+            if own.ended is not None:
+                own.ended.notify_all()
             if self._in_flight.get(key) is own:
                 del self._in_flight[key]
 

@@ -1,14 +1,14 @@
 """Hooks: the user's code around each attempt at a live call."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, Protocol
 
 from fanjoin.kernel.models.model import Part, Request
 from fanjoin.kernel.records import Task
 
 CallTool = Callable[[], Awaitable[Any]]
-CallModel = Callable[[Request], AsyncIterator[Part]]
+CallModel = Callable[[Request], AsyncGenerator[Part, None]]
 AroundTool = Callable[[Task, Any, CallTool], Awaitable[Any]]
 AroundModel = Callable[[Request, Any, CallModel], AsyncIterator[Part]]
 
@@ -47,9 +47,21 @@ class Hooks:
             )
             if around_tool is None and around_model is None:
                 raise TypeError(f"a hook needs a method around_tool or around_model, and {name} has neither")
-            if inspect.isasyncgenfunction(around_tool):
-                raise TypeError(f"{name}.around_tool must return the task's value, not yield it")
-            if inspect.iscoroutinefunction(around_model):
-                raise TypeError(f"{name}.around_model must yield the reply's parts, not return them")
-            self.around_tool += [around_tool] if around_tool else []
-            self.around_model += [around_model] if around_model else []
+            if around_tool is not None:
+                _require_shape(f"{name}.around_tool", around_tool, "task", is_generator=False)
+                self.around_tool.append(around_tool)
+            if around_model is not None:
+                _require_shape(f"{name}.around_model", around_model, "request", is_generator=True)
+                self.around_model.append(around_model)
+
+
+def _require_shape(name: str, method: Any, first: str, *, is_generator: bool) -> None:
+    """A plain function passes, since it may be a decorator's wrapper of the right kind of function."""
+    if is_generator and (inspect.iscoroutinefunction(method) or inspect.isgeneratorfunction(method)):
+        raise TypeError(f"{name} must be an `async def`, and must yield the reply's parts")
+    if not is_generator and (inspect.isasyncgenfunction(method) or inspect.isgeneratorfunction(method)):
+        raise TypeError(f"{name} must be an `async def`, and must return the task's value")
+    try:
+        inspect.signature(method).bind(None, None, None)
+    except TypeError:
+        raise TypeError(f"{name} must take ({first}, context, call)") from None

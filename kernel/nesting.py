@@ -25,7 +25,7 @@ async def answer_of(
     try:
         with scope.services.idle.planning():
             answer = await solve(question)
-        scope.kept = None
+        scope.partial = None
         if reason := scope.ledger.exhausted:
             raise Exhausted(reason, partial=answer)
         if scope.output is None:
@@ -35,7 +35,7 @@ async def answer_of(
     except BaseException as raised:
         error = leaf(raised)
     if isinstance(error, RunError):
-        error.partial = error.partial if scope.kept is None else scope.kept
+        error.partial = error.partial if scope.partial is None else scope.partial
         if (reason := scope.ledger.exhausted) and not isinstance(error, Exhausted):
             raise Exhausted(reason, partial=error.partial) from error
     raise error
@@ -71,7 +71,7 @@ async def _timed(
     except asyncio.CancelledError:
         executor.abandon(scope.path)
         raise
-    return solving.result() if is_in_time else TimedOut(path=scope.path, value=scope.kept)
+    return solving.result() if is_in_time else TimedOut(path=scope.path, value=scope.partial)
 
 
 class Branches(Generic[T]):

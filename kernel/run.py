@@ -1,4 +1,4 @@
-"""The one door. A planner reaches models, tools and other planners only through `Run`."""
+"""`Run`, through which alone a planner reaches models, tools and other planners, and `ToolContext`."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -197,7 +197,9 @@ class Run:
         async with scope.waiting():
             solving = within_deadline(child, self._executor, work)
             return await (
-                _streamed(child, solving) if stream_answer and scope.answer_start is not None else solving
+                _streamed(scope, child, solving)
+                if stream_answer and scope.answer_start is not None
+                else solving
             )
 
     async def map(
@@ -249,7 +251,7 @@ class Run:
 
     def keep(self, partial: Any) -> None:
         """Make this the `partial`, if the planner ends without an answer, even by its deadline."""
-        self._scope.kept = partial
+        self._scope.partial = partial
 
     def answer_delta(self, text: str) -> None:
         """Stream the next piece of the answer. A nested planner's is muted without `stream_answer`."""
@@ -315,16 +317,23 @@ async def run_planner(scope: Scope, executor: Executor, planner: Planner, questi
     return await answer_of(scope, executor, partial(solve, Run(scope, executor)), question)
 
 
-async def _streamed(scope: Scope, solving: Awaitable[Any]) -> Any:
+async def _streamed(outer: Scope, scope: Scope, solving: Awaitable[Any]) -> Any:
     """What a nested planner has streamed ends up as its answer, or is withdrawn if it has none."""
     recorder, start = scope.services.recorder, len(scope.services.recorder.answer)
-    scope.answer_start = start
+    # The outer planner hands over the stream, so that two nested ones at once cannot mix their words.
+    outer_start, outer.answer_start, scope.answer_start = outer.answer_start, None, start
     try:
         answer = await solving
-    except RunError as error:
-        error.partial = (recorder.answer[start:] or None) if error.partial is None else error.partial
-        recorder.replace_answer("", start=start)
+    except BaseException as error:
+        if isinstance(error, RunError) and error.partial is None:
+            error.partial = recorder.answer[start:] or None
+        if (
+            not outer.nursery.stopping
+        ):  # or the outer planner is ending too, and this is part of its `partial`
+            recorder.replace_answer("", start=start)
         raise
+    finally:
+        outer.answer_start = outer_start
     recorder.replace_answer(to_text(answer), start=start)
     return answer
 

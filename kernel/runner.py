@@ -273,7 +273,7 @@ class Runner:
                 raise RuntimeError(
                     "the planner raised CancelledError, but the run was not cancelled"
                 ) from cancelled
-        if self._replay is not None:
+        if self._replay is not None and not scope.ledger.deadline.is_due:  # or it had no time to catch up
             self._replay.finish()
         if control.pending:
             calls = ", ".join(dict.fromkeys(each.tool for each in control.pending))

@@ -96,7 +96,7 @@ class Scope:
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     """Entered around each wait for children. In a tool's scope, it frees the tool's permit."""
 
-    kept: Any = field(init=False, default=None)
+    partial: Any = field(init=False, default=None)
     task_ids: Iterator[int] = field(init=False, default_factory=lambda: count(1))
     _children: int = field(init=False, default=0)
     _names: dict[str, int] = field(init=False, default_factory=dict)

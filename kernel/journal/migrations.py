@@ -15,7 +15,7 @@ _CAUSES_IN_FORMAT_1: list[tuple[str, str, Cause]] = [
     ("rejected", r"not allowed: ", "guard"),
     ("rejected", r"not repeated: |not asked again: ", "repeat"),
     ("rejected", r"", "invalid"),
-    ("failed", r"timed out after ", "timeout"),
+    ("failed", r"timed out after \S+ s\Z", "timeout"),
     ("failed", r"ModelError\Z", "model_error"),
     ("failed", r"", "error"),
     ("unknown", r"timed out after ", "timeout"),

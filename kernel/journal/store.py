@@ -41,7 +41,7 @@ class Lease(ABC):
     entries: Sequence[str]
     """What the run held when the lease was taken."""
     kept: list[Any] | None = None
-    """A store within this process can also keep the values that have no lasting form."""
+    """Leave it `None`. The kernel's own journal in memory holds here the values that JSON cannot."""
 
     @abstractmethod
     async def append(self, entries: Sequence[str], status: str) -> None:

@@ -87,7 +87,7 @@ class ModelAttempt:
             except CutOff:
                 raise
             except Exception as error:
-                failure = as_model_error(error, Fault("transient"))
+                failure = _as_model_error(leaf(error))
                 self._was_turned_away = not count or (failure.fault.kind == "throttled" and not self._bytes)
                 permit.failed(failure.fault)
                 raise failure from failure.__cause__
@@ -175,10 +175,10 @@ def at_size_limit(max_chars: int) -> str:
     return f"the reply was cut off at the limit of {max_chars:,} characters"
 
 
-def as_model_error(raised: BaseException, by_default: Fault) -> ModelError:
-    if isinstance(error := leaf(raised), ModelError):
+def _as_model_error(error: BaseException) -> ModelError:
+    if isinstance(error, ModelError):
         return error
-    fault = Fault("throttled", error.retry_after) if isinstance(error, Throttled) else by_default
+    fault = Fault("throttled", error.retry_after) if isinstance(error, Throttled) else None
     failure = ModelError(describe(error), fault=fault)
     failure.__cause__ = error
     return failure

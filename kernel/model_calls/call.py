@@ -82,7 +82,7 @@ class LiveReply(RetriedCall[bool]):
 
     def _begin(self) -> None:
         call = self.call
-        if call.started is None:
+        if call.started is None:  # or it began before the run was resumed, and is charged and listed already
             try:
                 self.scope.ledger.charge("model_calls")
             except Exhausted as error:

@@ -1,14 +1,16 @@
 """An attempt at a model's reply, with the kernel's hooks around it."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from fanjoin.dispatch.checks import require_instance
-from fanjoin.kernel.errors import FINAL, CutOff, RunError, leaf
+from fanjoin.dispatch.concurrency import Nursery
+from fanjoin.kernel.errors import FINAL, CutOff, Exhausted, ModelError, describe, leaf
 from fanjoin.kernel.hooks import AroundModel, CallModel
-from fanjoin.kernel.model_calls.attempt import AT_TOKEN_CAP, as_model_error, at_size_limit, text_of
+from fanjoin.kernel.model_calls.attempt import AT_TOKEN_CAP, at_size_limit, text_of
 from fanjoin.kernel.models.model import Part, Request, TokenCap
 from fanjoin.kernel.scope import Services
 
@@ -16,19 +18,20 @@ from fanjoin.kernel.scope import Services
 class HookedStream:
     """A reply that comes through hooks.
 
-    They stand outside the budget and the quota. So each request that they `send` is counted as it is sent,
-    and an answer of their own is not counted at all.
+    They stand outside the quota and the budget of tokens. So each request that they `send` is counted as it
+    is sent, and an answer of their own is not counted at all.
     """
 
-    def __init__(self, services: Services, send: Callable[[Request], AsyncGenerator[Part, None]]) -> None:
+    def __init__(self, services: Services, send: CallModel) -> None:
         self._services, self._send = services, send
         self._opened = AsyncExitStack()
         self._cut_off: CutOff | None = None
+        self._model_errors: list[BaseException] = []
         self._is_over = False
 
     async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
         services, chars = self._services, 0
-        call: CallModel = partial(self._open, self._to_its_cap)
+        call: CallModel = partial(self._open, self._from_the_model)
         for hook in reversed(services.hooks.around_model):
             call = partial(self._open, _around(hook, services.context, call))
         try:
@@ -43,35 +46,52 @@ class HookedStream:
                         yield part
                 finally:
                     self._is_over = True
-        except Exception as error:
-            if isinstance(own := leaf(error), RunError):
-                raise own from own.__cause__
-            raise as_model_error(error, FINAL) from error  # asking the model again would not mend a hook
+        except Exception as raised:
+            if (error := leaf(raised)) in self._model_errors or isinstance(error, Exhausted):
+                raise error from error.__cause__
+            # A hook's failure says nothing about the model, which must not be retried or taken to be down.
+            raise ModelError(describe(error), fault=FINAL) from error
         if self._cut_off is not None:
             raise self._cut_off
 
-    def _open(self, stream: CallModel, request: Request) -> AsyncIterator[Part]:
+    def _open(
+        self, stream: Callable[[Request], AsyncIterator[Part]], request: Request
+    ) -> AsyncGenerator[Part, None]:
         """A hook that stops reading need not close what it was given: the end of the attempt does."""
         if self._is_over:
             raise RuntimeError("a hook called the model after its reply had ended")
         require_instance("the request that a hook passes on", request, Request)
         if isinstance(parts := stream(request), AsyncGenerator):
             self._opened.push_async_callback(parts.aclose)
-        return parts
+        return cast("AsyncGenerator[Part, None]", parts)
 
-    async def _to_its_cap(self, request: Request) -> AsyncGenerator[Part, None]:
-        """A reply that is cut off ends normally for hooks, so that they can give what they have held back."""
-        self._cut_off, has_said_so = None, False
+    async def _from_the_model(self, request: Request) -> AsyncGenerator[Part, None]:
+        """A task of its own reads the model, so that a hook that is slow or stops reading holds no permit."""
+        self._cut_off, has_shown_cap = None, False
+        arrived: asyncio.Queue[Part | None] = asyncio.Queue()
+        async with Nursery() as nursery:
+            reader = nursery.spawn(self._read(request, arrived))
+            reader.add_done_callback(lambda _: arrived.put_nowait(None))
+            while (part := await arrived.get()) is not None:
+                has_shown_cap |= isinstance(part, TokenCap)
+                yield part
         try:
-            async with aclosing(self._send(request)) as parts:
-                async for part in parts:
-                    has_said_so |= isinstance(part, TokenCap)
-                    yield part
-        except CutOff as cut_off:
+            reader.result()
+        except (
+            CutOff
+        ) as cut_off:  # for hooks it ends normally, so that they can give what they have held back
             self._cut_off = cut_off
-        if self._cut_off is not None and not has_said_so:
+        except ModelError as error:
+            self._model_errors.append(error)
+            raise
+        if self._cut_off is not None and not has_shown_cap:
             yield TokenCap()
 
+    async def _read(self, request: Request, arrived: asyncio.Queue[Part | None]) -> None:
+        async with aclosing(self._send(request)) as parts:
+            async for part in parts:
+                arrived.put_nowait(part)
 
-def _around(hook: AroundModel, context: Any, call: CallModel) -> CallModel:
+
+def _around(hook: AroundModel, context: Any, call: CallModel) -> Callable[[Request], AsyncIterator[Part]]:
     return lambda request: hook(request, context, call)

@@ -223,6 +223,8 @@ def read_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
 def require_model(name: str, value: object) -> None:
     if not isinstance(value, Model):
         raise TypeError(f"{name} must be a model such as OpenAIChat(...), not {type(value).__name__}")
+    if not hasattr(value, "limits"):
+        raise TypeError(f"{type(value).__name__} must call Model.__init__, with a name for the model")
 
 
 def byte_length(text: str) -> int:

@@ -55,7 +55,9 @@ class ReplayedTask(LiveTask):
 
     def reject(self, error: Exception) -> None:
         self._claim()
-        could_run = self._asked or self.is_charged or (self._called and self._called.task.state == "done")
+        could_run = (
+            self._asked or self.was_started_before or (self._called and self._called.task.state == "done")
+        )
         if could_run and not self._replay.index.has_lost_values:
             self._diverge(f"can no longer run ({error})")
         super().reject(error)
@@ -130,9 +132,9 @@ class ReplayedTask(LiveTask):
             self._asked = next((each for each in requests if each.reason == "approval"), None)
             if called := history.called:
                 self._has_outcome = called.task.state not in ("pending", "cancelled")
-                self.is_charged = called.task.attempts > 0
+                self.was_started_before = called.task.attempts > 0
                 may_be_repeated = called.runs_planner or called.task.effect == "read"
-                self._is_in_doubt = self.is_charged and not (self._has_outcome or may_be_repeated)
+                self._is_in_doubt = self.was_started_before and not (self._has_outcome or may_be_repeated)
         return self._history
 
     def _require_same(self, tool: str, arguments: str) -> None:

@@ -66,7 +66,7 @@ class ToolAttempt:
         self._call.count_attempt(task)
         if task.attempts == 1:
             node.start()
-            if tool.effect != "read" and tool.delegates_to is None:
+            if tool.effect != "read" and not tool.only_delegates:
                 await self._record_intent()
 
     async def _record_intent(self) -> None:
@@ -126,7 +126,7 @@ class ToolAttempt:
             cause: Cause = "model_error" if isinstance(leaf(error), ModelError) else "error"
             return TaskEnded.of(error, "failed", cause, fault=_fault_of(leaf(error)))
         cause = "timeout" if self._has_timed_out() else "interrupted"
-        message = f"timed out after {self._tool.timeout:g} s" if cause == "timeout" else str(error)
+        message = self._timeout_message() if cause == "timeout" else str(error)
         if self._tool.effect == "write":
             return TaskEnded("unknown", cause, f"{message}, and may have taken effect")
         return TaskEnded("failed", cause, message, fault=Fault("transient"))
@@ -139,6 +139,9 @@ class ToolAttempt:
 
     def _has_timed_out(self) -> bool:
         return self._deadline is not None and self._deadline.expired
+
+    def _timeout_message(self) -> str:
+        return f"timed out after {self._tool.timeout:g} s"
 
     def _is_being_stopped(self) -> bool:
         return self._racer.nursery.stopping and self._tool.effect != "write"
@@ -164,7 +167,7 @@ class ToolAttempt:
             node.attempt_number(),
             nursery=Nursery(),
             output=None,
-            in_tool=outer.in_tool or self._tool.delegates_to is None,
+            in_tool=outer.in_tool or not self._tool.only_delegates,
             waiting=partial(self._waiting, asyncio.current_task()),
             # A write holds the lock until it ends, so writes within it take turns on a lock of their own.
             write_lock=asyncio.Lock() if is_write else outer.write_lock,

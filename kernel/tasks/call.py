@@ -22,9 +22,10 @@ class ToolInvocation(RetriedCall[Any]):
     async def run(self) -> Any:
         """Give the tool's value, or raise `TaskEnded`."""
         node, ledger, services = self._node, self._scope.ledger, self._scope.services
-        if not services.control.is_live and node.tool.delegates_to is None:
+        # A tool that only delegates may go ahead, since each call that it makes waits here in turn.
+        if not services.control.is_live and not node.tool.only_delegates:
             await services.control.wait_until_live()
-        if not node.is_charged:
+        if not node.was_started_before:
             try:
                 ledger.charge("tool_calls")  # first, so that a call that it refuses costs no quota
             except Exhausted as error:
@@ -36,7 +37,7 @@ class ToolInvocation(RetriedCall[Any]):
             services.idle.end(node)
             if node.tool.context_parameters:
                 services.approvals.running_tools.pop(node, None)
-            if not (node.task.attempts or node.is_charged):
+            if not (node.task.attempts or node.was_started_before):
                 ledger.refund("tool_calls")
 
     def attempt(self, racer: Racer) -> Coroutine[Any, Any, Any]:

@@ -1,11 +1,13 @@
 """An attempt at a tool's call, with the kernel's hooks around it."""
 
+import inspect
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import TaskEnded, Unanswered
-from fanjoin.kernel.hooks import CallTool
+from fanjoin.kernel.hooks import AroundTool, CallTool
 from fanjoin.kernel.tasks.attempt import ToolAttempt
 from fanjoin.kernel.values.convert import copy_arguments
 
@@ -19,28 +21,38 @@ class HookedAttempt(ToolAttempt):
 
     _is_called = _is_over = _may_have_taken_effect = False
     _refusal: TaskEnded | None = None
+    """The kernel's own reason not to make the call, which no hook may overrule."""
 
     async def _admit(self) -> None:
         if self._tool.effect != "read":
             await super()._admit()
 
     async def _execute(self) -> Any:
-        node, services, is_read = self._node, self._services, self._tool.effect == "read"
-        # Hooks get a copy, since guards and approvals have seen the arguments.
-        task = replace(node.task, args=copy_arguments(node.task.args))
-        began = services.recorder.now()
+        task, is_read = self._node.task, self._tool.effect == "read"
+        began = self._services.recorder.now()
         call: CallTool = self._read if is_read else self._call_once
-        for hook in reversed(services.hooks.around_tool):
-            call = partial(hook, task, services.context, call)
+        for hook in reversed(self._services.hooks.around_tool):
+            call = partial(self._through, hook, call)
         try:
             value = await call()
         finally:
             self._is_over = True
             if is_read and not self._is_called:  # the hooks were the whole attempt
-                self._call.count_attempt(node.task)
-                node.task.started = began if node.task.started is None else node.task.started
-        if self._refusal is not None:  # no hook may overrule a guard
+                self._call.count_attempt(task)
+                if task.started is None:
+                    self._node.start()
+                    task.started = began
+        if self._refusal is not None:
             raise self._refusal
+        return value
+
+    async def _through(self, hook: AroundTool, call: CallTool) -> Any:
+        # Each hook gets a copy, since guards and approvals have seen the arguments.
+        task = replace(self._node.task, args=copy_arguments(self._node.task.args))
+        value = await hook(task, self._services.context, call)
+        if inspect.iscoroutine(value):
+            value.close()
+            raise TypeError("a hook returned a coroutine: write `return await call()`")
         return value
 
     async def _read(self) -> Any:
@@ -62,11 +74,14 @@ class HookedAttempt(ToolAttempt):
         if self._is_called:
             raise RuntimeError(f'a hook may call {self._tool.name} only once, since its effect is not "read"')
         self._note_call()
-        self._may_have_taken_effect = self._tool.effect == "write"
+        if self._racer.nursery.stopping:  # the hooks of a write outlast a stop, but may not then begin it
+            self._refusal = TaskEnded("cancelled", "stopped", "its plan was stopped")
+            raise self._refusal
+        self._may_have_taken_effect = True
         try:
             return await super()._execute()
         except Exception as error:
-            self._may_have_taken_effect &= isinstance(error, Unanswered)
+            self._may_have_taken_effect = isinstance(error, Unanswered)
             raise
 
     def _note_call(self) -> None:
@@ -75,11 +90,17 @@ class HookedAttempt(ToolAttempt):
         self._is_called = True
 
     def _failure(self, error: BaseException) -> TaskEnded:
-        if isinstance(error, TaskEnded):  # a read was not admitted
+        if isinstance(error, TaskEnded):  # the call was not admitted
             return error
         failure = self._refusal or super()._failure(error)
+        if self._has_timed_out() and not self._is_called:
+            return TaskEnded(
+                "failed", "timeout", f"a hook {self._timeout_message()}", fault=Fault("transient")
+            )
         if self._is_over and self._may_have_taken_effect and failure.state == "failed":
-            # As a plain failure, the write could be tried or planned again.
-            note = "the call was made, and then a hook failed: "
-            return TaskEnded.of(error, "unknown", "error", prefix=note)
+            if self._has_timed_out() and self._tool.effect != "write":
+                return failure
+            # The call must not be tried again for the hook's fault, nor a write be planned again.
+            state = "unknown" if self._tool.effect == "write" else failure.state
+            return TaskEnded.of(error, state, "error", prefix="the call was made, and then a hook failed: ")
         return failure

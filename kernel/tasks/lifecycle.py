@@ -14,7 +14,7 @@ A task is "pending" throughout. It takes these steps in order, and may end at an
     wait for its quota                     started   failed       quota
     run the tool                           ended     done
                                                      failed       error, model_error, timeout, interrupted
-    (a write that may have taken effect)             unknown      timeout, interrupted
+    (a write that may have taken effect)             unknown      timeout, interrupted, error, denied
 
 If its plan is stopped first, it ends as "cancelled", with the cause "stopped". A write that has started is
 not stopped.

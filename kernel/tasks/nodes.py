@@ -58,16 +58,16 @@ class CheckNode(Node):
 class PromiseNode(Node):
     """A stand-in for a task that has not been written yet, or for the moment when some tasks have ended."""
 
-    __slots__ = ("_kept", "failure", "target")
+    __slots__ = ("_is_fulfilled", "failure", "target")
 
     def __init__(self, plan: object, inputs: Sequence[Node] = ()) -> None:
         self.plan, self.inputs = plan, inputs
         self.target: Any = None
         self.failure: TaskEnded | None = None
-        self._kept = False
+        self._is_fulfilled = False
 
     async def run(self) -> bool:
-        self._kept = True
+        self._is_fulfilled = True
         return True
 
     def skip(self, cause: Node) -> None:
@@ -77,7 +77,7 @@ class PromiseNode(Node):
         """The tasks in the cycle are rejected themselves."""
 
     def succeeded(self) -> bool:
-        return self._kept
+        return self._is_fulfilled
 
     def consequence(self) -> TaskEnded:
         return self.failure or TaskEnded("skipped", "dependency", "it waited for a task in a cycle")

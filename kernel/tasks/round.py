@@ -22,7 +22,7 @@ _WIDE_EACHES_IN_A_PLAN = 10
 
 
 class Round(PlanState):
-    """An open plan, whose tasks start as they are submitted.
+    """The kernel's side of an open `Plan`: one round of planning, whose tasks start as they are submitted.
 
     A clean exit ends the plan and waits for them. Any other exit cancels them.
     """

@@ -66,7 +66,7 @@ class TaskNode(Node):
     tool: AnyTool
     """A call that was rejected as it was written has none."""
 
-    # Most tasks never need these, so they stand on the class until one does.
+    # Most tasks never need these, so they are class attributes, which cost a task no memory.
     inputs: Sequence[Node] = ()
     template: dict[str, Any] | None = None
     """The arguments, if they still hold references."""
@@ -75,8 +75,8 @@ class TaskNode(Node):
     arguments = ""
     """The digest of the final ones, if the run may have to be resumed."""
     approval: ApprovalRequest | None = None
-    is_charged = False
-    """Whether the budget counts its call."""
+    was_started_before = False
+    """Whether it had been started when the run was resumed, so that the budget has counted it."""
     writers_before = starts = 0
     _on_end: Notifier | None = None
 
@@ -218,7 +218,7 @@ class TaskNode(Node):
         )
         if task.attempts and self.tool.context_parameters:
             details = self.plan.scope.services.recorder.details
-            entry.runs_planner = self.tool.delegates_to is not None
+            entry.runs_planner = self.tool.only_delegates
             entry.details = {
                 path: details[path] for path in details if f"{path}/".startswith(f"{task.path}/")
             }

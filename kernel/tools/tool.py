@@ -74,6 +74,7 @@ class Tool(Generic[P, R]):
             self.delegates_to = None if delegates_to is None else Toolbox(delegates_to)
             if delegates_to is not None and not self.context_parameters:
                 raise TypeError("delegates_to is for a tool that works through a ToolContext parameter")
+            self.only_delegates = delegates_to is not None and effect != "write"
             self._positional = [each.name for each in parameters if each.kind is each.POSITIONAL_ONLY]
             self.signature: Signature
             if schema is None:

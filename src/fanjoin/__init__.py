@@ -19,14 +19,14 @@ from fanjoin.kernel.errors import (
     TaskFailed,
     ToolError,
 )
-from fanjoin.kernel.hooks import ModelHook, ToolHook
+from fanjoin.kernel.hooks import CallModel, CallTool, Hook, ModelHook, ToolHook
 from fanjoin.kernel.journal.store import JournalError, RunBusy, UnknownRun
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.options import ResumeOptions, RunOptions
-from fanjoin.kernel.records import ModelCall, Pending, Task
+from fanjoin.kernel.records import Cause, ModelCall, Pending, Task, TaskState
 from fanjoin.kernel.run import Planner, Run, Strategy, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Each, Reference
@@ -89,6 +89,9 @@ __all__ = [
     "AnswerReset",
     "Attempt",
     "Budget",
+    "CallModel",
+    "CallTool",
+    "Cause",
     "ChainOfThought",
     "Compiler",
     "CutOff",
@@ -97,6 +100,7 @@ __all__ = [
     "Example",
     "Exhausted",
     "Handle",
+    "Hook",
     "InvalidOutput",
     "JournalError",
     "Kernel",
@@ -140,6 +144,7 @@ __all__ = [
     "Task",
     "TaskEvent",
     "TaskFailed",
+    "TaskState",
     "Throttled",
     "Tool",
     "ToolContext",

@@ -135,6 +135,17 @@ async def test_a_request_that_it_stops_reading_is_closed():
     assert (result.answer, result.seconds) == ("x", 0)
 
 
+async def test_a_request_that_it_stops_reading_holds_up_no_other():
+    async def asks_again(request, context, call):
+        async for _ in call(request):
+            break
+        async for part in call(request):
+            yield part
+
+    result = await run(Scripted(["x", 2, "y"], limits=Limits(concurrency=1)), asks_again)
+    assert (result.answer, result.seconds) == ("xy", 4)
+
+
 async def test_cancelling_closes_the_request_within_the_hooks():
     model = Scripted(["x", 100, "y"])
     with pytest.raises(TimeoutError):
@@ -159,6 +170,12 @@ async def blocks(request, context, call):
         raise ValueError("blocked")
 
 
+async def blocks_as_a_model_would(request, context, call):
+    async for _ in call(request):
+        raise ModelError("blocked")
+    yield ""
+
+
 async def yields_a_number(request, context, call):
     async for _ in call(request):
         yield 7
@@ -166,7 +183,11 @@ async def yields_a_number(request, context, call):
 
 @pytest.mark.parametrize(
     ("hook", "reason"),
-    [(blocks, "ValueError: blocked"), (yields_a_number, "TypeError: a hook must yield text, not int")],
+    [
+        (blocks, "ValueError: blocked"),
+        (blocks_as_a_model_would, "blocked"),
+        (yields_a_number, "TypeError: a hook must yield text, not int"),
+    ],
 )
 async def test_its_own_failure_fails_the_call_without_another_request(hook, reason):
     spare = Scripted("y")

@@ -335,3 +335,10 @@ async def test_entries_that_cannot_be_read_are_refused(shop, change, message):
     await compiler('1. search("a")', shop.tools, journal := Notebook()).run("?", run_id="r")
     with pytest.raises(JournalError, match=message):
         await compiler("", shop.tools, Notebook({"r": change(journal.lines["r"])})).resume("r")
+
+
+async def test_a_run_that_was_stopped_with_its_time_spent_is_exhausted(shop):
+    kernel = compiler('1. send("a", 10)', shop.tools)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(kernel.run("?", run_id="r", budget=Budget(seconds=5)), 2)
+    assert ((await kernel.resume("r")).status, shop.sent) == ("exhausted", ["a"])

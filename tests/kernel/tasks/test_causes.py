@@ -85,6 +85,15 @@ async def test_only_a_tool_that_delegates_is_executed_again_unasked(delegates):
     assert shop.sent == ["hi"]
 
 
+async def test_a_write_that_delegates_is_still_a_write():
+    @tool(effect="write", delegates_to=[])
+    async def errand(ctx: ToolContext):
+        return "done"
+
+    model = Scripted("1. errand()", "Replan(again)", "2. errand()", "Finish(done)")
+    assert [task.cause for task in (await solve(Compiler(), model, [errand])).tasks] == [None, "repeat"]
+
+
 def test_only_a_tool_with_a_context_can_delegate():
     with pytest.raises(TypeError, match="ToolContext"):
         tool(Workshop().price, delegates_to=[])

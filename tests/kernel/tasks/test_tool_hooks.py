@@ -78,7 +78,11 @@ async def test_it_cannot_change_the_arguments():
         task.state = "failed"
         return await call()
 
-    (task,) = (await run('1. echo({"to": ["ada"]})', Workshop().tools, hook)).tasks
+    async def inner(task, context, call):
+        assert task.args == {"value": {"to": ["ada"]}}
+        return await call()
+
+    (task,) = (await run('1. echo({"to": ["ada"]})', Workshop().tools, hook, inner)).tasks
     assert (task.state, task.value, task.args) == ("done", {"to": ["ada"]}, {"value": {"to": ["ada"]}})
 
 
@@ -121,13 +125,13 @@ async def test_each_call_of_a_read_waits_for_the_quota_outside_the_timeout():
     assert (task.value, task.attempts, task.ended > 60, limits.stats().in_flight) == ([1, 1], 2, True, 0)
 
 
-@pytest.mark.parametrize(("effect", "state"), [("read", "failed"), ("once", "failed"), ("write", "unknown")])
-async def test_the_timeout_bounds_a_hook(effect, state):
+@pytest.mark.parametrize("effect", ["read", "once", "write"])
+async def test_the_timeout_bounds_a_hook(effect):
     async def hang(task, context, call):
         await asyncio.Event().wait()
 
     (task,) = (await run("1. price()", [tool(Workshop().price, effect=effect, timeout=2)], hang)).tasks
-    assert (task.state, task.cause, task.ended) == (state, "timeout", 2)
+    assert (task.state, task.cause, task.ended) == ("failed", "timeout", 2)
 
 
 async def twice(task, context, call):
@@ -151,6 +155,35 @@ async def test_no_hook_makes_a_write_happen_twice(hook):
     result = await kernel(plans, [tool(shop.send, effect="write", retries=2)], hook).run("?")
     await asyncio.sleep(5)
     assert (states(result), shop.sent) == (["unknown", "rejected"], ["hi"])
+
+
+async def test_a_call_that_was_made_is_not_retried_for_a_hook_s_fault():
+    shop = Workshop()
+
+    async def buggy(task, context, call):
+        return (await call())["missing"]
+
+    result = await run("1. price()", [tool(shop.price, retries=2)], buggy)
+    assert (states(result), len(shop.calls)) == (["failed"], 1)
+
+
+async def test_a_write_does_not_begin_once_its_run_has_stopped():
+    shop = Workshop()
+
+    async def slow_policy(task, context, call):
+        await asyncio.sleep(3)
+        return await call()
+
+    result = await run('1. send("hi")', shop.tools, slow_policy, budget=Budget(seconds=1))
+    assert (states(result), shop.sent) == (["cancelled"], [])
+
+
+async def test_a_missing_await_is_no_success():
+    async def forgetful(task, context, call):
+        return call()
+
+    (task,) = (await run('1. send("hi")', Workshop().tools, forgetful)).tasks
+    assert (task.state, "return await call()" in task.error) == ("failed", True)
 
 
 async def test_a_write_that_a_hook_refuses_has_failed():
@@ -226,6 +259,7 @@ class Returns:
         (Cache(), "must be a list"),
         ([Cache], r"write Cache\(\)"),
         ([object()], "object has neither"),
+        ([Around(lambda task, call: None)], r"must take \(task, context, call\)"),
         ([Yields()], "must return"),
         ([Returns()], "must yield"),
     ],

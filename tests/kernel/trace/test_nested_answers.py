@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 from fanjoin import Budget, Exhausted, Kernel, ReAct, ToolContext
 from support.models import Scripted
@@ -59,6 +60,23 @@ async def test_it_streams_through_every_level_that_asks_for_it():
 async def test_what_an_unfinished_planner_streamed_is_withdrawn_and_is_its_partial():
     seen, result = await streamed(outer(draft, stream_answer=True, budget=Budget(seconds=4.5)))
     assert (seen[4.5], result.answer) == ("> ", "> only bc")
+
+
+async def test_a_planner_that_is_given_up_is_withdrawn():
+    async def impatient(run, question):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(run.solve(draft, question, stream_answer=True), 1.5)
+        await asyncio.sleep(1)
+        return "z"
+
+    assert (await streamed(impatient))[0] == {1: "a", 1.5: "", 2.5: "z"}
+
+
+async def test_only_the_first_of_two_at_once_streams():
+    async def both(run, question):
+        return (await asyncio.gather(*(run.solve(draft, each, stream_answer=True) for each in "xy")))[0]
+
+    assert (await streamed(both))[0] == {1: "a", 2: "", 3: "b", 4: "bc", 5: "bcd"}
 
 
 async def test_a_tool_s_planner_is_no_part_of_the_answer():
