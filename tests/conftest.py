@@ -16,6 +16,8 @@ settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("support")
 
+gc.set_threshold(50_000)  # at 700, much of the time goes on looking for cycles among objects still in use
+
 asyncio.set_event_loop(None)  # or looptime would open a loop for the first sync test, and never close it
 
 
@@ -34,6 +36,11 @@ def seeded_jitter():
     random.seed(0)
 
 
+def pytest_collection_modifyitems(session):
+    """By default looptime spins the idle loop 42 times before each jump. `in_virtual_time` does not."""
+    session.add_marker(pytest.mark.looptime(noop_cycles=0))
+
+
 def pytest_collection_finish():
     """Or each collection below would walk all that was imported, which takes longer than most tests."""
     gc.collect()
@@ -44,8 +51,8 @@ def pytest_collection_finish():
 def leaks_are_found_at_once(request):
     """Or an unclosed socket would fail whichever later test the collector happened to run in."""
     yield
-    if request.node.get_closest_marker("looptime"):
-        gc.collect()
+    if request.node.get_closest_marker("looptime").args == (False,):
+        gc.collect(1)  # the young generations, where the high threshold has left what this test made
 
 
 @pytest.fixture
