@@ -1,6 +1,8 @@
 """Tools that remember their calls."""
 
 import asyncio
+import copy
+from functools import cache
 from typing import Any
 
 from fanjoin import tool
@@ -16,15 +18,10 @@ class Workshop:
 
     @property
     def tools(self):
-        plain = [self.search, self.echo, self.pair, self.add, self.record, self.price, self.nothing]
-        return [
-            *plain,
-            self.boom,
-            self.wait,
-            tool(self.weather, name="get-weather"),
-            tool(self.lookup, name="geo.lookup"),
-            tool(self.send, effect="write"),
-        ]
+        tools = [copy.copy(each) for each in _patterns()]
+        for each in tools:
+            each.fn = getattr(self, each.fn.__name__)
+        return tools
 
     async def search(self, query: str):
         """Find a fact."""
@@ -76,3 +73,19 @@ class Workshop:
     def _note(self, name, outcome, /, **args):
         self.calls.append([name, args])
         return outcome
+
+
+@cache
+def _patterns():
+    """Built once and copied, since reading their type hints takes ten times as long as a run."""
+    shop = Workshop()
+    plain = [shop.search, shop.echo, shop.pair, shop.add, shop.record, shop.price, shop.nothing]
+    tools = [
+        *map(tool, [*plain, shop.boom, shop.wait]),
+        tool(shop.weather, name="get-weather"),
+        tool(shop.lookup, name="geo.lookup"),
+        tool(shop.send, effect="write"),
+    ]
+    for each in tools:
+        _ = each.parameters, each.returns  # so that the copies have them cached
+    return tools
