@@ -1,18 +1,15 @@
-"""The makers' SDKs read the same bytes to the same result, and our requests fit their types."""
+"""The makers' SDKs read the same bytes to the same result, and our requests fit their types.
+
+The SDKs are imported where they are used, or every process that collects tests would spend seconds on them.
+"""
 
 import json
 from functools import cache
 
-import anthropic
 import httpx
 import httpx2
 import jsonschema
-import openai
 import pytest
-from anthropic.types.message_create_params import MessageCreateParamsStreaming
-from openai.lib.streaming.chat import ChatCompletionStreamState
-from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from fanjoin import Compiler, Message, ModelError, ReAct, SelfConsistency
@@ -38,6 +35,9 @@ def client(make, response, requests=None):
 
 
 def chat_by_sdk(response, requests=None):
+    import openai
+    from openai.lib.streaming.chat import ChatCompletionStreamState
+
     state, usage = ChatCompletionStreamState(), None
     with client(openai.OpenAI, response, requests) as sdk:
         for chunk in sdk.chat.completions.create(model="m", messages=[], stream=True):
@@ -57,6 +57,8 @@ def chat_by_sdk(response, requests=None):
 
 
 def response_by_sdk(response, requests=None):
+    import openai
+
     with (
         client(openai.OpenAI, response, requests) as sdk,
         sdk.responses.stream(model="m", input="?") as stream,
@@ -80,6 +82,8 @@ def response_by_sdk(response, requests=None):
 
 
 def message_by_sdk(response, requests=None):
+    import anthropic
+
     with (
         client(anthropic.Anthropic, response, requests) as sdk,
         sdk.beta.messages.stream(model="m", max_tokens=1, messages=[]) as stream,
@@ -132,6 +136,9 @@ async def test_recorded_replies(adapter, maker):
 
 @pytest.mark.parametrize(("adapter", "maker"), [(OpenAIChat, "openai"), (Anthropic, "anthropic")])
 async def test_errors_have_the_same_words(adapter, maker):
+    import anthropic
+    import openai
+
     said = {"type": "overloaded_error", "message": "Too busy"}
     responses = [
         httpx.Response(row["status"], headers=row["headers"], text=row["body"])
@@ -164,6 +171,10 @@ async def test_a_base_url_and_a_key_mean_the_same(adapter):
 @cache
 def request_validator(adapter):
     """By way of JSON schema, since pydantic would check an `Iterable` only as someone iterates it."""
+    from anthropic.types.message_create_params import MessageCreateParamsStreaming
+    from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+    from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
+
     kind = {
         OpenAIChat: CompletionCreateParamsStreaming,
         OpenAIResponses: ResponseCreateParamsStreaming,

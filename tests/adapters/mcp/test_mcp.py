@@ -9,7 +9,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 import uvicorn
-from mcp.server import MCPServer
 from pydantic import BaseModel
 
 from fanjoin import Compiler, Kernel, Limits, ReAct, ToolError
@@ -296,6 +295,8 @@ class Place(BaseModel):
 
 
 def sdk_server():
+    from mcp.server import MCPServer  # here, as it would add a second to every process that collects tests
+
     server = MCPServer("places", log_level="CRITICAL")
     server.napping, server.woken = asyncio.Event(), asyncio.Event()
 
