@@ -3,7 +3,12 @@
 import asyncio
 import sys
 from subprocess import PIPE
+from tempfile import TemporaryFile
 from typing import NamedTuple
+
+from support.forks import Fork
+
+FANJOIN = (sys.executable, "-m", "fanjoin.cli")
 
 
 class Outcome(NamedTuple):
@@ -22,7 +27,15 @@ async def outcome_of(process):
 
 
 async def execute(*command, **options):
-    return await outcome_of(await start(*command, **options))
-
-
-FANJOIN = (sys.executable, "-m", "fanjoin.cli")
+    """`FANJOIN` is forked, with no input. For a new interpreter, use `start`."""
+    if command[: len(FANJOIN)] != FANJOIN:
+        return await outcome_of(await start(*command, **options))
+    with TemporaryFile() as nothing, TemporaryFile() as out, TemporaryFile() as err:
+        process = Fork(command[len(FANJOIN) :], [each.fileno() for each in (nothing, out, err)], **options)
+        try:
+            code = await process.wait()
+        finally:
+            process.kill()
+        out.seek(0)
+        err.seek(0)
+        return Outcome(code, out.read().decode(), err.read().decode())

@@ -1,12 +1,13 @@
-"""A program on a real pseudo-terminal."""
+"""The `fanjoin` command on a real pseudo-terminal."""
 
 import asyncio
 import os
 import pty
-import sys
 from contextlib import asynccontextmanager
 
-_TAKE_TERMINAL = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
+from support.command import FANJOIN
+from support.forks import Fork
+
 _PATIENCE = 120
 
 
@@ -54,15 +55,9 @@ class Terminal:
 @asynccontextmanager
 async def terminal(*command, **options):
     """It is the program's controlling terminal, so typing Ctrl-C sends the signal."""
+    assert command[: len(FANJOIN)] == FANJOIN
     screen, device = pty.openpty()
-    process = await asyncio.create_subprocess_exec(
-        *map(str, (sys.executable, "-c", _TAKE_TERMINAL, *command)),
-        stdin=device,
-        stdout=device,
-        stderr=device,
-        env=os.environ | {"TERM": "xterm"},
-        **options,
-    )
+    process = Fork(command[len(FANJOIN) :], [device] * 3, env=os.environ | {"TERM": "xterm"}, **options)
     os.close(device)
     try:
         yield Terminal(screen, process)

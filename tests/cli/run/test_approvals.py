@@ -4,7 +4,6 @@ import asyncio
 import json
 import shlex
 from contextlib import aclosing, asynccontextmanager
-from subprocess import DEVNULL
 
 import pytest
 from typer.testing import CliRunner
@@ -75,7 +74,7 @@ async def agent(*script):
 
 
 async def piped(*words):
-    return await execute(*FANJOIN, *words, stdin=DEVNULL)
+    return await execute(*FANJOIN, *words)
 
 
 async def invoked(*words):

@@ -33,9 +33,10 @@ async def test_json_is_alone_on_standard_output_whatever_tools_print(tmp_path):
         "def shout(text: str):\n    print('hi')\n    os.system('echo hi')\n    return text.upper()\n"
     )
     async with provider(calls("shout", text="a"), "A.") as (url, _):
-        code, out, _ = await execute(
+        process = await start(  # and not a fork, which would skip `atexit`
             *command(url, "--json", "--planner", "react", "--tools", tmp_path / "my tools.py")
         )
+        code, out, _ = await outcome_of(process)
     result = json.loads(out)
     assert (code, result["status"], result["answer"], result["usage"]["model_calls"]) == (
         0,
