@@ -81,6 +81,7 @@ async def test_approval():
     assert out.endswith("'amount': 450.0}\nrefunded 450.0 for A-2\nBoth orders are refunded.\n")
 
 
+@pytest.mark.slow
 @real_time
 async def test_quota():
     code, out, _ = await execute(sys.executable, EXAMPLES / "quota.py")
@@ -154,6 +155,7 @@ async def test_workflow():
     assert (result["answer"], result["details"]["run"]["planner"]) == ("42", "SelfConsistency")
 
 
+@pytest.mark.alone
 @real_time
 @pytest.mark.slow
 async def test_quickstart():
@@ -161,6 +163,7 @@ async def test_quickstart():
     assert (code, "stock {'fruit': 'apples'} done 12" in out) == (0, True)
 
 
+@pytest.mark.alone
 @real_time
 @pytest.mark.slow
 async def test_demo():

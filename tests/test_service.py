@@ -243,6 +243,7 @@ async def test_it_runs_as_a_program_with_no_key_and_drains_on_sigterm(service):
     assert result_of(response)["answer"] == "Which orders? Give me their numbers."
 
 
+@pytest.mark.alone
 @pytest.mark.slow
 async def test_under_load():
     code, out, err = await execute(sys.executable, EXAMPLES / "service_load.py", 30)
@@ -250,6 +251,7 @@ async def test_under_load():
     assert "24, and 6 left midway" in out
 
 
+@pytest.mark.slow
 async def test_a_kernel_inside_another_framework_s_tool():
     async with mcp_tools([sys.executable, EXAMPLES / "inside_a_framework.py"]) as (research,):
         assert await research(question="Oslo and Lima?") == "Oslo: snow. Lima: fog."

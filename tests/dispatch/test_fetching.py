@@ -8,7 +8,6 @@ from typing import Any
 
 import anyio
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Budget, Compiler, Kernel, Limits, tool
@@ -16,6 +15,7 @@ from fanjoin.bench import in_virtual_time
 from support import data
 from support.models import Scripted
 from support.runs import nothing_left_running, now, run_plan, states
+from support.sampling import for_all, sample_or_whole
 from support.tools import Workshop
 
 
@@ -27,10 +27,11 @@ def time_in_waves(seconds, edges):
     return total
 
 
-def test_asynchow_s_graphs_finish_in_their_optimal_time():
+@sample_or_whole
+def test_asynchow_s_graphs_finish_in_their_optimal_time(whole):
     graphs = [graph for graph in data.public("asynchow/graphs.jsonl") if graph["gold_matches"]]
     tools, lost_by_waves = [tool(Workshop().wait)], set()
-    for graph in graphs:
+    for graph in graphs if whole else graphs[::10]:
         for bound, optimal in enumerate(graph["gold_seconds"]):
             if bound and all(len(set(step["seconds"])) == 1 for step in graph["steps"]):
                 continue
@@ -47,7 +48,8 @@ def test_asynchow_s_graphs_finish_in_their_optimal_time():
             if time_in_waves(seconds, graph["edges"]) > result.seconds + 1e-4:
                 lost_by_waves.add(graph["id"])
     assert len(graphs) == 1596
-    assert len(lost_by_waves) == 282  # so these graphs do tell a good scheduler from a poor one
+    # So these graphs do tell a good scheduler from a poor one.
+    assert len(lost_by_waves) == (282 if whole else 35)
 
 
 @st.composite
@@ -101,8 +103,7 @@ def streamed(plan):
     return [step for task in plan for step in (task["pause"], line(task))]
 
 
-@settings(max_examples=300)
-@given(plans())
+@for_all(plans(), examples=300)
 def test_any_graph_runs_each_task_once_and_at_the_first_moment(plan):
     witness = Witness()
     result = in_virtual_time(run_plan(streamed(plan), witness.tools))
@@ -150,8 +151,13 @@ async def cancel_by_anyio(work, seconds, steps):
     work.close()
 
 
-@settings(max_examples=400)
-@given(plans(), st.integers(0, 14), st.integers(0, 12), st.sampled_from([cancel_by_asyncio, cancel_by_anyio]))
+@for_all(
+    plans(),
+    st.integers(0, 14),
+    st.integers(0, 12),
+    st.sampled_from([cancel_by_asyncio, cancel_by_anyio]),
+    examples=400,
+)
 def test_cancelling_at_any_point_leaves_nothing_running(plan, seconds, steps, cancel):
     async def check():
         witness, model = (

@@ -1,9 +1,9 @@
 from collections import Counter
 
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin.dispatch.graph import Circular, Graph, Skip, Start
+from support.sampling import for_all
 
 
 def test_a_node_starts_when_its_last_input_succeeds():
@@ -39,8 +39,7 @@ def test_a_long_chain_needs_no_recursion():
     assert len(graph.fail(0)) == 49_999
 
 
-@settings(max_examples=500)
-@given(st.data())
+@for_all(st.data(), examples=500)
 def test_any_graph_and_finish_order_gives_each_node_one_command_at_the_right_moment(data):
     size = data.draw(st.integers(1, 10))
     inputs = [data.draw(st.lists(st.integers(0, size - 1), max_size=3)) for _ in range(size)]

@@ -72,6 +72,7 @@ async def test_hedges_stay_within_their_share_even_if_every_call_is_slower_than_
     assert 205 <= len(model.requests) <= 210
 
 
+@pytest.mark.slow
 async def test_hedging_cuts_a_long_tail():
     samples = [0.5 + n / 1000 for n in range(97)] + [20] * 3
     (plain, _), (hedged, extra) = [

@@ -9,6 +9,7 @@ from fanjoin import Exhausted, ModelError
 from fanjoin.adapters import Anthropic, OpenAIChat, ToolCall
 from support import data
 from support.dialects import ADAPTERS, Thought, Wire, gist, parts_of, written
+from support.sampling import slow
 
 
 async def read(adapter, status, headers, body, size):
@@ -102,10 +103,10 @@ async def test_local_servers(row):
     ("name", "size"),
     [
         ("streams.jsonl.gz", 97),
-        ("streams.jsonl.gz", 10**7),
+        slow("streams.jsonl.gz", 10**7),
         ("responses.jsonl.gz", 997),
         ("errors.jsonl", 1),
-        pytest.param("streams.jsonl.gz", 7, marks=pytest.mark.slow),
+        slow("streams.jsonl.gz", 7),
     ],
 )
 async def test_hosted_providers(name, size):

@@ -88,6 +88,7 @@ def backend(request, monkeypatch):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH")
 
 
+@pytest.mark.alone
 @pytest.mark.slow
 async def test_the_real_model_plans_and_acts_and_its_server_stops(backend):
     toolkit = toolkits.built_in()
@@ -109,6 +110,7 @@ async def test_the_real_model_plans_and_acts_and_its_server_stops(backend):
         await asyncio.to_thread(socket.create_connection, (address.host, address.port))
 
 
+@pytest.mark.alone
 @pytest.mark.slow
 async def test_every_strategy_ends_with_a_true_status_on_the_real_model():
     toolkit = toolkits.built_in()

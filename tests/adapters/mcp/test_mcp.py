@@ -61,6 +61,7 @@ async def run_calls(tools, *planned):
     return await solve(planner, tools=tools)
 
 
+@pytest.mark.slow
 async def test_the_real_time_server():
     plan = """1. convert_time("UTC", "12:00", "Asia/Kathmandu")
     2. get_current_time($1.target.timezone)
@@ -194,6 +195,7 @@ async def test_text_that_cannot_be_sent_fails_its_call_alone(connect):
     assert states(result) == ["failed", "done"]
 
 
+@pytest.mark.slow
 async def test_the_manual_s_program():
     manual = (REPOSITORY / "docs/tools.md").read_text(encoding="utf-8").partition("## MCP servers")[2]
     program = re.search(r"(?s)```python\n(.*?)```", manual)[1]

@@ -322,6 +322,7 @@ def test_a_bad_setting_raises_at_construction(setting):
         RedisLimits("redis://127.0.0.1", **{"name": "q", **setting})
 
 
+@pytest.mark.alone
 @pytest.mark.slow
 def test_four_processes_keep_to_one_quota_and_a_killed_one_s_places_come_back(fleet):
     outcome = shared_quota.measure(fleet.server.url, seconds=8, lease=1.5)

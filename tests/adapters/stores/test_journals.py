@@ -146,6 +146,7 @@ async def test_an_owner_whose_loop_is_blocked_keeps_its_lease(journal):
             await journal().claim("a")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 async def test_a_forked_child_has_no_part_in_its_parent_s_lease(journal):
     forking = """

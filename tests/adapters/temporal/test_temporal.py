@@ -163,6 +163,7 @@ async def test_cancellation_reaches_the_tools(office):
         assert (await runs.wait(paused)).answer == [Receipt("ann")]
 
 
+@pytest.mark.slow
 async def test_a_stopped_worker_hands_its_run_over(office):
     async with office.worker():
         run_id = await office.runs.submit("hold")
@@ -175,6 +176,7 @@ async def test_a_stopped_worker_hands_its_run_over(office):
         assert (await office.runs.wait(run_id)).status == "finished"
 
 
+@pytest.mark.slow
 async def test_another_owner_is_waited_for_in_one_attempt(office):
     run_id = await office.runs.submit("ann")
     lease, taken = await office.journal.claim(run_id), asyncio.Event()
@@ -197,6 +199,7 @@ async def test_a_run_takes_the_settings_of_the_worker_s_kernel(office):
     assert (state.status, state.partial) == ("exhausted", ["Be brief.", "Hello", "ok"])
 
 
+@pytest.mark.slow
 async def test_a_planner_s_bug_fails_the_run_and_its_message_stays_on_the_worker(office, caplog):
     async def buggy(run, question):
         raise KeyError(question)
@@ -226,6 +229,7 @@ async def test_bad_input(office):
         temporal_worker(office.client, Kernel(office, model=FunctionModel(lambda _: None)))
 
 
+@pytest.mark.slow
 async def test_the_manual_s_programs(address, tmp_path):
     page = (REPOSITORY / "docs" / "service.md").read_text(encoding="utf-8").partition("## Temporal")[2]
     agent, program = re.findall(r"```python\n(.*?)```", page.replace("127.0.0.1:7233", address), re.DOTALL)[

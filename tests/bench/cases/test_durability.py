@@ -22,6 +22,7 @@ def test_the_witness_finds_each_kind_of_fault():
     assert list(faults(calls, {"first"}, [SimpleNamespace(tasks=tasks)]).values()) == [1] * 5
 
 
+@pytest.mark.slow
 @real_time
 async def test_killed_runs_repeat_and_lose_nothing():
     code, out, err = await execute(sys.executable, "-m", "fanjoin.bench.cases.crashes", 24)
@@ -36,6 +37,7 @@ async def test_killed_runs_repeat_and_lose_nothing():
     )
 
 
+@pytest.mark.alone
 @real_time
 @pytest.mark.slow
 async def test_a_killed_worker_s_runs_pass_to_another_that_waits_out_its_leases():

@@ -17,6 +17,7 @@ async def quitter(run, question):
     raise Exhausted(HOSTILE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1200, 380])
 def test_the_page_has_the_figures_and_the_failures_and_text_stays_text(width, tmp_path):
     model = SimulatedProvider(lambda _: HOSTILE).model()

@@ -22,6 +22,7 @@ def texts(picture):
     return [each.text for each in ElementTree.fromstring(picture).iterfind(".//{*}text")]
 
 
+@pytest.mark.slow
 def test_bars_stand_where_the_times_say(tmp_path):
     plan = [1, "1. wait(2)\n", 1, "2. wait(1)\n3. wait(4, $2)\n"]
     result = in_virtual_time(compiled(plan, join=(2, "Final Answer: x"), tool_limits=Limits(concurrency=1)))
@@ -54,6 +55,7 @@ def test_bars_stand_where_the_times_say(tmp_path):
         assert window.get_by_text("run/round1/3").is_visible()
 
 
+@pytest.mark.slow
 def test_what_models_and_tools_wrote_stays_text(tmp_path):
     text = HOSTILE + "\x1b[2J\u202e\ud800" + "W" * 300
     plan = f"1. fail({json.dumps(text)})\n2. wait(1, {json.dumps({text: text})})\n"

@@ -12,6 +12,7 @@ from fanjoin.bench.peers.rows import ROWS, cells
 from fanjoin.bench.peers.workloads import Step
 from support import real_time
 from support.command import execute
+from support.sampling import slow
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +53,7 @@ async def test_fanjoin_makes_every_call(shape, options):
 
 @real_time
 @pytest.mark.parametrize(
-    ("row", "name"), [("http", "fanjoin"), ("http", "bare httpx"), ("http-whole", "bare httpx")]
+    ("row", "name"), [("http", "fanjoin"), slow("http", "bare httpx"), slow("http-whole", "bare httpx")]
 )
 async def test_the_server_leads_a_client_through_every_lookup_to_the_answer(row, name):
     assert await ROWS[row].contenders[name]() > 0  # or it raises `WorkNotDone`

@@ -19,6 +19,7 @@ from fanjoin.bench.tuning.script import Script
 from support import REPOSITORY
 from support.browser import HOSTILE, opened
 from support.models import Scripted
+from support.sampling import slow
 from support.traces import (
     FORMAT_1,
     SHAPES,
@@ -150,8 +151,8 @@ def test_the_limits_that_it_gives_meet_the_goal_on_other_arrivals():
     ("quota", "binding"),
     [
         (Limits(rpm=119, tpm=10**6), "rpm"),
-        (Limits(rpm=1000, tpm=11_900), "tpm"),
-        (Limits(output_tpm=1190, input_tpm=10**6), "output_tpm"),
+        slow(Limits(rpm=1000, tpm=11_900), "tpm"),
+        slow(Limits(output_tpm=1190, input_tpm=10**6), "output_tpm"),
         (Limits(rpm=1000, concurrency=2), "concurrency"),
     ],
     ids=str,
@@ -235,6 +236,7 @@ def test_a_bad_setting_is_named(options, message):
         tune(FORMAT_1, **{"rate": 1, "p95": 1} | options)
 
 
+@pytest.mark.slow
 def test_the_page_plots_both_curves_and_keeps_text_as_text(tmp_path):
     traces = [asking(model=HOSTILE), asking(2)]
     tuning = tune(traces, rate=4, p95=3, quota=Limits(rpm=600))

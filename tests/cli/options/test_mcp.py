@@ -23,6 +23,7 @@ async def run(plan, *options):
         )
 
 
+@pytest.mark.slow
 async def test_a_plan_calls_two_servers():
     plan = '1. convert_time("UTC", "12:00", "Asia/Tokyo")\n2. add(1, 2)\n3. join()'
     code, out, err = await run(plan, "--mcp", TIME, "--mcp", f"{OURS} --chatty")

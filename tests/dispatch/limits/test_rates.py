@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Budget, Kernel, Limits, ToolContext, tool
@@ -13,6 +12,7 @@ from fanjoin.bench import Faults, Latency, ProviderQuota, SimulatedProvider, in_
 from fanjoin.bench.cases import declared
 from fanjoin.bench.cases.support.load import ask, fullest_minute
 from support.runs import nothing_left_running, now, run_plan
+from support.sampling import for_all, slow
 
 
 class Metered(FunctionModel):
@@ -240,14 +240,14 @@ calls = st.lists(
 )
 
 
-@settings(max_examples=60)
-@given(
+@for_all(
     calls,
     st.integers(1, 40),
     st.integers(1000, 9000),
     st.integers(1, 6),
     st.none() | st.integers(1, 50),
     st.integers(0, 99),
+    examples=60,
 )
 def test_no_mix_of_calls_faults_hedges_and_cancellations_overruns_a_quota(
     calls, rpm, tpm, concurrency, burst, seed
@@ -282,8 +282,8 @@ def test_no_mix_of_calls_faults_hedges_and_cancellations_overruns_a_quota(
     assert (limits.stats().in_flight, limits.stats().queued, provider.serving) == (0, 0, 0)
 
 
-@pytest.mark.parametrize("accounting", ["openai", "anthropic"])
-@pytest.mark.parametrize("tpm", [100_000, 1_000_000])
+@pytest.mark.parametrize("accounting", ["openai", slow("anthropic")])
+@pytest.mark.parametrize("tpm", [100_000, slow(1_000_000)])
 def test_a_saturated_quota_is_used_but_not_overrun(accounting, tpm):
     outcome = in_virtual_time(declared.measure(declared.saturating, accounting, 100, tpm, 1024))
     assert (outcome.fullest <= 1, outcome.used >= 0.95, outcome.throttled, outcome.lost) == (True, True, 0, 0)

@@ -41,6 +41,7 @@ async def test_a_pause_that_outlasts_a_deadline_ends_those_runs_at_once():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hint", [False, True])
 @pytest.mark.parametrize(
     "quota",
@@ -90,6 +91,7 @@ async def test_a_tool_that_is_throttled_while_its_place_is_lent_leaves_auto_work
     assert (await solve(lambda run, _: run.call(both), Scripted([5, "ok"]))).status == "finished"
 
 
+@pytest.mark.slow
 def test_auto_finds_a_rate_cap_even_if_calls_are_slow():
     quota, slow = (
         ProviderQuota(rpm=300, enforcement="second"),

@@ -217,6 +217,7 @@ async def test_the_calls_of_each_try_have_paths_of_their_own(shop):
     assert (states(result), len({task.path for task in result.tasks})) == (["failed", "done", "done"], 3)
 
 
+@pytest.mark.slow
 def test_under_faults_every_run_ends_with_a_true_status():
     statuses, _ = in_virtual_time(soak.measure(2))
     assert (statuses["untrue"], statuses.total(), statuses["finished"] > 490) == (0, 500, True)

@@ -13,6 +13,7 @@ from fanjoin import Budget, Compiler, Kernel, ReAct, ToolContext, as_tool, tool
 from fanjoin.adapters import FunctionModel, ToolCall
 from fanjoin.bench import in_virtual_time
 from support.journals import Notebook
+from support.sampling import sample_or_whole
 
 PLAN = (
     '1. look("a")\n2. ping("b")\n3. send("${1}")\n4. look(each(["c", $2]))\n5. send("e", after=[4])\njoin()'
@@ -138,16 +139,17 @@ async def finish(name, journal, seed):
     return world, result, doubted
 
 
+@sample_or_whole
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_a_crash_at_any_entry_repeats_nothing_and_loses_nothing(name):
+def test_a_crash_at_any_entry_repeats_nothing_and_loses_nothing(name, whole):
     async def check():
-        _, whole, _ = await finish(name, journal := Notebook(), 0)
-        assert whole.status == ("exhausted" if name == "reflexion" else "finished")
+        _, unbroken, _ = await finish(name, journal := Notebook(), 0)
+        assert unbroken.status == ("exhausted" if name == "reflexion" else "finished")
         lines = journal.lines["r"]
-        for length in range(1, len(lines) + 1, 1 + len(lines) // 30):
+        for length in range(1, len(lines) + 1, 1 + len(lines) // (30 if whole else 8)):
             ended, begun, _ = recorded(lines[:length])
             world, result, doubted = await finish(name, cut := journal.cut("r", length), length)
-            assert result.status == whole.status
+            assert result.status == unbroken.status
             assert not world.called.keys() & (ended.keys() | begun)
             assert doubted <= begun - ended.keys()
             assert set(world.called.values()) <= {1}

@@ -7,6 +7,7 @@ from fanjoin.adapters import FunctionModel
 from fanjoin.kernel.models.model import Reasoning, TokenCap
 from support.models import Scripted, chunked
 from support.runs import run_plan, solve, starts, states
+from support.sampling import sample_or_whole
 
 
 async def test_tasks_start_while_the_plan_streams_and_wait_only_for_their_own_inputs(shop):
@@ -58,6 +59,7 @@ async def test_finish_yields_to_the_joiner_if_anything_went_wrong(shop, plan):
     assert (await run_plan(plan, shop.tools)).answer == "done"
 
 
+@sample_or_whole
 @pytest.mark.parametrize(
     ("reply", "answer"),
     [
@@ -81,8 +83,8 @@ async def test_finish_yields_to_the_joiner_if_anything_went_wrong(shop, plan):
         ("Final Answer: It costs $1.", "It costs $1."),
     ],
 )
-async def test_the_joiner_s_answer_streams_intact_at_any_chunk_size(shop, reply, answer):
-    for size in range(1, len(reply) + 1):
+async def test_the_joiner_s_answer_streams_intact_at_any_chunk_size(shop, reply, answer, whole):
+    for size in range(1, len(reply) + 1) if whole else (1, 2, 3, 7, len(reply)):
         model, streamed = Scripted("1. nothing()", chunked(reply, size)), ""
         async with Kernel(Compiler(), model=model, tools=shop.tools).stream("?") as events:
             async for event in events:

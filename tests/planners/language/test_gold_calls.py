@@ -11,6 +11,7 @@ from fanjoin import ToolContext, tool
 from support import data
 from support.models import chunked
 from support.runs import run_plan
+from support.sampling import slow
 
 JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 
@@ -48,12 +49,12 @@ def gold_call(gold):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("parallel", 539),
-        ("parallel_multiple", 603),
+        slow("parallel", 539),
+        slow("parallel_multiple", 603),
         ("live_parallel", 39),
         ("live_parallel_multiple", 54),
-        ("exec_parallel", 184),
-        ("exec_parallel_multiple", 109),
+        slow("exec_parallel", 184),
+        slow("exec_parallel_multiple", 109),
     ],
 )
 async def test_bfcl_s_gold_calls_reach_their_tools(name, expected):
@@ -129,7 +130,7 @@ def filled_in(value, results):
     return value
 
 
-@pytest.mark.parametrize(("name", "sound"), [("rapidapi", 85), ("glaive", 155), ("sgd", 44)])
+@pytest.mark.parametrize(("name", "sound"), [("rapidapi", 85), slow("glaive", 155), ("sgd", 44)])
 async def test_nestful_s_gold_sequences_reach_their_tools(name, sound):
     cases = [case for case in data.public(f"nestful/{name}.jsonl") if not case["defects"]]
     for case in cases:

@@ -2,7 +2,7 @@ import json
 from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fanjoin import Compiler
@@ -11,6 +11,7 @@ from fanjoin.planners.language.plan_parser import Call, PlanParser
 from support import data
 from support.models import Scripted, chunked
 from support.runs import run_plan, solve, states
+from support.sampling import for_all, sample_or_whole
 from support.tools import Workshop
 
 CASES = data.own("plan_cases.jsonl")
@@ -26,10 +27,13 @@ def in_any_order(calls):
     )
 
 
+@sample_or_whole
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_each_rule_holds_at_every_chunk_size(case):
+def test_each_rule_holds_at_every_chunk_size(case, whole):
+    sizes = range(1, len(case["plan"]) + 2)
+
     async def check():
-        for size in range(1, len(case["plan"]) + 2):
+        for size in sizes if whole else (1, 2, 3, 7, sizes[-1]):
             shop = Workshop()
             result = await run_plan(
                 chunked(case["plan"], size), shop.tools, question=case.get("question", "?")
@@ -40,6 +44,9 @@ def test_each_rule_holds_at_every_chunk_size(case):
             assert all(task.error for task in result.tasks if task.state != "done")
 
     in_virtual_time(check())
+    parsed = parse([case["plan"]])
+    for size in sizes:
+        assert parse(chunked(case["plan"], size)[1::2]) == parsed, size
 
 
 @pytest.mark.parametrize(
@@ -163,14 +170,12 @@ mutated_cases = st.builds(
 )
 
 
-@settings(max_examples=600)
-@given(noise | mutated_cases, st.lists(st.integers(0, 500), max_size=12))
+@for_all(noise | mutated_cases, st.lists(st.integers(0, 500), max_size=12), examples=600)
 def test_chunking_changes_nothing(text, places):
     assert parse(cut_at(text, places)) == parse([text]) == parse(text)
 
 
-@settings(max_examples=300)
-@given(noise | mutated_cases)
+@for_all(noise | mutated_cases, examples=300)
 def test_no_text_crashes_a_run_or_leaves_a_task_unexplained(text):
     result = in_virtual_time(run_plan(text, Workshop().tools))
     assert result.status == "finished"
@@ -226,6 +231,7 @@ async def test_a_plan_cannot_fill_memory_with_copies_of_one_text(shop):
     assert (states(result).count("done"), "too large" in result.tasks[-1].error) == (40, True)
 
 
+@pytest.mark.slow
 async def test_a_value_that_doubles_at_every_task_cannot_fill_memory(shop):
     lines = ['1. echo("xxxxxxxx")', *(f"{n}. pair(${n - 1}, ${n - 1})" for n in range(2, 80))]
     result = await run_plan("\n".join([*lines, '80. search("all of ${79}")']), shop.tools)

@@ -10,6 +10,7 @@ from fanjoin.bench import in_virtual_time
 from support import data
 from support.models import Scripted, chunked
 from support.runs import run_plan, solve, states
+from support.sampling import sample_or_whole
 
 NUMBERED_CALL = re.compile(r"^\s*(\d+)\. (?!join\()(\w+)\(", re.MULTILINE)
 
@@ -89,10 +90,11 @@ async def test_a_small_model_s_react_turns_act_or_answer():
             assert (result.tasks, result.answer) == ([], re.sub(r"^(Final )?Answer:", "", reply).strip())
 
 
-async def test_the_react_paper_s_episodes_replay():
+@sample_or_whole
+async def test_the_react_paper_s_episodes_replay(whole):
     tools = [fake("Search", "entity"), fake("Lookup", "keyword")]
     replayed = 0
-    for episode in data.public("react_fever/episodes.jsonl"):
+    for episode in data.public("react_fever/episodes.jsonl")[:: 1 if whole else 10]:
         for number, step in enumerate(episode["steps"], 1):
             reply = f"Thought {number}: {step['thought']}\nAction {number}: {step['action']}"
             result = await solve(ReAct(protocol="text"), Scripted(reply, "Final Answer: next"), tools)
@@ -108,9 +110,10 @@ async def test_the_react_paper_s_episodes_replay():
                         [action[2].strip().strip('"')],
                     )
             replayed += 1
-    assert replayed > 1000
+    assert replayed > (1000 if whole else 100)
 
 
+@pytest.mark.slow
 def test_the_react_paper_s_score_replays():
     async def replay(episode):
         steps = episode["steps"]

@@ -2,7 +2,6 @@ import asyncio
 import json
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Budget, Example, InvalidOutput, Message, PlanAndExecute
@@ -11,6 +10,7 @@ from fanjoin.planners.plan_execute.steps import StepParser
 from support import data
 from support.models import Roles, chunked
 from support.runs import solve, starts, states
+from support.sampling import for_all
 from support.tools import Workshop
 
 
@@ -254,8 +254,7 @@ FRAGMENTS = [
 noise = st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join)
 
 
-@settings(max_examples=300)
-@given(noise)
+@for_all(noise, examples=300)
 def test_chunking_changes_nothing(text):
     def read(chunks):
         parser = StepParser(1)
@@ -289,8 +288,7 @@ odd_steps = (
 )
 
 
-@settings(max_examples=200)
-@given(st.lists(odd_steps, max_size=4), st.lists(odd_steps, max_size=3))
+@for_all(st.lists(odd_steps, max_size=4), st.lists(odd_steps, max_size=3), examples=200)
 def test_no_plan_crashes_or_hangs_a_run(first, second):
     result = in_virtual_time(solve(PlanAndExecute(), cast(plan(*first), plan(*second)), Workshop().tools))
     assert (result.seconds < 100, "pending" in states(result)) == (True, False)

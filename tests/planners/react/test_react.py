@@ -1,7 +1,6 @@
 import json
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Budget, Example, Kernel, ReAct
@@ -10,6 +9,7 @@ from fanjoin.kernel.models.model import TokenCap
 from fanjoin.planners.react.text import TextTurn
 from support.models import Scripted, chunked
 from support.runs import solve, starts, states
+from support.sampling import for_all
 
 
 def call(name, **args):
@@ -196,8 +196,7 @@ FRAGMENTS = [
 ]
 
 
-@settings(max_examples=500)
-@given(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join), st.booleans())
+@for_all(st.lists(st.sampled_from(FRAGMENTS), max_size=20).map("".join), st.booleans(), examples=500)
 def test_chunking_changes_nothing(text, several):
     def read(chunks):
         turn = TextTurn(["search"], None, several=several)

@@ -1,7 +1,6 @@
 import re
 
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fanjoin import Example, ReWOO, tool
@@ -10,6 +9,7 @@ from fanjoin.planners.rewoo.parser import EvidenceParser
 from support import data
 from support.models import Roles, chunked
 from support.runs import solve, starts, states
+from support.sampling import for_all
 from support.tools import Workshop
 
 
@@ -111,8 +111,7 @@ async def test_recorded_plans_are_read_rightly(shop):
 FRAGMENTS = ["#E1", "#E2 = ", "search", "echo[", "\nPlan: ", "<think>", "</think>", '\\"', *'[]{}"\n\r #=a:']
 
 
-@settings(max_examples=400)
-@given(st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join))
+@for_all(st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join), examples=400)
 def test_chunking_changes_nothing(text):
     def read(chunks, tools=Toolbox(Workshop().tools)):  # noqa: B008
         parser = EvidenceParser(tools)

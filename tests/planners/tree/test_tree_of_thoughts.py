@@ -9,6 +9,7 @@ from fanjoin.bench import in_virtual_time
 from support import data
 from support.models import Roles
 from support.runs import solve
+from support.sampling import sample_or_whole
 
 SEARCHES = ["beam", "bfs", "dfs", "mcts"]
 
@@ -217,10 +218,11 @@ class Recorded:
         return sum(max(time_of(each) for each in self.expanded if len(each) == level) for level in range(4))
 
 
+@sample_or_whole
 @pytest.mark.parametrize("seed", [0, 1])
-def test_the_game_of_24_replays_under_any_finish_order(seed):
+def test_the_game_of_24_replays_under_any_finish_order(seed, whole):
     best = any_of_five = 0
-    for row in data.public("tot_game24/bfs.jsonl"):
+    for row in data.public("tot_game24/bfs.jsonl")[:: 1 if whole else 10]:
         log = Recorded(row, seed)
         result = in_virtual_time(solve(TreeOfThoughts(propose=log.propose, evaluate=log.evaluate)))
         correct = dict(zip(row["final"], row["correct"], strict=True))
@@ -229,4 +231,4 @@ def test_the_game_of_24_replays_under_any_finish_order(seed):
         ]
         best, any_of_five = best + marks[0], any_of_five + any(marks)
         assert result.seconds <= 1.02 * log.critical_path()
-    assert (best, any_of_five) == (62, 69)
+    assert (best, any_of_five) == ((62, 69) if whole else (7, 8))

@@ -12,6 +12,7 @@ from support import data, real_time
 from support.models import Scripted
 from support.provider import DONE, event, provider, refuses
 from support.runs import solve
+from support.sampling import sample_or_whole
 
 
 def tally(result):
@@ -140,12 +141,13 @@ def last_date(text):
     return (re.findall(r"\d\d/\d\d/\d{4}", text) or [None])[-1]
 
 
+@sample_or_whole
 @pytest.mark.parametrize(
     ("stop", "wave", "mean_samples"),
     [(None, None, 10), ("lead", None, None), ("lead", 1, 7.14), ("beta", 1, 6.35)],
 )
-def test_date_understanding_replays(stop, wave, mean_samples):
-    rows = data.public("sc_date_understanding/samples.jsonl.gz")
+def test_date_understanding_replays(stop, wave, mean_samples, whole):
+    rows = data.public("sc_date_understanding/samples.jsonl.gz")[:: 1 if whole else 15]
     planner = SelfConsistency(
         lambda run, question: run.ask(question), samples=10, key=last_date, stop=stop, wave=wave
     )
@@ -157,8 +159,7 @@ def test_date_understanding_replays(stop, wave, mean_samples):
         ]
 
     results = in_virtual_time(replay())
-    assert (
-        sum(last_date(result.answer or "") == row["gold"] for row, result in zip(rows, results, strict=True))
-        == 265
-    )
-    assert mean_samples in (None, round(sum(result.usage.model_calls for result in results) / len(rows), 2))
+    right = sum(last_date(each.answer or "") == row["gold"] for row, each in zip(rows, results, strict=True))
+    assert right == (265 if whole else 17)
+    if whole:
+        assert mean_samples in (None, round(sum(each.usage.model_calls for each in results) / len(rows), 2))
