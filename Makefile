@@ -3,18 +3,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 QUESTION ?= How many people live in Japan and Peru together?
 export QUESTION
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test test-slow lint format bench bench-peers
 
 demo: .venv/.local
 	@$(BIN)/python examples/demo.py "$$QUESTION"
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+# Or each program that a test starts would compile the package anew.
+test test-slow: export PYTHONDONTWRITEBYTECODE =
 
-# Downloads the demo model, and installs a wheel and a git URL into new environments.
+test: .venv/.dev
+	$(BIN)/pytest $(PARALLEL)
+
+# All that `test` leaves out. Downloads the demo model, and installs a wheel and a git URL into new environments.
 test-slow: .venv/.dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(PARALLEL) -m "slow and not alone"
+	$(BIN)/pytest -m "slow and alone"
 
 lint: .venv/.dev
 	$(BIN)/ruff check
