@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import sys
 import time
@@ -12,7 +13,7 @@ from redis import Redis
 
 from fanjoin import Budget, Compiler, Kernel, Throttled, ToolContext, tool
 from fanjoin.adapters import RedisLimits, Usage
-from fanjoin.adapters.redis import connection
+from fanjoin.adapters.redis import connection, quota_client
 from fanjoin.bench.cases import shared_quota
 from fanjoin.bench.cases.support.load import ask
 from fanjoin.dispatch.faults import Fault, Refused
@@ -38,7 +39,7 @@ class Fleet:
         return json.loads(self.redis.hget(KEY, "state"))
 
     def held(self):
-        return sum(quota_client["held"] for quota_client in self.state()["members"].values())
+        return sum(member["held"] for member in self.state()["members"].values())
 
     def skip(self, seconds):
         """Move the quota's clock on."""
@@ -52,6 +53,10 @@ class Fleet:
 def fleet(request):
     with redis_server(*getattr(request, "param", ())) as server:
         yield (fleet := Fleet(server))
+        # Or each that holds a slot would call the stopped server for ever, and delay the exit by a second.
+        for client in list(quota_client._clients):
+            client.release(math.inf)
+            client.flush()
         fleet.redis.close()
 
 
