@@ -33,6 +33,8 @@ class Task:
     tool: str
     args: dict[str, Any]
     """By parameter name. References stand as text, such as "$1", until their values exist."""
+    original_args: dict[str, Any] | None = None
+    """What was asked for, if an approver has changed it."""
     effect: str | None = None
     """Its tool's. A call that was rejected as it was written has none."""
     needs: tuple[str, ...] = ()

@@ -45,6 +45,17 @@ class RunStarted(Entry):
     planner: str
     """Empty if the run was only queued. The kernel that starts it then begins it again, with its settings."""
     tools: list[str]
+    has_context: bool = False
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CallOpened(Entry):
+    """The naming of a call, by which a resumed run finds it again."""
+
+    request: str
+    """The digest of what it asked for."""
+    after: str
+    """The path of the call that the same asyncio task had opened last in the same scope, if any."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -67,6 +78,8 @@ class TaskEntry(Entry):
     """An item of an `each` has none."""
     arguments: str = ""
     """Their digest, from before the tool could change them. Empty if none was taken."""
+    defaults: Sequence[Sequence[str | int]] = ()
+    """The places in them that hold a default, and so are no part of what was asked for."""
     runs_planner: bool = False
     """Whether its tool only delegates, and so may be executed again."""
     details: dict[str, Any] | None = None
@@ -78,6 +91,7 @@ class ApprovalAsked(Entry):
 
     pending: Pending
     arguments: str
+    defaults: Sequence[Sequence[str | int]] = ()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -86,6 +100,8 @@ class ApprovalDecided(Entry):
 
     id: str
     verdict: bool | str
+    args: dict[str, Any] = field(default_factory=dict)
+    """Those that the approver replaced."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -142,6 +158,7 @@ class RunEnded(Entry):
 # The names under which entries are stored. They must never change.
 _CLASSES: dict[str, type[Entry]] = {
     "begun": RunStarted,
+    "opened": CallOpened,
     "replied": ReplyEntry,
     "called": TaskEntry,
     "asked": ApprovalAsked,
@@ -180,7 +197,7 @@ def _plain(record: Any, kept: list[Any] | None) -> dict[str, Any]:
     for name, value in plain.items():
         if name == "value":
             plain[name] = Encoder(kept).encode(value)
-        elif name == "args":
+        elif name in ("args", "original_args") and value is not None:
             plain[name] = {key: Encoder(kept).encode(each) for key, each in value.items()}
         elif name in ("task", "pending"):
             plain[name] = _plain(value, kept)

@@ -21,10 +21,14 @@ class Decoder:
     def value(self, stored: Any, tool: AnyTool | None = None) -> Any:
         return decode(stored, self._classes if tool is None else Classes(tool.hints), self._kept)
 
+    def arguments(self, stored: dict[str, Any], tool: AnyTool | None = None) -> dict[str, Any]:
+        return {name: self.value(each, tool) for name, each in stored.items()}
+
     def task(self, stored: Task, tool: AnyTool | None = None) -> Task:
         task = replace(
             stored,
-            args={name: self.value(each, tool) for name, each in stored.args.items()},
+            args=self.arguments(stored.args, tool),
+            original_args=stored.original_args and self.arguments(stored.original_args, tool),
             value=self.value(stored.value, tool),
             items=tuple(self.task(each, tool) for each in stored.items),
             replayed=True,
@@ -34,7 +38,7 @@ class Decoder:
         return task
 
     def pending(self, stored: Pending) -> Pending:
-        return replace(stored, args={name: self.value(each) for name, each in stored.args.items()})
+        return replace(stored, args=self.arguments(stored.args))
 
     def model_call(self, history: PathHistory) -> ModelCall:
         call, parts = history.call, [part for chunk in history.attempts[-1] for part in chunk.entry.parts]
