@@ -1,12 +1,13 @@
 """The rules for effects: a write happens neither too early nor twice, and identical reads happen once."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.records import Task
+from fanjoin.kernel.tools.arguments import Place, without
 from fanjoin.kernel.values.convert import digest, preview
 from fanjoin.kernel.values.fingerprint import fingerprint
 
@@ -53,38 +54,48 @@ class WriteLog:
     """The writes that a run has started, and the calls that were denied.
 
     One plan may repeat a write on purpose; a later plan may not. A plan is known here by its gate.
+    Calls are the same if their arguments are equal, with or without the places that hold `defaults`.
     """
 
     def __init__(self) -> None:
         self._started: dict[bytes | str, list[tuple[WriteGate, Task]]] = {}
         self.denied: dict[bytes | str, Task] = {}
         self.by_written_form = False
-        """Whether calls are compared as they are written out, since a journal has lost some arguments."""
+        """Whether calls are also compared as they are written out, as a journal has lost some arguments."""
 
-    def deny(self, task: Task) -> None:
-        self.denied[self._key(task.tool, task.args)] = task
+    def deny(self, task: Task, defaults: Sequence[Place]) -> None:
+        self.denied |= dict.fromkeys(self._keys(task.tool, task.args, defaults), task)
 
-    def refuse_denied(self, tool: str, args: dict[str, Any]) -> None:
-        if self.denied and self._key(tool, args) in self.denied:
+    def refuse_denied(self, tool: str, args: dict[str, Any], defaults: Sequence[Place]) -> None:
+        if self.denied and any(key in self.denied for key in self._keys(tool, args, defaults)):
             raise TaskEnded("rejected", "repeat", "not asked again: approval for the same call was denied")
 
-    def refuse_repeat(self, tool: str, args: dict[str, Any], plan: WriteGate) -> None:
-        for earlier_plan, earlier in self._started.get(self._key(tool, args), ()):
-            if earlier_plan is plan or earlier.state == "failed":
-                continue
-            if earlier.state == "done":
-                outcome = f"is done, and gave: {preview(earlier.value, 1000)}"
-            else:
-                outcome = "was started, and its outcome is unknown"
-            raise TaskEnded(
-                "rejected", "repeat", f"not repeated: the same write (task {earlier.id}) {outcome}"
-            )
+    def refuse_repeat(
+        self, tool: str, args: dict[str, Any], defaults: Sequence[Place], plan: WriteGate
+    ) -> None:
+        for key in self._keys(tool, args, defaults):
+            for earlier_plan, earlier in self._started.get(key, ()):
+                if earlier_plan is not plan and earlier.cause != "tool_error":
+                    error = f"not repeated: the same write (task {earlier.id}) {_outcome(earlier)}"
+                    raise TaskEnded("rejected", "repeat", error)
 
-    def record(self, task: Task, plan: WriteGate) -> None:
-        self._started.setdefault(self._key(task.tool, task.args), []).append((plan, task))
+    def record(self, task: Task, defaults: Sequence[Place], plan: WriteGate) -> None:
+        """A write that an approver has changed also stands for the one that was asked for."""
+        for args in (task.args, *([] if task.original_args is None else [task.original_args])):
+            for key in self._keys(task.tool, args, defaults):
+                self._started.setdefault(key, []).append((plan, task))
 
-    def _key(self, tool: str, args: dict[str, Any]) -> bytes | str:
-        return digest([tool, args]) if self.by_written_form else fingerprint([tool, args])
+    def _keys(self, tool: str, args: dict[str, Any], defaults: Sequence[Place]) -> list[bytes | str]:
+        forms = [[tool, args], [tool, without(args, defaults)]] if defaults else [[tool, args]]
+        return [*map(fingerprint, forms), *(map(digest, forms) if self.by_written_form else ())]
+
+
+def _outcome(write: Task) -> str:
+    if write.state == "done":
+        return f"is done, and gave: {preview(write.value, 1000)}"
+    if write.state == "failed":
+        return "failed after it had started, and may have taken effect"
+    return "was started, and its outcome is unknown"
 
 
 @dataclass(eq=False, slots=True)

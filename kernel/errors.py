@@ -9,6 +9,8 @@
         TaskFailed          an awaited task did not succeed            -> "failed"
     ToolError           a tool's message to the model
         Unanswered          its request went out, and no answer came back
+    OutcomeUnknown      a tool's message that its call may have taken effect
+    NotDelivered        an adapter's message that its call cannot have
     Rejected            the kernel's message to the model, about a call that it wrote
     Throttled           a tool's or model's message to its quota
     Overloaded          the kernel's refusal of a run
@@ -76,11 +78,22 @@ class TaskFailed(RunError):
 
 
 class ToolError(Exception):
-    """A message that tells the model what went wrong. Raise it in a tool or a guard."""
+    """A tool's or guard's message to the model. From a write, it also says that nothing has happened."""
 
 
 class Unanswered(ToolError):
     """The loss of the answer to a tool's request. As after a timeout, the call may have taken effect."""
+
+
+class OutcomeUnknown(Exception):
+    """A tool's word that its call may have taken effect. The task is "unknown", and the model is told."""
+
+    def __init__(self, message: str = "the call was made") -> None:
+        super().__init__(message)
+
+
+class NotDelivered(Exception):
+    """The failure of a request that its service never took. Unlike a `ToolError`, it may be retried."""
 
 
 class Rejected(Exception):
@@ -130,7 +143,7 @@ def leaf(error: BaseException) -> BaseException:
 
 def describe(error: BaseException) -> str:
     """All that an error says, for the caller."""
-    if isinstance(error, ToolError | Rejected | Refused | RunError) and str(error):
+    if isinstance(error, ToolError | OutcomeUnknown | Rejected | Refused | RunError) and str(error):
         return str(error)
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(map(describe, error.exceptions))
@@ -141,7 +154,7 @@ def feedback(error: BaseException) -> str:
     """What a model may be told of an error. A foreign message may hold secrets, so only its class is."""
     if isinstance(error, TaskFailed):
         return f"{error.task.tool} {error.task.state}: {error.task.feedback}"
-    if isinstance(error, ToolError | Rejected | Refused | Exhausted | InvalidOutput):
+    if isinstance(error, ToolError | OutcomeUnknown | Rejected | Refused | Exhausted | InvalidOutput):
         return describe(error)
     return type(error).__name__
 

@@ -16,7 +16,7 @@ from fanjoin.kernel.hooks import Hook, Hooks
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Model
-from fanjoin.kernel.options import Decisions, ResumeOptions, RunOptions, RunSettings
+from fanjoin.kernel.options import Approvals, Decisions, ResumeOptions, RunOptions, RunSettings
 from fanjoin.kernel.pausing.approvals import Approver
 from fanjoin.kernel.run import Planner
 from fanjoin.kernel.runner import KernelServices, Runner, RunSlot
@@ -118,21 +118,23 @@ class Kernel:
         self,
         run_id: str,
         *,
-        approve: Iterable[str] = (),
+        approve: Approvals = (),
         deny: Decisions = (),
         **options: Unpack[ResumeOptions],
     ) -> Result:
         """Continue a run that paused, failed or was interrupted. A finished run gives its result.
 
         Args:
-            approve: Ids from `result.pending`. Those that are neither approved nor denied stay pending.
+            approve: Ids from `result.pending`, or a mapping from ids to arguments that are to be replaced.
+                Those that are neither approved nor denied stay pending.
             deny: Ids, or a mapping from ids to the reasons that the model is to be told.
             options: What is never stored must be given again. A `budget` counts what was spent before.
 
         Raises:
+            ValueError: A decision or an edit is not valid, or the run had a `context` and is given none.
             UnknownRun: There is no such run.
             RunBusy: Another process has it.
-            JournalError: The journal failed, or the planner or the tools diverge from it.
+            JournalError: The journal failed, or the program no longer makes a call that it records.
         """
         return await self._serve(self._defaults.to_resume(run_id, approve, deny, options))
 
@@ -140,7 +142,7 @@ class Kernel:
         self,
         run_id: str,
         *,
-        approve: Iterable[str] = (),
+        approve: Approvals = (),
         deny: Decisions = (),
         **options: Unpack[ResumeOptions],
     ) -> Events:

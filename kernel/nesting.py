@@ -12,7 +12,7 @@ from fanjoin.kernel.errors import Exhausted, RunError, leaf
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.journal.entries import BranchChosen, StepEntry, TimedOut
 from fanjoin.kernel.model_calls.ask import ModelClient, messages_of
-from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.scope import MAP, Scope
 from fanjoin.kernel.trace.recorder import ROOT
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ async def answer_of(
     scope: Scope, executor: Executor, solve: Callable[[str], Awaitable[Any]], question: str
 ) -> Any:
     """Give what a planner's `solve` gives, if that is within its budget and fits its `output`."""
+    scope.own_task = asyncio.current_task()
     try:
         with scope.services.idle.planning():
             answer = await solve(question)
@@ -94,7 +95,12 @@ class Branches(Generic[T]):
         self._ended = Notifier()
 
     async def __aenter__(self) -> Self:
-        self._path = path = self._scope.path_for("map", [self._name, self._items])
+        request = [self._name, self._items]
+        # A recorded branch is not executed again, so nothing would notice if it had another item.
+        path = (
+            self._scope.path_for(MAP, request) if self._records else await self._scope.find_path(MAP, request)
+        )
+        self._path = path
         self._chosen_before = deque(self._executor.choices(path))
         position = self._scope.next_position()
         self._nursery = Nursery(self._scope.nursery)
@@ -150,6 +156,7 @@ class Branches(Generic[T]):
         return value
 
     async def _work(self, scope: Scope, item: Any) -> T | StepEntry:
+        scope.own_task = asyncio.current_task()
         try:
             with scope.services.idle.planning():
                 async with scope.nursery:

@@ -8,10 +8,12 @@ from fanjoin.dispatch.checks import require_instance, require_known
 from fanjoin.kernel.budget import Budget, caps, require_price
 from fanjoin.kernel.models.model import Message, Model, read_messages, require_model
 from fanjoin.kernel.models.output import output_type
-from fanjoin.kernel.pausing.approvals import Approver, Decision
+from fanjoin.kernel.pausing.approvals import Approver, Decision, Edit
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+from fanjoin.kernel.values.convert import copy_arguments
 
+Approvals = Iterable[str] | Mapping[str, Edit]
 Decisions = Iterable[str] | Mapping[str, str]
 
 
@@ -57,6 +59,7 @@ class RunSettings:
     context: Any = None
     output: Any = None
     decisions: dict[str, Decision] = field(default_factory=dict)
+    edits: dict[str, Edit] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_planner(self.planner)
@@ -74,10 +77,11 @@ class RunSettings:
         require_instance("run_id", options.get("run_id") or "", str)
         return self._with(options, question=question)
 
-    def to_resume(self, run_id: str, approve: Iterable[str], deny: Decisions, options: ResumeOptions) -> Self:
+    def to_resume(self, run_id: str, approve: Approvals, deny: Decisions, options: ResumeOptions) -> Self:
         require_known("resuming has no option", options, ResumeOptions.__annotations__)
         require_instance("run_id", run_id, str)
-        return self._with(options, run_id=run_id, decisions=read_decisions(approve, deny))
+        decisions, edits = read_decisions(approve, deny), read_edits(approve)
+        return self._with(options, run_id=run_id, decisions=decisions, edits=edits)
 
     def _with(self, options: Mapping[str, Any], **changes: Any) -> Self:
         changes |= {name: value for name, value in options.items() if value is not None}
@@ -96,6 +100,16 @@ def read_decisions(approve: Iterable[str], deny: Decisions) -> dict[str, Decisio
     decisions: dict[str, Decision] = dict.fromkeys(approved, True)
     decisions |= {id: str(reasons[id]) if reasons.get(id) else False for id in denied}
     return decisions
+
+
+def read_edits(approve: Approvals) -> dict[str, Edit]:
+    edits: dict[str, Edit] = {}
+    for id, edit in approve.items() if isinstance(approve, Mapping) else ():
+        if isinstance(edit, Mapping) and all(isinstance(name, str) for name in edit):
+            edits |= {id: copy_arguments(dict(edit))} if edit else {}
+        elif edit not in (True, None):
+            raise ValueError(f"approve must map the id {id!r} to arguments by name, not to {edit!r}")
+    return edits
 
 
 def _ids(name: str, given: Iterable[str]) -> list[str]:

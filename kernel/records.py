@@ -12,7 +12,8 @@ Cause = Literal[
     "repeat",  # it repeats a write of an earlier plan, or a call that was denied
     "budget",  # the budget of tool calls is spent
     "quota",  # its limits could not admit it in time
-    "error",  # the tool raised an exception
+    "tool_error",  # the tool raised `ToolError`, and so says that nothing has happened
+    "error",  # the tool raised any other exception
     "model_error",  # a model that the tool called has failed
     "timeout",  # the tool took longer than its timeout
     "interrupted",  # it was started, and its outcome was lost

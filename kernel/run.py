@@ -20,7 +20,7 @@ from fanjoin.kernel.models.model import Message, Model, Request, read_messages, 
 from fanjoin.kernel.models.output import output_type
 from fanjoin.kernel.nesting import Branches, answer_of, within_deadline
 from fanjoin.kernel.records import ModelCall, Step, Task
-from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.scope import SOLVE, STEP, Scope
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.kernel.tasks.round import Round
 from fanjoin.kernel.tools.parameters import ContextParameter
@@ -177,10 +177,10 @@ class Run:
             raise Exhausted(f"planners are nested more than {MAX_PLANNER_DEPTH} deep")
         if output is not None:
             output_type(output)  # a type that cannot work should cost no model call
-        ledger = Ledger(caps(budget), scope.ledger)
+        ledger, position = Ledger(caps(budget), scope.ledger), scope.next_position()
         child = scope.child(
-            scope.path_for("solve", [name or name_of(planner), question]),
-            scope.next_position(),
+            await scope.find_path(SOLVE, [name or name_of(planner), question]),
+            position,
             depth=scope.depth + 1,
             ledger=ledger,
             deadlines=scope.deadlines if ledger.seconds is None else (*scope.deadlines, ledger.deadline),
@@ -230,10 +230,10 @@ class Run:
     async def step(self, name: str, fn: Callable[[], T | Awaitable[T]]) -> T:
         """Give `fn()`, or on a replay what it gave. Use it for the clock, random numbers and the like."""
         scope, services = self._scope, self._scope.services
-        path = scope.path_for("step", name)
+        path = scope.path_for(STEP, name)
 
         async def work() -> StepEntry:
-            await services.control.wait_until_live()
+            await services.control.wait_until_live(is_harmless=True)
             with services.idle.working():
                 return StepEntry(path=path, name=name, value=await awaited(fn()))
 

@@ -23,19 +23,21 @@ from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.nesting import within_deadline
 from fanjoin.kernel.options import RunSettings
-from fanjoin.kernel.pausing.approvals import Approvals
+from fanjoin.kernel.pausing.approvals import Approvals, Edit
 from fanjoin.kernel.pausing.control import RunControl
 from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.pausing.supervisor import Supervisor
 from fanjoin.kernel.replay.decoder import Decoder
 from fanjoin.kernel.replay.executor import ReplayExecutor
+from fanjoin.kernel.replay.namer import ReplayNamer
 from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.run import run_planner, tool_context
-from fanjoin.kernel.scope import Scope, Services
+from fanjoin.kernel.scope import Namer, Scope, Services
 from fanjoin.kernel.trace.logs import log_listener
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
 from fanjoin.kernel.trace.result import Result, status_of
+from fanjoin.kernel.values.convert import digest
 
 
 class KernelServices(NamedTuple):
@@ -75,11 +77,13 @@ class Runner:
             caps=settings.caps,
             planner=name_of(settings.planner),
             tools=settings.tools.names,
+            has_context=settings.context is not None,
         )
         self._lease: Lease | None = None
         self._index: JournalIndex | None = None
         self._replay: Replay | None = None
         self._executor = Executor()
+        self._edits: dict[str, Edit] = {}
 
     async def run(self) -> Result:
         try:
@@ -89,7 +93,7 @@ class Runner:
                 replay = self._prepare_replay(scope, self._index)
                 if self._index.is_over:
                     return self._stored_result(scope, replay)
-                self._record_changes(scope, self._index)
+                self._record_changes(scope, replay)
             with self._observed(scope.services.recorder):
                 return await self._solve_and_store(scope)
         finally:
@@ -128,6 +132,8 @@ class Runner:
         self._started = index.started
         if settings.question not in (None, index.started.question):
             raise ValueError(f"the run {self._run_id!r} exists already, with another question")
+        if index.started.has_context and settings.context is None and not index.is_over:
+            raise ValueError(f"the run {self._run_id!r} had a context, which is never stored: give it again")
         for id, decision in settings.decisions.items():
             if id not in index.asked:
                 raise ValueError(f"the run {self._run_id!r} has no pending call {id!r}")
@@ -135,6 +141,8 @@ class Runner:
                 raise ValueError(
                     f"the call {id!r} has been {'denied' if decision is True else 'approved'} already"
                 )
+            if id in settings.edits and index.asked[id].reason == "unknown":
+                raise ValueError(f"the call {id!r} has been started, so it can run again only as it was")
 
     # Wiring
 
@@ -154,6 +162,7 @@ class Runner:
             context=settings.context,
             approver=settings.approver,
             decisions=index.decisions if index else {},
+            edits=self._edits,
         )
         services = Services(
             recorder=recorder,
@@ -163,6 +172,7 @@ class Runner:
             approvals=approvals,
             supervisor=Supervisor(control, idle, approvals),
             hooks=kernel.hooks,
+            namer=ReplayNamer(index) if index else Namer(),
             owner=self._slot.owner,
             context=settings.context,
             max_reply_chars=kernel.max_reply_chars,
@@ -182,7 +192,11 @@ class Runner:
 
     def _prepare_replay(self, scope: Scope, index: JournalIndex) -> Replay:
         decoder = Decoder(scope.services.writer.kept, scope.tools, scope.output)
-        self._replay = Replay(index, decoder, scope.services, scope.tools.names)
+        self._edits |= {id: decoder.arguments(edit) for id, edit in index.edits.items()}
+        for id in self._settings.decisions.keys() & index.decisions.keys():
+            if digest(self._settings.edits.get(id, {})) != digest(self._edits.get(id, {})):
+                raise ValueError(f"the call {id!r} has been approved already, with other arguments")
+        self._replay = Replay(index, decoder, scope, name_of(self._settings.planner))
         self._executor = ReplayExecutor(self._replay)
         return self._replay
 
@@ -196,15 +210,18 @@ class Runner:
             self._started.question, scope.history, None if error else value, error, seconds=ended.time
         )
 
-    def _record_changes(self, scope: Scope, index: JournalIndex) -> None:
+    def _record_changes(self, scope: Scope, replay: Replay) -> None:
         """Like every entry of a replay, they are stored only once the run has proved to fit its journal."""
+        index = replay.index
         require_price(index.caps, self._settings.model, self._settings.planner)
         if index.is_rebudgeted:
             scope.record(Rebudgeted(caps=index.caps))
         for id, decision in self._settings.decisions.items():
             if id not in index.decisions:
-                index.decisions[id] = decision
-                scope.record(ApprovalDecided(id=id, verdict=decision))
+                index.decisions[id], edit = decision, dict(self._settings.edits.get(id, {}))
+                scope.record(ApprovalDecided(id=id, verdict=decision, args=edit))
+                if edit:
+                    self._edits[id] = replay.unchecked_edits[id] = edit
 
     @contextmanager
     def _observed(self, recorder: Recorder) -> Iterator[None]:
@@ -274,7 +291,7 @@ class Runner:
                     "the planner raised CancelledError, but the run was not cancelled"
                 ) from cancelled
         if self._replay is not None and not scope.ledger.deadline.is_due:  # or it had no time to catch up
-            self._replay.finish()
+            await self._replay.finish()
         if control.pending:
             calls = ", ".join(dict.fromkeys(each.tool for each in control.pending))
             return None, Paused(f"it waits for a decision on {calls}")

@@ -1,11 +1,12 @@
 """The state behind a `Run`: where it stands in the tree of calls, and what it inherits there."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.deadline import Deadline
@@ -13,7 +14,7 @@ from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
 from fanjoin.kernel.hooks import Hooks
-from fanjoin.kernel.journal.entries import Entry
+from fanjoin.kernel.journal.entries import CallOpened, Entry
 from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.pausing.approvals import Approvals
@@ -38,6 +39,7 @@ class Services:
     approvals: Approvals
     supervisor: Supervisor
     hooks: Hooks
+    namer: "Namer"
     owner: QueueOwner
     """Stands for the run in the queues of quotas, which runs share fairly."""
     context: Any
@@ -48,6 +50,16 @@ class Services:
     """Makes the `ToolContext` of a task, whose `run` works in the given scope."""
     writes: WriteLog = field(default_factory=WriteLog)
     reads: SharedReads = field(default_factory=SharedReads)
+
+
+class CallKind(NamedTuple):
+    """The first word of a call's name in its path. For a model call, that is its purpose."""
+
+    name: str
+    is_model: bool = False
+
+
+ROUND, CALL, SOLVE, MAP, STEP = map(CallKind, ("round", "call", "solve", "map", "step"))
 
 
 class EnclosingTask(Protocol):
@@ -92,6 +104,8 @@ class Scope:
     """Those of the nested planners and tools around it. They pause while a call from here awaits approval."""
     enclosing: tuple[EnclosingTask, ...] = ()
     """The tasks around it, outermost first."""
+    own_task: asyncio.Task[Any] | None = None
+    """The asyncio task that runs its planner, branch or tool."""
     write_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
     """Entered around each wait for children. In a tool's scope, it frees the tool's permit."""
@@ -99,10 +113,10 @@ class Scope:
     partial: Any = field(init=False, default=None)
     task_ids: Iterator[int] = field(init=False, default_factory=lambda: count(1))
     _children: int = field(init=False, default=0)
-    _names: dict[str, int] = field(init=False, default_factory=dict)
+    _counts: dict[str, int] = field(init=False, default_factory=dict)
 
     def child(self, path: str, position: Position, **changes: Any) -> "Scope":
-        not_inherited: dict[str, Any] = {"waiting": nullcontext, "answer_start": None}
+        not_inherited: dict[str, Any] = {"waiting": nullcontext, "answer_start": None, "own_task": None}
         return replace(self, path=path, position=position, **not_inherited | changes)
 
     def caller(self, *task: EnclosingTask) -> Caller:
@@ -132,14 +146,65 @@ class Scope:
         self._children += 1
         return (*self.position, self._children - 1)
 
-    def next_round(self) -> str:
-        number = self._names["round"] = self._names.get("round", 0) + 1
-        return f"{self.path}/round{number}"
+    def path_for(self, kind: CallKind, request: object) -> str:
+        """The path of a call that is known by what it asks for."""
+        return self.services.namer.name(self, kind, digest(request)[:12])
 
-    def path_for(self, kind: str, request: object) -> str:
-        """Name a call by what it asks. A plain count would change when concurrent calls swap places."""
-        return self.unique(f"{self.path}/{kind}:{digest(request)[:12]}")
+    def find_path(self, kind: CallKind, request: object) -> Awaitable[str]:
+        """The path of a call that is known by its place, since a deploy may change what it asks for."""
+        return self.services.namer.find(self, kind, digest(request)[:12])
 
-    def unique(self, path: str) -> str:
-        uses = self._names[path] = self._names.get(path, 0) + 1
+    def count(self, name: str) -> int:
+        number = self._counts[name] = self._counts.get(name, 0) + 1
+        return number
+
+    def unique(self, path: str, counter: str = "") -> str:
+        uses = self._counts[counter + path] = self._counts.get(counter + path, 0) + 1
         return path if uses == 1 else f"{path}.{uses}"
+
+    def is_own_task(self) -> bool:
+        return asyncio.current_task() is self.own_task
+
+    def previous_call(self) -> str:
+        """The path of the call that the current asyncio task, or the one that started it, last made here."""
+        scope, path = _previous_call.get((None, ""))
+        return path if scope is self else ""
+
+    def note_call(self, path: str) -> None:
+        _previous_call.set((self, path))
+
+
+_previous_call: ContextVar[tuple[Scope | None, str]] = ContextVar("fanjoin_previous_call")
+
+
+class Namer:
+    """The source of the paths of calls, which never depend on timing.
+
+    A model call from a scope's own asyncio task is numbered. Concurrent calls would swap their numbers, so
+    those are named by what they ask for. So is all that leads to a tool, whose idempotency key is its path.
+    """
+
+    def name(self, scope: Scope, kind: CallKind, request: str) -> str:
+        return self._open(scope, self._fresh(scope, kind, request), kind, request)
+
+    async def find(self, scope: Scope, kind: CallKind, request: str) -> str:
+        return self.name(scope, kind, request)
+
+    def _fresh(self, scope: Scope, kind: CallKind, request: str) -> str:
+        if kind == ROUND:
+            return f"{scope.path}/round{scope.count('round')}"
+        if kind.is_model and scope.is_own_task():
+            return f"{scope.path}/{kind.name}:{scope.count(f'{kind.name}:')}"
+        return scope.unique(f"{scope.path}/{kind.name}:{request}")
+
+    def _open(self, scope: Scope, path: str, kind: CallKind, request: str) -> str:
+        entry = CallOpened(
+            path=path,
+            request=request,
+            after=scope.previous_call(),
+            is_in_order=scope.is_own_task(),
+            is_model=kind.is_model,
+        )
+        scope.services.writer.write_with_next(scope.stamped(entry))
+        scope.note_call(path)
+        return path

@@ -11,9 +11,13 @@ from pydantic_core import ValidationError, to_json
 
 from fanjoin.adapters.mcp.endpoints import Endpoint, HTTPRefusal
 from fanjoin.dispatch.concurrency import Notifier, wait_uncancellable
-from fanjoin.kernel.errors import ToolError, Unanswered, describe, leaf
+from fanjoin.kernel.errors import NotDelivered, ToolError, Unanswered, describe, leaf
 
 _MAX_PAGES = 1000
+
+
+class Unreachable(NotDelivered, ConnectionError):
+    """The failure to reach a server, which so cannot have run the call."""
 
 
 class _Session:
@@ -104,7 +108,7 @@ class Connection:
             if isinstance(error.__cause__, HTTPRefusal):
                 raise error.__cause__ from None
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise ConnectionError(f"cannot connect to {self}: {_cause(error)}") from None
+                raise Unreachable(f"cannot connect to {self}: {_cause(error)}") from None
             raise Unanswered("the connection to the tool's server was lost") from error
         except mcp.MCPError as error:
             kind = Unanswered if error.code in (INTERNAL_ERROR, PARSE_ERROR) else ToolError
@@ -114,7 +118,7 @@ class Connection:
 
     def _client(self) -> mcp.Client:
         if self._closed:
-            raise ConnectionError(f"{self} was closed: use its tools within the `mcp_tools` block")
+            raise Unreachable(f"{self} was closed: use its tools within the `mcp_tools` block")
         if self._session.client is None or self._endpoint.has_exited():
             raise ToolError("the tool's server has stopped")
         return self._session.client

@@ -15,11 +15,12 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server import MCPServer, Server
 
-_MAX_EVENT_BYTES = 64 * 2**20
+_MAX_EVENT_BYTES = 64 * 2**20from fanjoin.kernel.errors import NotDelivered
+
 _CONNECT_SECONDS = 10
 
 
-class HTTPRefusal(httpx2.RequestError):
+class HTTPRefusal(NotDelivered, httpx2.RequestError):
     """An HTTP 401, 403 or 429, raised so that the status gets past the SDK, which would drop it.
 
     The kernel reads `response`, as it does for any tool's error.

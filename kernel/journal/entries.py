@@ -56,6 +56,9 @@ class CallOpened(Entry):
     """The digest of what it asked for."""
     after: str
     """The path of the call that the same asyncio task had opened last in the same scope, if any."""
+    is_in_order: bool
+    """Whether that was the scope's own asyncio task, whose calls come in one order whatever the timing."""
+    is_model: bool
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,8 +81,8 @@ class TaskEntry(Entry):
     """An item of an `each` has none."""
     arguments: str = ""
     """Their digest, from before the tool could change them. Empty if none was taken."""
-    defaults: Sequence[Sequence[str | int]] = ()
-    """The places in them that hold a default, and so are no part of what was asked for."""
+    defaults: Sequence[Sequence[str | int]] | None = None
+    """The places in them that hold a default, and so are no part of what was asked for. Format 1 has none."""
     runs_planner: bool = False
     """Whether its tool only delegates, and so may be executed again."""
     details: dict[str, Any] | None = None
@@ -91,7 +94,7 @@ class ApprovalAsked(Entry):
 
     pending: Pending
     arguments: str
-    defaults: Sequence[Sequence[str | int]] = ()
+    defaults: Sequence[Sequence[str | int]] | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,13 +4,14 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanjoin.kernel.budget import Budget, caps
 from fanjoin.kernel.journal.entries import (
     ApprovalAsked,
     ApprovalDecided,
     BranchChosen,
+    CallOpened,
     Entry,
     Rebudgeted,
     ReplyEntry,
@@ -23,6 +24,8 @@ from fanjoin.kernel.journal.entries import (
 )
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.records import ModelCall, Pending, Usage, has_cause, total_usage
+
+_NAME = re.compile(r"(?::[0-9a-f]+(?:\.\d+)?|/round\d+)(?=/|\Z)")
 
 
 class Chunk(NamedTuple):
@@ -51,6 +54,23 @@ class PathHistory:
         return self.attempts[-1][-1].entry.call
 
 
+@dataclass(eq=False, slots=True)
+class NamedCall:
+    """A recorded model call, plan, single task, nested planner, `map` or step."""
+
+    path: str
+    time: float
+    """When it was made."""
+    is_model: bool
+    opened: CallOpened | None = None
+    """Format 1 has none."""
+    is_optional: bool = True
+    is_void: bool = False
+    """Whether it was made under a spent budget, which has been raised since."""
+    last_time: float = 0
+    """When the last thing happened in it."""
+
+
 class JournalIndex:
     """A stored run, as a replay needs it: its settings, its decisions and the history of each path."""
 
@@ -72,6 +92,8 @@ class JournalIndex:
         )
         self.has_lost_values = any('{"$":"lost"' in line for line in lines)
         self.decisions: dict[str, bool | str] = {}
+        self.edits: dict[str, dict[str, Any]] = {}
+        self.named: dict[str, NamedCall] = {}
         self.asked: dict[str, Pending] = {}
         self.histories: dict[str, PathHistory] = {}
         self._decided_at: dict[str, float] = {}
@@ -81,9 +103,20 @@ class JournalIndex:
         for order, entry in enumerate(_standing(entries, self.ended if self.is_over else None)):
             self._sort(entry, order)
         self._paths = sorted(self.histories)
+        raised_at = max((at for at, each in enumerate(entries) if isinstance(each, Rebudgeted)), default=0)
+        for entry in entries[:raised_at]:
+            if entry.refusals and entry.refusals[-1] and (call := self.named.get(entry.path)):
+                call.is_void |= isinstance(entry, CallOpened) or call.opened is None
 
     def under(self, path: str) -> list[str]:
         return self._paths[bisect_left(self._paths, f"{path}/") : bisect_left(self._paths, f"{path}0")]
+
+    def delay_before(self, opened: CallOpened) -> float:
+        """At most how long its planner's own code had run before it made this call."""
+        if previous := self.named.get(opened.after):
+            return self.named[opened.path].time - previous.last_time
+        around = self.named_around(opened.path)[:-1]
+        return self.named[opened.path].time - (self.named[around[-1]].time if around else 0)
 
     def last_attempt(self, path: str) -> int:
         """The number of the last attempt of a tool that made any call through its `ctx.run`."""
@@ -112,9 +145,12 @@ class JournalIndex:
         match entry:
             case ApprovalDecided():
                 self.decisions[entry.id], self._decided_at[entry.id] = entry.verdict, entry.time
+                self.edits |= {entry.id: entry.args} if entry.args else {}
             case Waited():
                 self._waits.append(entry)
-        if not entry.path:
+        if entry.path:
+            self._sort_under_names(entry)
+        if not entry.path or isinstance(entry, CallOpened):
             return
         history = self.histories.setdefault(entry.path, PathHistory(entry, order))
         history.last, history.order = entry, order
@@ -131,6 +167,23 @@ class JournalIndex:
                 self.asked[entry.pending.id] = entry.pending
             case BranchChosen():
                 history.choices.append(entry.index)
+
+    def _sort_under_names(self, entry: Entry) -> None:
+        if isinstance(entry, CallOpened):
+            call = self.named.setdefault(entry.path, NamedCall(entry.path, entry.time, entry.is_model))
+            call.opened, call.is_optional = entry, call.is_optional and entry.optional
+            call.last_time = call.last_time or entry.time
+            return
+        began = entry.call.ready if isinstance(entry, ReplyEntry) else entry.time
+        began = entry.task.planned if isinstance(entry, TaskEntry) else began
+        for path in self.named_around(entry.path):
+            is_model = isinstance(entry, ReplyEntry) and path == entry.path
+            call = self.named.get(path) or self.named.setdefault(path, NamedCall(path, began, is_model))
+            call.time = call.time if call.opened else min(call.time, began)
+            call.is_optional, call.last_time = call.is_optional and entry.optional, entry.time
+
+    def named_around(self, path: str) -> list[str]:
+        return [path[: found.end()] for found in _NAME.finditer(path)]
 
 
 def _standing(entries: list[Entry], final: Entry | None) -> list[Entry]:
@@ -166,7 +219,7 @@ def _is_progress(entry: Entry) -> bool:
             return entry.ending == "done" and not entry.refusals
         case TaskEntry(task=task):
             return task.state in ("pending", "done")
-    return not isinstance(entry, BranchChosen | TimedOut | Waited)
+    return not isinstance(entry, BranchChosen | CallOpened | TimedOut | Waited)
 
 
 def _reopened(entry: Entry) -> Entry | None:

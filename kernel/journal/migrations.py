@@ -17,7 +17,8 @@ _CAUSES_IN_FORMAT_1: list[tuple[str, str, Cause]] = [
     ("rejected", r"", "invalid"),
     ("failed", r"timed out after \S+ s\Z", "timeout"),
     ("failed", r"ModelError\Z", "model_error"),
-    ("failed", r"", "error"),
+    ("failed", r"[A-Z]\w*\Z", "error"),  # of any other exception, a model was told only the class
+    ("failed", r"", "tool_error"),
     ("unknown", r"timed out after ", "timeout"),
     ("unknown", r".*running it again was denied", "denied"),
     ("unknown", r"", "interrupted"),
@@ -42,7 +43,12 @@ def _add_cause(task: dict[str, Any]) -> None:
     words = _ITEM.sub("", task["feedback"] or "")
     for state, start, cause in _CAUSES_IN_FORMAT_1:
         if task["state"] == state and re.match(start, words):
-            task["cause"] = cause
+            task["cause"] = "tool_error" if cause == "error" and _is_message(task) else cause
             if words.startswith("approval was denied: ") and cause == "denied":
                 task["denial_reason"] = words.partition(": ")[2]
             return
+
+
+def _is_message(task: dict[str, Any]) -> bool:
+    """Whether a single word was a `ToolError`'s message, and not the class of an exception without one."""
+    return task["error"] == task["feedback"] and not re.search("Error|Exception|Timeout", task["error"])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery, wait_uncancellable
-from fanjoin.kernel.journal.entries import Entry, dump
+from fanjoin.kernel.journal.entries import Entry, ReplyEntry, TaskEntry, Waited, dump
 from fanjoin.kernel.journal.store import Lease
 
 _Unstored = str | Entry | Callable[[], Entry]
@@ -44,17 +44,23 @@ class JournalWriter:
         self._progress = Notifier()
 
     def write(self, entry: Entry) -> None:
-        self.catch_up(before=entry.path)
+        # Half a reply can only be replayed as cut off, which a mere cancellation is not worth.
+        if not (self._nursery.stopping and _is_cancellation(entry)):
+            self._catch_up(before=entry.path)
         self._add(entry)
         self._store_soon()
+
+    def write_with_next(self, entry: Entry) -> None:
+        """For an entry that matters only if another follows, and so needs no trip to the store of its own."""
+        self._add(entry)
 
     def defer(self, make_entry: Callable[[], Entry]) -> None:
         if not self._is_sealed:
             self._unstored.append(make_entry)
 
-    def catch_up(self, before: str | None = None) -> None:
+    def _catch_up(self, before: str) -> None:
         """Write what has arrived of the open replies, since whatever comes next may have come of it."""
-        if self.dumps_at_once and not self._is_sealed and not self._nursery.stopping:
+        if self.dumps_at_once and not self._is_sealed:
             for path, unrecorded in self.open_replies.items():
                 if path == before:
                     break
@@ -121,3 +127,10 @@ class JournalWriter:
         if isinstance(item, str):
             return item
         return dump(item if isinstance(item, Entry) else item(), self.kept)
+
+
+def _is_cancellation(entry: Entry) -> bool:
+    match entry:
+        case TaskEntry(task=record) | ReplyEntry(call=record):
+            return record.state == "cancelled"
+    return isinstance(entry, Waited)

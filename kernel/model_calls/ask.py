@@ -1,6 +1,6 @@
 """Turning a planner's prompt into a request, and its reply into text or a typed answer."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +10,7 @@ from fanjoin.kernel.model_calls.call import LiveReply
 from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model, Request, read_messages
 from fanjoin.kernel.models.output import output_type, without_thinking
-from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.scope import CallKind, Scope
 
 Prompt = str | Sequence[Message]
 
@@ -31,7 +31,7 @@ class ModelClient:
     scope: Scope
     new_reply: ReplyFactory
     model: Model | None = None
-    """Without one it is the scope's, which a resumed run may change without changing any path."""
+    """Without one it is the scope's."""
 
     async def ask(self, request: Request, output: Any) -> Any:
         if output is not None and (wording := output_type(output).request):
@@ -55,7 +55,7 @@ class ModelClient:
         temperature = scope.temperature if request.temperature is None else request.temperature
         request = replace(request, temperature=temperature, logprobs=scope.logprobs)
         async with scope.waiting():
-            path = self._path_of(request)
+            path = await self._path_of(request)
             scope.ledger.require_price(model)  # here it raises as the caller's mistake, not as the provider's
             async with Nursery(scope.nursery) as nursery:
                 reply = self.new_reply(scope, nursery, model, request)
@@ -68,10 +68,11 @@ class ModelClient:
         async with self.stream(request, is_read_early=False) as reply:
             return without_thinking(await reply.text())
 
-    def _path_of(self, request: Request) -> str:
+    def _path_of(self, request: Request) -> Awaitable[str]:
         messages = [(message.role, message.text) for message in request.messages]
         offered = [tool.name for tool in request.tools]
-        return self.scope.path_for(request.purpose, [self.model and self.model.name, messages, offered])
+        kind = CallKind(request.purpose, is_model=True)
+        return self.scope.find_path(kind, [self.model and self.model.name, messages, offered])
 
 
 def _ending_with(messages: tuple[Message, ...], wording: str) -> tuple[Message, ...]:

@@ -53,7 +53,7 @@ class LiveReply(RetriedCall[bool]):
 
     async def open(self, path: str, *, is_read_early: bool) -> None:
         """A reply that `is_read_early` may be acted on before it ends, so it is recorded as it comes."""
-        await self._services.control.wait_until_live()
+        await self._services.control.wait_until_live(is_harmless=True)
         self._is_read_early, now = is_read_early, self._services.recorder.now()
         self.call = ModelCall(path=path, model=self._model.name, purpose=self._request.purpose, ready=now)
         self._begin()
@@ -203,8 +203,12 @@ class LiveReply(RetriedCall[bool]):
             bills = self._bills if call.attempts else [Usage(cost=0)]
             call.usage = replace(total_usage(bills), model_calls=1)
         call.ended = services.recorder.now()
-        self.scope.record(self._entry(call, self._ending()))
-        services.writer.open_replies.pop(call.path, None)
+        if call.state == "cancelled" and services.control.nursery.stopping:
+            # The reply stays open. Unless something comes of its last parts, it can then be asked for afresh.
+            self.scope.record(self._entry(call, has_parts=False))
+        else:
+            self.scope.record(self._entry(call, self._ending()))
+            services.writer.open_replies.pop(call.path, None)
         services.recorder.model_call_changed(call)
         services.idle.end(self)
         self._arrival.notify_all()
@@ -235,6 +239,8 @@ class LiveReply(RetriedCall[bool]):
         """What the journal lacks of a reply that is under way. Its cost can only be estimated as yet."""
         if self.buffer.recorded == len(self.buffer.parts):
             return None
+        if self.call.state != "pending":
+            return self.scope.stamped(self._entry(self.call))
         usage = Usage(
             input_tokens=estimate_input_tokens(self._request),
             output_tokens=self.buffer.chars // BYTES_PER_TOKEN,
@@ -245,14 +251,12 @@ class LiveReply(RetriedCall[bool]):
         usage = replace(total_usage([*self._bills, usage]), model_calls=1)
         return self.scope.stamped(self._entry(replace(self.call, usage=usage)))
 
-    def _entry(self, call: ModelCall, ending: Ending | None = None) -> ReplyEntry:
-        afresh, parts = self.buffer.recorded is None, self.buffer.take_unrecorded()
-        # If the run is being stopped, nothing will come of the rest, and it can be asked for afresh.
-        is_abandoned = call.state == "cancelled" and self._services.control.nursery.stopping
+    def _entry(self, call: ModelCall, ending: Ending | None = None, *, has_parts: bool = True) -> ReplyEntry:
+        afresh, self.buffer.recorded = self.buffer.recorded is None, self.buffer.recorded or 0
         return ReplyEntry(
             path=call.path,
             call=copy(call),
-            parts=() if is_abandoned else parts,
+            parts=self.buffer.take_unrecorded() if has_parts else (),
             afresh=afresh,
             ending=ending,
             optional=call.state == "cancelled",

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.dispatch.deadline import Deadline
@@ -15,13 +15,18 @@ from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.pausing.control import RunControl
 from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.records import Pending, Task
+from fanjoin.kernel.tools.arguments import Call
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.convert import copy_arguments, digest
+from fanjoin.kernel.values.fingerprint import fingerprint
 
 Decision = bool | str
 """True approves. Text denies, and says why."""
 
-Approver = Callable[[Pending, Any], Awaitable[Decision | None] | Decision | None]
+Edit = Mapping[str, Any]
+"""An approval, with the arguments that are to be replaced."""
+
+Approver = Callable[[Pending, Any], Awaitable[Decision | Edit | None] | Decision | Edit | None]
 
 
 class Requester(Protocol):
@@ -38,9 +43,22 @@ class Requester(Protocol):
     @property
     def deadlines(self) -> Sequence[Deadline]: ...
     def may_yet_run(self) -> bool: ...
+    def own_call(self) -> Call: ...
+    async def check_edit(self, request: "ApprovalRequest") -> None: ...
     def record_request(self, request: "ApprovalRequest") -> None: ...
     def record_start(self) -> None: ...
     def end(self, ending: TaskEnded) -> None: ...
+
+
+class Shown(NamedTuple):
+    """What some arguments were when they were shown for approval."""
+
+    digest: str
+    fingerprint: bytes
+
+    @classmethod
+    def of(cls, args: dict[str, Any]) -> "Shown":
+        return cls(digest(args), fingerprint(args))
 
 
 @dataclass(eq=False, slots=True)
@@ -49,9 +67,12 @@ class ApprovalRequest:
 
     pending: Pending
     requester: Requester
-    arguments: str
-    """The digest of those that were shown."""
+    call: Call
+    shown: Shown
     decision: Decision | None
+    edit: Edit
+    edited: dict[str, Any] | None = None
+    """All the arguments, once an `edit` has passed its checks."""
     deciding: asyncio.Task[None] | None = None
     within: Sequence[Pending] = ()
     """What a tool in doubt had asked for through its `ctx.run`. It will ask again if it is run again."""
@@ -64,11 +85,18 @@ class ApprovalRequest:
             raise TaskEnded("unknown", "denied", error, denial_reason=self.decision or None)
         raise denial(self.decision)
 
+    def apply_edit(self, task: Task) -> None:
+        if self.edit and self.edited is not None:
+            self.confirm()
+            task.original_args, task.args, self.shown = task.args, self.edited, Shown.of(self.edited)
+
     def confirm(self) -> None:
         """The last check before the call starts."""
         if self.decision is not True:
             raise TaskEnded("rejected", "invalid", "it was not approved")
-        if digest(self.requester.task.args) != self.arguments:
+        args = self.requester.task.args
+        # A field that is computed from the clock changes the digest, though nobody has touched it.
+        if digest(args) != self.shown.digest and fingerprint(args) != self.shown.fingerprint:
             raise TaskEnded(
                 "rejected", "invalid", "its arguments were changed after they were shown for approval"
             )
@@ -93,9 +121,11 @@ class Approvals:
         context: Any,
         approver: Approver | None,
         decisions: Mapping[str, Decision],
+        edits: Mapping[str, Edit],
     ) -> None:
         self._control, self._writer, self._idle = control, writer, idle
         self._run_id, self._context, self._approver, self._decisions = run_id, context, approver, decisions
+        self._edits = edits
         self._requests: dict[str, ApprovalRequest] = {}
         self.undecided: dict[ApprovalRequest, ExitStack] = {}
         """Each with the pauses of the deadlines around it."""
@@ -105,22 +135,25 @@ class Approvals:
         control.on_halt.append(self.changed.notify_all)
 
     def ask(
-        self, requester: Requester, path: str, args: dict[str, Any], reason: Literal["approval", "unknown"]
-    ) -> None:
+        self, requester: Requester, call: Call, reason: Literal["approval", "unknown"]
+    ) -> ApprovalRequest:
         """An id names these very arguments and, for a call in doubt, this very start of it."""
-        task, arguments = requester.task, digest(args)
-        starts = requester.starts if reason == "unknown" else None
-        id = digest([self._run_id, path, task.tool, arguments, starts])[:16]
+        task = requester.task
+        args = task.args if reason == "unknown" else call.args  # an approver may have changed them
+        shown, starts = Shown.of(args), requester.starts if reason == "unknown" else None
+        id = digest([self._run_id, call.path, task.tool, shown.digest, starts])[:16]
+        id = call.request_ids.setdefault(starts, id)
         if (request := self._requests.get(id)) is None:
-            pending = Pending(id=id, tool=task.tool, args=copy_arguments(args), path=path, reason=reason)
+            pending = Pending(id=id, tool=task.tool, args=copy_arguments(args), path=call.path, reason=reason)
             request = self._requests[id] = ApprovalRequest(
-                pending, requester, arguments, self._decisions.get(id)
+                pending, requester, call, shown, self._decisions.get(id), self._edits.get(id, {})
             )
             requester.record_request(request)
             if request.decision is None:
                 self._open(request)
-        if path == task.path:  # an item of an `each` takes over the request that was made for it
+        if call.path == task.path:  # an item of an `each` takes over the request that was made for it
             request.requester, requester.approval = requester, request
+        return request
 
     async def wait_for(self, request: ApprovalRequest) -> None:
         """Return once it is approved, or its task can no longer run. A denial is raised as `TaskEnded`."""
@@ -154,7 +187,7 @@ class Approvals:
         for tool in self.running_tools:
             if self._writer.lease is None:  # with a journal, its start was recorded before it began
                 tool.record_start()
-            self.ask(tool, tool.task.path, tool.task.args, "unknown")
+            self.ask(tool, tool.own_call(), "unknown")
         waiting = sorted(self.waiting(), key=lambda each: each.requester.position)
         return [pending for each in waiting for pending in (each.pending, *each.within)]
 
@@ -173,15 +206,19 @@ class Approvals:
             await self._control.wait_until_live()
             shown = replace(pending, args=copy_arguments(pending.args))
             answer = await consult(approver, shown, self._context, nursery)
+            if isinstance(answer, Mapping):
+                request.edit, answer = copy_arguments(dict(answer)), True
+                await request.requester.check_edit(request)
         except TaskEnded as failure:
-            answer = f"the approver failed ({failure.feedback})"
+            what = "the approver's changes were refused" if request.edit else "the approver failed"
+            request.edit, answer = {}, f"{what} ({failure.feedback})"
         finally:
             self._idle.notify()
         if answer is None or request not in self.undecided:
             return
         self.undecided.pop(request).close()
         request.decision = answer if isinstance(answer, str) else answer is True
-        self._writer.write(ApprovalDecided(id=pending.id, verdict=request.decision))
+        self._writer.write(ApprovalDecided(id=pending.id, verdict=request.decision, args=dict(request.edit)))
         if request.decision is not True and request.requester.approval is request:
             request.requester.end(denial(request.decision))  # it need not wait for its turn among the writes
         self.changed.notify_all()

@@ -37,16 +37,29 @@ class RunControl:
         self.fault: Exception | None = None
         """What has halted the run, if that was no pause."""
         self._deadline, self._recorder, self._writer, self._idle = deadline, recorder, writer, idle
+        self.harmless_calls = self._passes = 0
         self._changed = Notifier()
         self.on_halt: list[Callable[[], None]] = [self._changed.notify_all]
         """A write outlasts a halt, so whatever may be waiting within one must be woken."""
         writer.on_failure.append(self.fail)
 
-    async def wait_until_live(self) -> None:
-        while not self.is_live:
-            if self.is_halted:
-                raise asyncio.CancelledError
-            await self._idle.wait(self._changed.wait())
+    async def wait_until_live(self, *, is_harmless: bool = False) -> None:
+        """A call that `is_harmless` if it is repeated may be let through earlier."""
+        passes = self._passes
+        self.harmless_calls += is_harmless
+        try:
+            while not self.is_live:
+                if self.is_halted:
+                    raise asyncio.CancelledError
+                if is_harmless and self._passes > passes:
+                    return
+                await self._idle.wait(self._changed.wait())
+        finally:
+            self.harmless_calls -= is_harmless
+
+    def let_harmless_calls_through(self) -> None:
+        self._passes += 1
+        self._changed.notify_all()
 
     def hold(self) -> None:
         """Start no call, and store no entry, until `go_live`."""

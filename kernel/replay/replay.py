@@ -4,46 +4,61 @@ import asyncio
 import heapq
 from collections import OrderedDict
 from itertools import count
+from typing import Any
 
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import WriteGate
-from fanjoin.kernel.journal.entries import Entry, StepEntry, TaskEntry
+from fanjoin.kernel.journal.entries import ApprovalAsked, Entry, StepEntry, TaskEntry
 from fanjoin.kernel.journal.index import JournalIndex, PathHistory
 from fanjoin.kernel.journal.store import JournalError
+from fanjoin.kernel.pausing.approvals import Edit
 from fanjoin.kernel.records import Step, Task
 from fanjoin.kernel.replay.decoder import Decoder
-from fanjoin.kernel.scope import Services
-from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.replay.namer import ReplayNamer
+from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tasks.attempt import ask_guard
+from fanjoin.kernel.tools.arguments import Call
+from fanjoin.kernel.values.convert import preview, to_json
 
-# How long a planner's own code may wait for something other than the kernel, beyond twice its old time.
-_SECONDS_BEFORE_DIVERGENCE = 30
+# How long a planner's own code may wait for something other than the kernel before a recorded call is missed.
+_SECONDS_BEFORE_MISSING = 30  # beyond twice the time that it took before
+_SECONDS_IF_DISPLACED = 0.1
 
 
 class Replay:
     """The progress of a resumed run through its journal. Making one holds back the run's new calls."""
 
-    def __init__(
-        self, index: JournalIndex, decoder: Decoder, services: Services, tool_names: list[str]
-    ) -> None:
+    def __init__(self, index: JournalIndex, decoder: Decoder, root: Scope, planner: str) -> None:
         self.index, self.decoder = index, decoder
-        self._services, self._control, self._tool_names = services, services.control, tool_names
+        self._root, self._services, self._control = root, root.services, root.services.control
+        assert isinstance(root.services.namer, ReplayNamer)
+        self._namer, self._is_renamed = root.services.namer, planner != index.started.planner
         self.unclaimed = dict(index.histories)
         in_order = sorted(index.histories.items(), key=lambda pair: pair[1].order)
-        self.expected = OrderedDict(pair for pair in in_order if not pair[1].last.optional)
+        self._expected = OrderedDict(pair for pair in in_order if not pair[1].last.optional)
         """The paths that a faithful replay has yet to ask for."""
+        self._required = {path: each for path, each in self._expected.items() if _is_binding(each)}
+        """Those of them that the run cannot go on without."""
+        self.unchecked_edits: dict[str, Edit] = {}
+        """Those that this resume has brought, by id. A bad one must be found before anything is stored."""
         self._is_over = False
         self._time = 0.0
         self._turns: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = count()
-        services.writes.by_written_form = index.has_lost_values
+        self._services.writes.by_written_form = index.has_lost_values
         self._control.hold()
 
     def start(self) -> None:
         self._control.watch(self._give_turns())
 
+    def excuse(self, path: str) -> None:
+        """Expect no more that the run comes to this path."""
+        self._expected.pop(path, None)
+        self._required.pop(path, None)
+
     def claim(self, path: str) -> PathHistory | None:
         """What is recorded for a path that the run has come to."""
-        self.expected.pop(path, None)
+        self.excuse(path)
         return self.unclaimed.pop(path, None)
 
     async def wait_turn(self, entry: Entry, order: int, ledger: Ledger) -> None:
@@ -60,7 +75,7 @@ class Replay:
     def skip_subtree(self, path: str) -> None:
         """Expect nothing from under `path`, since the code that would ask for it will not be executed."""
         for within in self.index.under(path):
-            self.expected.pop(within, None)
+            self.excuse(within)
 
     def restore_subtree(self, path: str) -> None:
         """Add to the run's result what happened under `path`, and has not been asked for."""
@@ -83,16 +98,19 @@ class Replay:
         services = self._services
         services.recorder.details |= called.details or {}
         if task.cause == "denied" and not task.items:
-            services.writes.deny(task)
+            services.writes.deny(task, called.defaults or ())
         if task.effect == "write" and task.attempts:
-            services.writes.record(task, plan)
+            services.writes.record(task, called.defaults or (), plan)
 
-    def finish(self) -> None:
-        """The run will ask for nothing more that is recorded. It goes live if it has left nothing out."""
+    async def finish(self) -> None:
+        """The run will ask for nothing more that is recorded. It goes live if it has left out no effect."""
         if self._is_over or self._control.is_halted:
             return
-        if missed := next(iter(self.expected.values()), None):
-            self.diverge(f"it does not make the recorded call {missed.last.path}")
+        if missed := self._first_required():
+            self.diverge(f"it does not make the recorded call {missed.last.path}, {self._in_words(missed)}")
+            return
+        await self._check_remaining_edits()
+        if self._control.is_halted:
             return
         self._is_over = True
         # A tool that runs again may not come the same way, but its earlier writes must still count.
@@ -102,37 +120,102 @@ class Replay:
 
     def diverge(self, how: str) -> None:
         started = self.index.started
-        tools = "" if self._tool_names == started.tools else f" and the tools {started.tools}"
-        self._control.hold()
-        self._control.fail(
+        tools = "" if self._root.tools.names == started.tools else f" and the tools {started.tools}"
+        self._refuse(
             JournalError(
-                f"run {self._services.recorder.run_id!r} diverges from its journal: {how}. Resume it with "
-                f"the planner, prompts, tools and output that it began with (it had the planner "
-                f"{started.planner}{tools}), and put whatever can change in run.step"
+                f"run {self._services.recorder.run_id!r} diverges from its journal: {how}. Nothing has "
+                f"changed. Resume it with a program that makes that call (it had the planner "
+                f"{started.planner}{tools}), or deny the call if it is pending. Whatever can change between "
+                "two executions of a planner belongs in run.step"
             )
         )
 
+    def refuse_edit(self, id: str, error: Exception) -> None:
+        self._refuse(ValueError(f"the call {id!r} cannot be approved with those changes: {error}"))
+
+    def _refuse(self, error: Exception) -> None:
+        self._control.hold()
+        self._control.fail(error)
+
     async def _give_turns(self) -> None:
         idle = self._services.idle
-        with self._control.uncharged():
-            while not (self._is_over or self._control.is_halted):
+        while not (self._is_over or self._control.is_halted):
+            with self._control.uncharged():
+                await self._give_turns_until_live()
+            while not self._control.is_live:  # harmless calls have been let through, and their time counts
                 await idle.drain()
-                if not self._is_next_turn_early() and self._give_turn():
-                    continue
-                if (expected := next(iter(self.expected.values()), None)) is None:
-                    self.finish()
-                elif idle.running_calls:
-                    await idle.next_change()
-                else:
-                    took = max(expected.last.time - self._time, 0)
-                    is_stuck = await idle.is_stuck(_SECONDS_BEFORE_DIVERGENCE + 2 * took)
-                    if is_stuck and (idle.running_planners or not self._give_turn()):
-                        self.finish()
+                if not idle.running_calls:
+                    break
+                await idle.next_change()
+
+    async def _give_turns_until_live(self) -> None:
+        idle, namer = self._services.idle, self._namer
+        while not (self._is_over or self._control.is_halted):
+            await idle.drain()
+            if namer.release_the_hopeless() or (not self._is_next_turn_early() and self._give_turn()):
+                continue
+            missing = next(iter(self._expected.values()), None) or self._first_required()
+            path = missing.last.path if missing else namer.awaited_path()
+            if idle.running_calls and (path or self.unchecked_edits):
+                await idle.next_change()
+            elif path is None:
+                await self.finish()
+            elif not await idle.is_stuck(self._patience(path)):
+                continue
+            elif namer.waiters:
+                namer.match_by_place()
+            elif self._turns:
+                self._expected.pop(path, None)  # it may still come, later than it did
+            elif self._first_required() and self._control.harmless_calls and not self._is_renamed:
+                self._control.let_harmless_calls_through()  # a deploy may have added them
+                return
+            elif self._first_required() not in (None, missing):
+                self._expected.pop(path, None)
+            else:
+                await self.finish()
+
+    def _patience(self, path: str) -> float:
+        if (self._is_renamed and not self._namer.is_slow(path)) or self._namer.is_displaced(path):
+            return _SECONDS_IF_DISPLACED
+        history = self.index.histories.get(path)
+        ended = history.last.time if history else self.index.named[path].last_time
+        return _SECONDS_BEFORE_MISSING + 2 * max(ended - self._time, 0)
+
+    def _first_required(self) -> PathHistory | None:
+        """A request for approval that has been denied no longer is."""
+        while missed := next(iter(self._required.values()), None):
+            decision = self.index.decisions.get(missed.asked[-1].pending.id) if missed.asked else None
+            if decision in (None, True) or is_effect(missed.called):
+                return missed
+            del self._required[missed.last.path]
+        return None
+
+    def _in_words(self, missed: PathHistory) -> str:
+        record = missed.called.task if missed.called else missed.asked[-1].pending
+        recorded = _as_call(record.tool, self.decoder.arguments(record.args))
+        new = [
+            each for each in self._services.recorder.tasks_under(()) if each.path not in self.index.histories
+        ]
+        instead = next((each for each in new if each.tool == record.tool), new[-1] if new else None)
+        return f"which was {recorded}" + (
+            f", and makes {_as_call(instead.tool, instead.args)}" if instead else ""
+        )
+
+    async def _check_remaining_edits(self) -> None:
+        """Their calls are within a tool that has yet to run again, so only the run's own tools are known."""
+        for id, edit in self.unchecked_edits.items():
+            pending = self.decoder.pending(self.index.asked[id])
+            if (tool := self._root.tools.get(pending.tool)) is not None:
+                try:
+                    args = Call(pending.path, tool, pending.args, pending.args).edited(edit)
+                    await ask_guard(tool, args, self._services.context, self._root.nursery)
+                except Exception as error:
+                    self.refuse_edit(id, error)
 
     def _is_next_turn_early(self) -> bool:
         """Whether something happened before the next turn that has not been asked for yet."""
         return bool(
-            self._turns and self.expected and next(iter(self.expected.values())).order < self._turns[0][0]
+            self._turns and self._expected and next(iter(self._expected.values())).order < self._turns[0][0]
         )
 
     def _give_turn(self) -> bool:
@@ -141,3 +224,16 @@ class Replay:
                 turn.set_result(None)
                 return True
         return False
+
+
+def is_effect(called: TaskEntry | None) -> bool:
+    """Whether it is the record of a call that was started, and may not be repeated."""
+    return bool(called and called.task.attempts and called.task.effect != "read" and not called.runs_planner)
+
+
+def _is_binding(history: PathHistory) -> bool:
+    return is_effect(history.called) or isinstance(history.last, ApprovalAsked)
+
+
+def _as_call(tool: str, args: dict[str, Any]) -> str:
+    return f"{tool}({preview(args, 300)})"

@@ -7,12 +7,14 @@ from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.journal.index import PathHistory
 from fanjoin.kernel.pausing.approvals import ApprovalRequest, denial
 from fanjoin.kernel.records import IN_DOUBT, Pending, Task
-from fanjoin.kernel.replay.replay import Replay
+from fanjoin.kernel.replay.replay import Replay, is_effect
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.state import PlanState
+from fanjoin.kernel.tools.arguments import Call
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.codec import holds_lost
-from fanjoin.kernel.values.convert import digest
+from fanjoin.kernel.values.convert import digest, to_json, to_text
+from fanjoin.kernel.values.fingerprint import fingerprint
 
 
 class ReplayedTask(LiveTask):
@@ -42,7 +44,7 @@ class ReplayedTask(LiveTask):
     def record_request(self, request: ApprovalRequest) -> None:
         replay, pending = self._replay, request.pending
         if pending.id in replay.index.asked:
-            replay.expected.pop(pending.path, None)
+            replay.excuse(pending.path)
         else:
             super().record_request(request)
         if pending.reason == "unknown":
@@ -53,13 +55,26 @@ class ReplayedTask(LiveTask):
                 if isinstance(asked, ApprovalAsked) and asked.pending.id not in replay.index.decisions
             ]
 
+    async def check_edit(self, request: ApprovalRequest) -> None:
+        is_new = self._replay.unchecked_edits.pop(request.pending.id, None) is not None
+        try:
+            await super().check_edit(request)
+        except TaskEnded as refusal:
+            if is_new and not self.plan.scope.services.control.is_live:
+                self._replay.refuse_edit(request.pending.id, refusal)
+            raise
+
     def reject(self, error: Exception) -> None:
-        self._claim()
-        could_run = (
-            self._asked or self.was_started_before or (self._called and self._called.task.state == "done")
-        )
-        if could_run and not self._replay.index.has_lost_values:
-            self._diverge(f"can no longer run ({error})")
+        """A deploy may have removed or changed its tool. What is recorded stands all the same."""
+        history, called = self._claim(), self._called
+        if history and not self._replay.index.has_lost_values:
+            if called and is_effect(called):
+                if not self._is_written_like(self._replay.decoder.task(called.task)):
+                    self._diverge(f"can no longer run ({error}), and is not the recorded call")
+            elif self._is_awaited(history):
+                self._diverge(f"can no longer run ({error})")
+            elif called and called.task.tool != self.task.tool:
+                self._forget_outcome()
         super().reject(error)
 
     def end(self, ending: TaskEnded) -> None:
@@ -87,18 +102,22 @@ class ReplayedTask(LiveTask):
             )
 
     async def _authorize(self) -> None:
+        if self.calls is None and not self.each:
+            self._make_calls()
         if await self._ends_as_recorded():
             return
-        plan, services = self.plan, self.plan.scope.services
+        plan, services, calls = self.plan, self.plan.scope.services, self.calls or ()
         with plan.gate, plan.origin.gate:
             try:
                 if self._is_in_doubt:  # it must be shown, whatever its guard says now; that is asked later
-                    self._ask_approval(self._calls(), "unknown")
-                elif self._asked:  # the request stands, whatever the tool's rule for approval says now
+                    await self._ask_approval(calls, "unknown")
+                    return
+                for call in calls:
+                    self._take_what_was_shown(call)
+                if self._asked:  # the request stands, whatever the tool's rule for approval says now
                     with services.idle.working():
-                        for args in (calls := self._calls()).values():
-                            await self._screen(args)
-                    self._ask_approval(calls, "approval")
+                        await self._screen(self.task.args, self.defaults)
+                        await self._ask_approval(calls, "approval")
                 else:
                     await super()._authorize()
             except Exception:
@@ -108,45 +127,119 @@ class ReplayedTask(LiveTask):
                 raise
 
     async def _ends_as_recorded(self) -> bool:
-        if (history := self._claim()) is None:
+        history, called = self._claim(), self._called
+        if not (history and called and (self._has_outcome or self._is_in_doubt)):
             return False
-        replay, called = self._replay, self._called
-        self.arguments = self.arguments or digest(self.task.args)
-        for asked in history.asked:
-            self._require_same(asked.pending.tool, asked.arguments)
-        if called and self._is_in_doubt:
-            self._require_same(called.task.tool, called.arguments)
-            replay.restore_effects(called, replay.decoder.task(called.task, self.tool), self.plan.origin.gate)
-        elif called and self._has_outcome:
-            self._require_same(called.task.tool, called.arguments)
+        replay, self.arguments = self._replay, self.arguments or digest(self.task.args)
+        if difference := self._difference_from(called):
+            if is_effect(called):
+                self._diverge(difference)
+            self._forget_outcome()
+        elif self._is_in_doubt:
+            self._prepare_to_run_again(history, called)
+        else:
             await replay.wait_turn(called, history.order, self.plan.scope.ledger)
             if self.task.state == "pending":
                 self._restore()
         return self.task.state != "pending"
 
+    def _difference_from(self, called: TaskEntry) -> str | None:
+        if called.task.tool != self.task.tool:
+            return f"calls {self.task.tool}, and the recorded one called {called.task.tool}"
+        if called.arguments in ("", self.arguments):
+            return None
+        if self.each:  # each item is compared with its own record
+            return "has other items"
+        recorded = self._replay.decoder.task(called.task, self.tool)
+        args = recorded.args if recorded.original_args is None else recorded.original_args
+        return _other_arguments(self.task.tool, self.own_call().differences(args, called.defaults))
+
+    def _prepare_to_run_again(self, history: PathHistory, called: TaskEntry) -> None:
+        """If it is approved, it runs with the arguments that it had, as its idempotency key is the same."""
+        task, call, recorded = self.task, self.own_call(), self._replay.decoder.task(called.task, self.tool)
+        self._replay.restore_effects(called, recorded, self.plan.origin.gate)
+        self.doubt = TaskEnded("unknown", "interrupted", IN_DOUBT)
+        is_as_shown = not call.take_defaults(recorded.args)
+        if (original := recorded.original_args) is not None:
+            changed = {
+                name: each
+                for name, each in recorded.args.items()
+                if digest(each) != digest(original.get(name))
+            }
+            task.original_args, task.args = original, task.args | changed
+        if (
+            is_as_shown
+            and isinstance(history.last, ApprovalAsked)
+            and history.last.pending.reason == "unknown"
+        ):
+            call.request_ids[self.starts] = history.last.pending.id
+
+    def _take_what_was_shown(self, call: Call) -> None:
+        """An approval covers the arguments that were shown. If these are others, they are shown anew."""
+        history = self._replay.index.histories.get(call.path)
+        if history is None or (asked := _last_request(history)) is None:
+            return
+        shown = self._replay.decoder.arguments(asked.pending.args, self.tool)
+        if asked.pending.tool != self.task.tool:
+            difference: str | None = (
+                f"calls {self.task.tool}, and the recorded one called {asked.pending.tool}"
+            )
+        elif asked.arguments == digest(call.args):
+            difference = None
+        else:
+            differences = call.differences(shown, asked.defaults) or call.take_defaults(shown)
+            difference = _other_arguments(self.task.tool, differences)
+        if difference is None or is_effect(history.called):  # an item that has run needs no new approval
+            call.request_ids[None] = asked.pending.id
+        elif self._replay.index.decisions.get(asked.pending.id) is True and self._is_awaited(history):
+            self._diverge(difference)
+
+    def _is_awaited(self, history: PathHistory) -> bool:
+        """Whether somebody has been asked about it, and has not denied it."""
+        last = history.last
+        return isinstance(last, ApprovalAsked) and self._replay.index.decisions.get(last.pending.id) in (
+            None,
+            True,
+        )
+
+    def _is_written_like(self, recorded: Task) -> bool:
+        """Compare what can be compared of a call that is not validated, and may hold references."""
+        args = recorded.args if recorded.original_args is None else recorded.original_args
+        return recorded.tool == self.task.tool and all(
+            name not in args
+            or "$" in to_text(value)
+            or fingerprint(to_json(value)) == fingerprint(to_json(args[name]))
+            for name, value in self.task.args.items()
+        )
+
+    def _forget_outcome(self) -> None:
+        """The record is of another call, which had no effect. Only a denial of that call still counts."""
+        if self._called is not None and self._called.task.cause == "denied":
+            self._replay.restore_effects(
+                self._called, self._replay.decoder.task(self._called.task), self.gate
+            )
+        self._called, self._has_outcome, self._is_in_doubt, self.was_started_before = (
+            None,
+            False,
+            False,
+            False,
+        )
+
     def _claim(self) -> PathHistory | None:
         """It is claimed only when it is needed, so that a task which never gets that far is missed."""
         if history := self._replay.claim(self.task.path):
             self._history, self._called, self.starts = history, history.called, history.starts
-            requests = (each.pending for each in history.asked)
-            self._asked = next((each for each in requests if each.reason == "approval"), None)
+            self._asked = asked.pending if (asked := _last_request(history)) else None
             if called := history.called:
                 self._has_outcome = called.task.state not in ("pending", "cancelled")
                 self.was_started_before = called.task.attempts > 0
-                may_be_repeated = called.runs_planner or called.task.effect == "read"
-                self._is_in_doubt = self.was_started_before and not (self._has_outcome or may_be_repeated)
+                self._is_in_doubt = is_effect(called) and not self._has_outcome
         return self._history
-
-    def _require_same(self, tool: str, arguments: str) -> None:
-        if tool != self.task.tool:
-            self._diverge(f"calls {self.task.tool}, and the recorded one called {tool}")
-        elif arguments not in ("", self.arguments):
-            self._diverge(f"calls {tool} with other arguments than the recorded ones")
 
     def _restore(self) -> None:
         assert self._called is not None
         recorded = self._replay.decoder.task(self._called.task, self.tool if self.task.effect else None)
-        if self.arguments:
+        if self.arguments == self._called.arguments != "" and recorded.original_args is None:
             recorded.args = self.task.args
         for each in fields(Task):
             setattr(self.task, each.name, getattr(recorded, each.name))
@@ -159,3 +252,12 @@ class ReplayedTask(LiveTask):
 
     def _diverge(self, how: str) -> None:
         self._replay.diverge(f"the task {self.task.path} {how}")
+
+
+def _last_request(history: PathHistory) -> ApprovalAsked | None:
+    return next((each for each in reversed(history.asked) if each.pending.reason == "approval"), None)
+
+
+def _other_arguments(tool: str, differences: list[str]) -> str | None:
+    words = f"calls {tool} with other arguments than the recorded ones: {'; '.join(differences)}"
+    return words if differences else None

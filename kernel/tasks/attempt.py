@@ -8,15 +8,14 @@ from typing import Any
 
 from fanjoin.dispatch.concurrency import Nursery, shielded
 from fanjoin.dispatch.deadline import Deadline
-from fanjoin.dispatch.faults import Fault, Refused, Throttled
+from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.hedging import Racer
-from fanjoin.dispatch.http_faults import status_fault
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.dispatch.retry import RetriedCall
 from fanjoin.kernel.callbacks import consult, is_interruption
-from fanjoin.kernel.errors import FINAL, ModelError, RunError, TaskEnded, ToolError, Unanswered, leaf
-from fanjoin.kernel.records import Cause
+from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tasks.failures import ending_after, unanswered
 from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tasks.threads import ThreadCall
 from fanjoin.kernel.tools.tool import AnyTool
@@ -73,7 +72,7 @@ class ToolAttempt:
         """A call that may not be repeated is written down before it is made."""
         node, services = self._node, self._services
         if self._tool.effect == "write":
-            services.writes.record(node.task, node.plan.origin.gate)
+            services.writes.record(node.task, node.defaults, node.plan.origin.gate)
         if self._tool.context_parameters:
             services.approvals.running_tools[node] = None
         if services.writer.lease is not None:
@@ -122,14 +121,9 @@ class ToolAttempt:
         return self._thread.value()
 
     def _failure(self, error: BaseException) -> TaskEnded:
-        if not (self._has_timed_out() or isinstance(error, Unanswered)):
-            cause: Cause = "model_error" if isinstance(leaf(error), ModelError) else "error"
-            return TaskEnded.of(error, "failed", cause, fault=_fault_of(leaf(error)))
-        cause = "timeout" if self._has_timed_out() else "interrupted"
-        message = self._timeout_message() if cause == "timeout" else str(error)
-        if self._tool.effect == "write":
-            return TaskEnded("unknown", cause, f"{message}, and may have taken effect")
-        return TaskEnded("failed", cause, message, fault=Fault("transient"))
+        if self._has_timed_out():
+            return unanswered(self._timeout_message(), "timeout", self._tool.effect)
+        return ending_after(error, self._tool.effect)
 
     def _release(self, permit: Permit) -> None:
         if self._thread is None or self._thread.ended.done():
@@ -168,6 +162,7 @@ class ToolAttempt:
             nursery=Nursery(),
             output=None,
             in_tool=outer.in_tool or not self._tool.only_delegates,
+            own_task=asyncio.current_task(),
             waiting=partial(self._waiting, asyncio.current_task()),
             # A write holds the lock until it ends, so writes within it take turns on a lock of their own.
             write_lock=asyncio.Lock() if is_write else outer.write_lock,
@@ -207,14 +202,3 @@ async def ask_guard(tool: AnyTool, args: dict[str, Any], context: Any, nursery: 
     verdict = await consult(tool.guard, dict(args), context, nursery)
     if isinstance(verdict, str) or not verdict:
         raise TaskEnded("rejected", "guard", f"not allowed: {verdict or 'the guard did not return true'}")
-
-
-def _fault_of(error: BaseException) -> Fault:
-    if isinstance(error, Throttled):
-        return Fault("throttled", error.retry_after)
-    if isinstance(error, ToolError | RunError):  # the tool's verdict, or a call that had its own retries
-        return FINAL
-    response = getattr(error, "response", None)  # as httpx, requests and most SDKs raise them
-    if isinstance(status := getattr(response, "status_code", None), int) and status >= 400:
-        return status_fault(status, getattr(response, "headers", None) or {})
-    return Fault("transient")

@@ -7,6 +7,7 @@ from fanjoin.dispatch.hedging import Racer
 from fanjoin.dispatch.retry import RetriedCall, Retries
 from fanjoin.kernel.errors import Exhausted, TaskEnded
 from fanjoin.kernel.tasks.attempt import ToolAttempt
+from fanjoin.kernel.tasks.failures import after_doubt
 from fanjoin.kernel.tasks.hooked import HookedAttempt
 from fanjoin.kernel.tasks.state import TaskNode
 
@@ -24,7 +25,7 @@ class ToolInvocation(RetriedCall[Any]):
         node, ledger, services = self._node, self._scope.ledger, self._scope.services
         # A tool that only delegates may go ahead, since each call that it makes waits here in turn.
         if not services.control.is_live and not node.tool.only_delegates:
-            await services.control.wait_until_live()
+            await services.control.wait_until_live(is_harmless=node.tool.effect == "read")
         if not node.was_started_before:
             try:
                 ledger.charge("tool_calls")  # first, so that a call that it refuses costs no quota
@@ -33,6 +34,8 @@ class ToolInvocation(RetriedCall[Any]):
         services.idle.begin(node)
         try:
             return await self.keep_trying(node.plan.nursery)
+        except TaskEnded as ending:
+            raise (ending if node.doubt is None else after_doubt(ending, node.doubt)) from None
         finally:
             services.idle.end(node)
             if node.tool.context_parameters:
@@ -47,7 +50,12 @@ class ToolInvocation(RetriedCall[Any]):
     def delay_after(self, error: Exception) -> float | None:
         if not isinstance(error, TaskEnded):
             return None
-        tool = self._node.tool
+        node, tool = self._node, self._node.tool
+        may_have_written = tool.effect == "write" and error.cause not in ("tool_error", "quota")
+        if may_have_written and (
+            error.state == "unknown" or (error.state == "failed" and node.doubt is None)
+        ):
+            node.doubt = error
         self._retries = self._retries or Retries(
             tool.retries,
             self._scope.ledger.ends_at,

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from fanjoin.dispatch.faults import Fault
-from fanjoin.kernel.errors import TaskEnded, Unanswered
+from fanjoin.kernel.errors import OutcomeUnknown, TaskEnded, Unanswered
 from fanjoin.kernel.hooks import AroundTool, CallTool
 from fanjoin.kernel.tasks.attempt import ToolAttempt
 from fanjoin.kernel.values.convert import copy_arguments
@@ -81,7 +81,7 @@ class HookedAttempt(ToolAttempt):
         try:
             return await super()._execute()
         except Exception as error:
-            self._may_have_taken_effect = isinstance(error, Unanswered)
+            self._may_have_taken_effect = isinstance(error, Unanswered | OutcomeUnknown)
             raise
 
     def _note_call(self) -> None:

@@ -13,25 +13,26 @@ A task is "pending" throughout. It takes these steps in order, and may end at an
     charge the budget                                rejected     budget
     wait for its quota                     started   failed       quota
     run the tool                           ended     done
-                                                     failed       error, model_error, timeout, interrupted
+                                                     failed       tool_error, error, model_error,
+                                                                  timeout, interrupted
     (a write that may have taken effect)             unknown      timeout, interrupted, error, denied
 
 If its plan is stopped first, it ends as "cancelled", with the cause "stopped". A write that has started is
 not stopped.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from fanjoin.kernel.callbacks import consult
 from fanjoin.kernel.errors import TaskEnded
+from fanjoin.kernel.pausing.approvals import ApprovalRequest
 from fanjoin.kernel.tasks.attempt import ask_guard
 from fanjoin.kernel.tasks.call import ToolInvocation
 from fanjoin.kernel.tasks.references import resolve
 from fanjoin.kernel.tasks.state import TaskNode
+from fanjoin.kernel.tools.arguments import Call, Place
 from fanjoin.kernel.values.convert import digest
-
-Calls = dict[str, dict[str, Any]]
-"""Arguments by path."""
 
 
 class LiveTask(TaskNode):
@@ -57,10 +58,19 @@ class LiveTask(TaskNode):
         try:
             self._resolve()
             if self.template is not None and not self.each:
-                task.args = tool.signature.validate(task.args)
+                self.written, task.args = task.args, tool.signature.validate(task.args)
+            if (
+                tool.effect == "write"
+                or tool.guard
+                or tool.approval
+                or services.writes.denied
+                or services.writer.dumps_at_once
+            ):
+                self._make_calls()
         except Exception as error:
             self.reject(error)
             return self.succeeded()
+        self.written = None
         if services.writer.dumps_at_once:
             self.arguments = digest(task.args)
         try:
@@ -80,48 +90,59 @@ class LiveTask(TaskNode):
                 name, each = self.each
                 self.task.args[name] = each.resolve()
 
+    def _make_calls(self) -> None:
+        task, tool = self.task, self.tool
+        if not self.each:
+            self.calls = self.calls or [Call(task.path, tool, self.written or {}, task.args)]
+            self.defaults = self.calls[0].defaults
+        elif tool.effect == "write":  # its items are authorized now, so that none starts if one is bad
+            name, _ = self.each
+            items = (task.args | {name: item} for item in task.args[name])
+            self.calls = [
+                Call(f"{task.path}/{index}", tool, written, tool.signature.validate(written))
+                for index, written in enumerate(items)
+            ]
+
     async def _authorize(self) -> None:
         """Raise `TaskEnded` if the call may not be made. Approval is asked for here, and awaited later."""
         tool, plan, services = self.tool, self.plan, self.plan.scope.services
         if not (tool.effect == "write" or tool.guard or tool.approval or services.writes.denied):
             return
         with plan.gate, plan.origin.gate, services.idle.working():
-            gated, rule = {}, tool.needs_approval
-            for path, args in self._calls().items():
-                services.writes.refuse_denied(tool.name, args)
-                await self._screen(args)
-                if rule and await consult(rule, dict(args), services.context, plan.nursery):
-                    gated[path] = args
+            gated, rule = [], tool.needs_approval
+            for call in self.calls or ():
+                services.writes.refuse_denied(tool.name, call.args, call.defaults)
+                await self._screen(call.args, call.defaults)
+                if rule and await consult(rule, dict(call.args), services.context, plan.nursery):
+                    gated.append(call)
             if gated and self.may_yet_run():
-                self._ask_approval(gated, "approval")
+                await self._ask_approval(gated, "approval")
 
-    def _calls(self) -> Calls:
-        """What must be authorized now. The writes of an `each` are, so that none starts if one is bad."""
-        task = self.task
-        if not self.each:
-            return {task.path: task.args}
-        if self.tool.effect != "write":
-            return {}
-        name, _ = self.each
-        return {
-            f"{task.path}/{index}": self.tool.signature.validate(task.args | {name: item})
-            for index, item in enumerate(task.args[name])
-        }
-
-    async def _screen(self, args: dict[str, Any]) -> None:
+    async def _screen(self, args: dict[str, Any], defaults: Sequence[Place]) -> None:
         services = self.plan.scope.services
         if self.tool.effect == "write":
-            services.writes.refuse_repeat(self.tool.name, args, self.plan.origin.gate)
+            services.writes.refuse_repeat(self.tool.name, args, defaults, self.plan.origin.gate)
         await ask_guard(self.tool, args, services.context, self.plan.nursery)
 
-    def _ask_approval(self, calls: Calls, reason: Literal["approval", "unknown"]) -> None:
+    async def _ask_approval(self, calls: Sequence[Call], reason: Literal["approval", "unknown"]) -> None:
         services = self.plan.scope.services
-        for path, args in calls.items():
-            services.approvals.ask(self, path, args, reason)
+        requests = [services.approvals.ask(self, call, reason) for call in calls]
         if services.approvals.undecided:
             services.supervisor.start()
         if self.approval is not None:
             self.approval.raise_if_denied()
+        for request in requests:
+            if request.decision is True and request.edit and request.edited is None:
+                await self.check_edit(request)
+
+    async def check_edit(self, request: ApprovalRequest) -> None:
+        """Put an approver's changes through the checks that the call has passed, or raise `TaskEnded`."""
+        try:
+            args = request.call.edited(request.edit)
+        except Exception as error:
+            raise TaskEnded.of(error, "rejected", "invalid") from None
+        await self._screen(args, ())
+        request.edited = args
 
     async def _call(self) -> Any:
         """Give the task's value, or raise `TaskEnded`."""
@@ -135,6 +156,7 @@ class LiveTask(TaskNode):
                 await outer.turn_to_write()
         if self.approval is not None:
             await scope.services.approvals.wait_for(self.approval)
+            self.approval.apply_edit(self.task)
         call = ToolInvocation(self).run
         if effect == "read":
             enclosing = [each.task for each in scope.enclosing] if scope.enclosing else ()

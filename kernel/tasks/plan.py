@@ -5,6 +5,7 @@ from typing import Any
 
 from fanjoin.kernel.errors import Exhausted, Rejected, TaskFailed
 from fanjoin.kernel.records import Task, has_cause
+from fanjoin.kernel.scope import CALL, ROUND
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.nodes import Node, PromiseNode
 from fanjoin.kernel.tasks.references import (
@@ -181,12 +182,11 @@ class Plan:
             raise RuntimeError("this plan has ended; open another with `async with run.plan()`")
         if id is None:
             needs = [node.task.path for node in inputs if isinstance(node, TaskNode)]
-            path = scope.path_for("call", [tool, substitute(args, lambda _: None), needs])
+            path = scope.path_for(CALL, [tool, substitute(args, lambda _: None), needs])
             id = next(scope.task_ids)
         else:
             if self._path is None:
-                scope.services.writer.catch_up()  # the journal must have plans in the order of their numbers
-                self._path = scope.next_round()
+                self._path = scope.path_for(ROUND, None)
             path = scope.unique(f"{self._path}/{id}")
         return round.list_task(id, path, tool, shown_args)
 

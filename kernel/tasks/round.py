@@ -76,7 +76,7 @@ class Round(PlanState):
         node.tool, node.task.effect = tool, tool.effect
         try:
             if template is None:
-                node.task.args = tool.signature.validate(node.task.args)
+                node.written, node.task.args = node.task.args, tool.signature.validate(node.task.args)
             else:
                 node.template, node.each = template, each
                 tool.signature.check_names(node.task.args.keys())
@@ -140,8 +140,12 @@ class Round(PlanState):
                 items.list_task(task.id, f"{task.path}/{index}", task.tool, task.args | {name: value})
             task.items = tuple(item.task for item in items.nodes)
             node.start()
-            for item in items.nodes:
+            for index, item in enumerate(items.nodes):
                 items.submit(item, node.tool)
+                if (
+                    node.calls
+                ):  # validating again has generated other defaults than those that were authorized
+                    item.calls, item.task.args = [node.calls[index]], node.calls[index].args
         for state in _GRAVEST_FIRST:
             for index, item_task in enumerate(task.items):
                 if item_task.state == state:

@@ -17,6 +17,7 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.tasks.references import Each
+from fanjoin.kernel.tools.arguments import Call, Place
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.trace.recorder import Position
 
@@ -72,6 +73,13 @@ class TaskNode(Node):
     """The arguments, if they still hold references."""
     each: tuple[str, Each] | None = None
     """The parameter for whose items the tool is called, if there is one."""
+    written: dict[str, Any] | None = None
+    """The arguments before validation, until `calls` is made of them."""
+    calls: Sequence[Call] | None = None
+    """Its own call, or those of its `each`, if they must be authorized or recorded."""
+    defaults: Sequence[Place] = ()
+    doubt: TaskEnded | None = None
+    """The ending of an earlier attempt that may have taken effect."""
     arguments = ""
     """The digest of the final ones, if the run may have to be resumed."""
     approval: ApprovalRequest | None = None
@@ -145,7 +153,10 @@ class TaskNode(Node):
         """Raise `TaskEnded` unless its plan is still sound, and no other plan has made the same write."""
         if reason := self._blocked_by():
             raise TaskEnded("skipped", "unsound_plan", f"writes need a sound plan, and {reason}")
-        self.plan.scope.services.writes.refuse_repeat(self.task.tool, self.task.args, self.plan.origin.gate)
+        writes, task = self.plan.scope.services.writes, self.task
+        # An approver may have replaced a default, so a call that it changed is compared whole.
+        defaults = self.defaults if task.original_args is None else ()
+        writes.refuse_repeat(task.tool, task.args, defaults, self.plan.origin.gate)
 
     def _blocked_by(self) -> str | None:
         gates = (each.gate for each in (self, *self.plan.scope.enclosing))
@@ -169,7 +180,7 @@ class TaskNode(Node):
             task.state, task.cause, task.denial_reason = ending.state, ending.cause, ending.denial_reason
             task.error, task.feedback = ending.error, ending.feedback
             if task.cause == "denied" and not self.each:
-                self.plan.scope.services.writes.deny(task)
+                self.plan.scope.services.writes.deny(task, self.defaults)
             self._record_end()
 
     def reject(self, error: Exception) -> None:
@@ -182,8 +193,20 @@ class TaskNode(Node):
         self.plan.scope.record(self._entry(copy(self.task)))
 
     def record_request(self, request: ApprovalRequest) -> None:
-        pending = request.pending
-        self.plan.scope.record(ApprovalAsked(path=pending.path, pending=pending, arguments=request.arguments))
+        pending, defaults = request.pending, request.call.defaults
+        self.plan.scope.record(
+            ApprovalAsked(
+                path=pending.path, pending=pending, arguments=request.shown.digest, defaults=defaults
+            )
+        )
+
+    @abstractmethod
+    async def check_edit(self, request: ApprovalRequest) -> None: ...
+
+    def own_call(self) -> Call:
+        return (
+            self.calls[0] if self.calls else Call(self.task.path, self.tool, self.task.args, self.task.args)
+        )
 
     def _record_end(self) -> None:
         scope = self.plan.scope
@@ -214,6 +237,7 @@ class TaskNode(Node):
             task=task,
             position=self.position if self.plan.origin is self.plan else None,
             arguments=self.arguments,
+            defaults=self.defaults,
             optional=task.state == "cancelled",
         )
         if task.attempts and self.tool.context_parameters:

@@ -20,6 +20,8 @@ class Signature(ABC):
     """A tool's parameters, as a JSON schema and a check of arguments."""
 
     schema: dict[str, Any]
+    defaults: dict[str, Any]
+    """The constant ones, by parameter name."""
 
     def check_names(self, names: Set[str]) -> None:
         """Find what is wrong with a call before the values of its references exist."""
@@ -70,6 +72,7 @@ class HintedSignature(Signature):
         except PydanticUserError as error:
             raise TypeError(f"its type hints cannot be checked: {error.message}") from error
         self._validate = adapter.validator.validate_python
+        self.defaults = _schema_defaults(self.schema) | self._defaults
         self.schema.pop("title", None)
         for name, default in self._defaults.items():
             self.schema["properties"].get(name, {})["default"] = to_json(default)
@@ -112,6 +115,7 @@ class SchemaSignature(Signature):
             raise ValueError(f"its schema is not valid at {error.json_path}: {error.message}") from None
         if self.schema["type"] != "object":
             raise ValueError('its schema must have the type "object"')
+        self.defaults = _schema_defaults(self.schema)
         self._validator = validator(self.schema, registry=referencing.Registry())  # fetches no remote $ref
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
@@ -123,6 +127,13 @@ class SchemaSignature(Signature):
             if errors := list(self._validator.iter_errors(plain)):
                 raise _bad_arguments([fault_at(error.absolute_path, error.message) for error in errors])
         return plain
+
+
+def _schema_defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
+    properties = schema.get("properties", {}).items()
+    return {
+        name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
+    }
 
 
 def _as_text(value: Any, path: Sequence[Any]) -> Any:

@@ -7,10 +7,16 @@ refused, nor a result shared, because of that.
 import hashlib
 from collections import deque
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
 from types import ModuleType
 from typing import Any
 
 _MAX_DEPTH = 100
+_SPELT_MANY_WAYS = (Decimal, Fraction, datetime)
+_MAX_EXPONENT = 1000  # a model may write 1e999999999, which no int can hold
 
 
 class _Fingerprinter:
@@ -22,6 +28,8 @@ class _Fingerprinter:
     def of(self, value: Any, depth: int = 0) -> bytes:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
+        elif type(value) in _SPELT_MANY_WAYS:
+            value = _by_value(value)
         if value is None or isinstance(value, bool | float):
             return f"{value};".encode()
         if isinstance(value, int):
@@ -58,6 +66,17 @@ def fingerprint(value: object) -> bytes:
 
 def fingerprints(values: Iterable[object]) -> list[bytes]:
     return list(map(_Fingerprinter().of, values))
+
+
+def _by_value(value: Decimal | Fraction | datetime) -> object:
+    """One spelling for all that are equal, such as 10 and 10.0, or one instant in two time zones."""
+    with suppress(ArithmeticError, ValueError):  # it is not finite, or at the edge of the calendar
+        if isinstance(value, datetime):
+            return value.astimezone(UTC) if value.tzinfo else value
+        if isinstance(value, Fraction) or abs(value.adjusted()) < _MAX_EXPONENT:
+            numerator, denominator = value.as_integer_ratio()
+            return numerator if denominator == 1 else ("ratio", numerator, denominator)
+    return value
 
 
 def _state(value: Any) -> object:

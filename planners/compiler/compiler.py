@@ -16,7 +16,7 @@ from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.joiner_parser import JoinerParser
 from fanjoin.planners.language.linker import Finish, Linker
 from fanjoin.planners.language.plan_parser import PlanParser
-from fanjoin.planners.toolkit.prompting import Example, paragraphs, reminder
+from fanjoin.planners.toolkit.prompting import Example, is_edited, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.settings import check_settings
 from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
@@ -157,7 +157,10 @@ class _Compilation:
             linker.close()
         self._messages.append(Message("assistant", own_words(reading.parser.text)))
         round.tasks = plan.tasks
-        if linker.finish is not None and all(task.state == "done" for task in round.tasks):
+        # The answer was written before an approver changed a call, so it may no longer be true.
+        if linker.finish is not None and all(
+            task.state == "done" and not is_edited(task) for task in round.tasks
+        ):
             await self._finish(linker.finish, plan, round)
         return round, reading.parser
 

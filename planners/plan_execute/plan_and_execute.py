@@ -4,8 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from fanjoin.kernel.budget import Budget
-from fanjoin.kernel.errors import Exhausted, InvalidOutput, TaskFailed
+from fanjoin.kernel.errors import Exhausted, InvalidOutput
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Planner, Run, require_planner
@@ -69,17 +71,27 @@ class PlanAndExecute:
         return await _Solver(self, run, question).solve()
 
 
-@tool(name="review_plan", effect="read", approval=True)
+_STEPS = TypeAdapter(list[Step])
+
+
+def _are_steps(args: dict[str, Any], _context: object) -> bool:
+    _STEPS.validate_python(args["steps"])  # an approver may have edited them
+    return True
+
+
+@tool(name="review_plan", effect="read", approval=True, guard=_are_steps)
 async def _review_plan(steps: list[dict[str, Any]]) -> bool:
     return True
 
 
-async def _ask_approval(run: Run, steps: list[Step]) -> bool | str:
-    try:
-        return bool(await run.call(_review_plan, {"steps": to_json(steps)}))
-    except TaskFailed as refusal:
-        task = refusal.task
-        return (task.denial_reason if task.cause == "denied" else task.error) or False
+async def _ask_approval(run: Run, steps: list[Step]) -> list[Step] | bool | str:
+    async with run.plan() as plan:
+        task = plan.add(_review_plan, {"steps": to_json(steps)}).task
+    if task.state == "done":
+        return True if task.original_args is None else _STEPS.validate_python(task.args["steps"])
+    if task.cause == "budget":
+        raise Exhausted(run.exhausted or str(task.error))
+    return (task.denial_reason if task.cause == "denied" else task.error) or False
 
 
 @dataclass
@@ -190,8 +202,8 @@ class _Solver:
     async def _review(self, steps: list[Step], stage: Stage, outcome: _Outcome) -> None:
         review = self._settings.review if callable(self._settings.review) else _ask_approval
         verdict = await run_callback(self._run, ("review", steps), review, steps)
-        if verdict is True:
-            for step in steps:
+        if verdict is True or (isinstance(verdict, list) and review is _ask_approval):
+            for step in steps if verdict is True else verdict:
                 stage.add(step)
         elif isinstance(verdict, str) and verdict:
             outcome.triggers.append(f"the reviewer sent it back: {verdict}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.values.convert import preview, shorten
+from fanjoin.kernel.values.convert import preview, shorten, to_text
 
 
 class Example(NamedTuple):
@@ -32,6 +32,7 @@ COMPARISON = Example(
 
 
 _MAX_REMINDER_CHARS = 300
+_MAX_CHANGE_CHARS = 1000
 
 
 def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
@@ -81,12 +82,37 @@ def outcomes(tasks: Sequence[Task], *, each: int, total: int, quoted: bool = Fal
     return fit([_outcome(task, limit, quoted) for task in tasks], each=each, total=total)
 
 
+def is_edited(task: Task) -> bool:
+    return task.original_args is not None or any(each.original_args is not None for each in task.items)
+
+
 def _outcome(task: Task, limit: int, quoted: bool) -> str:
+    ending = _ending(task, limit, quoted)
+    if not is_edited(task):
+        return ending
+    changes = (
+        [(f"item {index}: ", item) for index, item in enumerate(task.items)] if task.items else [("", task)]
+    )
+    said = "; ".join(f"{which}{_changes(each)}" for which, each in changes if each.original_args is not None)
+    return f"(approved only with changed arguments: {said}) {ending}"
+
+
+def _changes(task: Task) -> str:
+    asked = task.original_args or {}
+    changed = {
+        name: each
+        for name, each in task.args.items()
+        if name not in asked or to_text(each) != to_text(asked[name])
+    }
+    return preview(changed, _MAX_CHANGE_CHARS)
+
+
+def _ending(task: Task, limit: int, quoted: bool) -> str:
     if task.state == "done":
         text = preview(task.value, limit)
         return json.dumps(text, ensure_ascii=False) if quoted and ("\n" in text or not text) else text
     share = max(limit // max(len(task.items), 1), 100)
-    items = "; ".join(f"[{index}] {_outcome(item, share, quoted)}" for index, item in enumerate(task.items))
+    items = "; ".join(f"[{index}] {_ending(item, share, quoted)}" for index, item in enumerate(task.items))
     return f"{task.state}: {' '.join((task.feedback or '').split())}" + (
         f" (items: {items})" if items else ""
     )

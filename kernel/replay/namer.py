@@ -1,0 +1,177 @@
+"""Finding the recorded path of each call that a resumed run makes.
+
+A call that asks for just what a recorded one did is that call. If several did, it is the one that came after
+the same call in its asyncio task.
+
+A deploy changes prompts, so a model call, nested planner or `map` with no such twin takes the recorded one
+that stood in its place. In a scope's own asyncio task that is simply the next one, since nothing there
+depends on timing. A call from another task, such as a child of `asyncio.gather`, might have overtaken the
+sibling whose record that is. So it waits until the replay can get no further without it.
+"""
+
+import asyncio
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from fanjoin.kernel.journal.entries import CallOpened
+from fanjoin.kernel.journal.index import JournalIndex, NamedCall
+from fanjoin.kernel.scope import ROUND, CallKind, Namer, Scope
+
+_AT_ONCE = 0.01  # seconds; code that took longer between two calls was waiting for something of its own
+
+
+@dataclass(eq=False, slots=True)
+class _Waiter:
+    """A call that has no twin, and may yet be given the record that stood in its place."""
+
+    group: tuple[str, bool]
+    after: str
+    match: asyncio.Future[NamedCall | None]
+
+
+class ReplayNamer(Namer):
+    """A namer that gives calls the paths that the journal has for them."""
+
+    def __init__(self, index: JournalIndex) -> None:
+        self._index = index
+        self._unmatched = dict(index.named)
+        self._groups: defaultdict[tuple[str, bool], dict[str, NamedCall]] = defaultdict(dict)
+        self._twins: defaultdict[tuple[tuple[str, bool], str], list[NamedCall]] = defaultdict(list)
+        for call in sorted(index.named.values(), key=lambda each: each.time):
+            self._groups[group := _group(call.path, call.is_model)][call.path] = call
+            if call.opened is not None:
+                self._twins[group, call.opened.request].append(call)
+        self._new_after: dict[str, str] = {}
+        """For each call that has no record, the call that it came after."""
+        self._unrecorded: set[tuple[str, str]] = set()
+        """The scopes in which such calls were made, each with the recorded call that they came after."""
+        self.waiters: list[_Waiter] = []
+
+    def name(self, scope: Scope, kind: CallKind, request: str) -> str:
+        return self._twin(scope, kind, request) or self._new(scope, kind, request)
+
+    async def find(self, scope: Scope, kind: CallKind, request: str) -> str:
+        if path := self._twin(scope, kind, request):
+            return path
+        group, after = _group(f"{scope.path}/{kind.name}:", kind.is_model), scope.previous_call()
+        match = self._next_in_order(scope, group)
+        if match is None and not scope.services.control.is_live and self._candidates(group, after):
+            waiter = _Waiter(group, after, asyncio.get_running_loop().create_future())
+            self.waiters.append(waiter)
+            self._unrecorded.add((scope.path, self._anchor(after)))
+            try:
+                match = await scope.services.idle.wait(waiter.match)
+            finally:
+                self.waiters.remove(waiter)
+        if match is None:
+            return self._new(scope, kind, request)
+        self._take(match)
+        return self._open(scope, match.path, kind, request)  # so that it has a twin in the next replay
+
+    def release_the_hopeless(self) -> bool:
+        """Let those calls go on for which no record is left. Tell whether there were any."""
+        hopeless = [each for each in self._waiting() if not self._candidates(each.group, each.after)]
+        for waiter in hopeless:
+            waiter.match.set_result(None)
+        return bool(hopeless)
+
+    def match_by_place(self) -> None:
+        """Give the waiting calls their records. Calls that share a place take them in order."""
+        places = defaultdict(list)
+        for waiter in self._waiting():
+            places[waiter.group, self._anchor(waiter.after)].append(waiter)
+        for (group, after), waiters in places.items():
+            candidates = self._candidates(group, after)
+            # Format 1 has nothing of a call that was under way, so that could be any of them.
+            if len(candidates) < len(waiters) and not all(each.opened for each in candidates):
+                candidates = []
+            for waiter in waiters:
+                waiter.match.set_result(match := candidates.pop(0) if candidates else None)
+                if match is not None:
+                    self._take(match)
+
+    def awaited_path(self) -> str | None:
+        """The record that the first waiting call would get."""
+        return next((self._candidates(each.group, each.after)[0].path for each in self._waiting()), None)
+
+    def is_displaced(self, path: str) -> bool:
+        """Whether another call has come in the place of the one that leads to `path`, which is not slow."""
+        if (opened := self._first_missing(path)) is None or self.is_slow(path):
+            return False
+        return (opened.path.rpartition("/")[0], self._anchor(opened.after)) in self._unrecorded
+
+    def is_slow(self, path: str) -> bool:
+        """Whether the planner's own code may have waited before the call that leads to `path`."""
+        return (opened := self._first_missing(path)) is None or self._index.delay_before(opened) > _AT_ONCE
+
+    def _first_missing(self, path: str) -> CallOpened | None:
+        calls = (self._unmatched.get(each) for each in self._index.named_around(path))
+        return next((each.opened for each in calls if each), None)
+
+    def _twin(self, scope: Scope, kind: CallKind, request: str) -> str | None:
+        # Format 1 did not record the naming of calls. Each was named by its request, and a count.
+        if kind == ROUND:
+            call = self._unmatched.get(f"{scope.path}/round{scope.count('format 1 round')}")
+        else:
+            call = self._unmatched.get(
+                scope.unique(f"{scope.path}/{kind.name}:{request}", counter="format 1 ")
+            )
+        if call is None or call.opened is not None:
+            group, after = _group(f"{scope.path}/{kind.name}:", kind.is_model), scope.previous_call()
+            twins = [each for each in self._twins.get((group, request), ()) if each.path in self._unmatched]
+            in_place = (each for each in twins if each.opened and each.opened.after == after)
+            call = next(in_place, twins[0] if twins else None)
+        if call is None:
+            return None
+        self._take(call)
+        scope.note_call(call.path)
+        return call.path
+
+    def _new(self, scope: Scope, kind: CallKind, request: str) -> str:
+        while (path := self._fresh(scope, kind, request)) in self._index.named:
+            pass
+        self._new_after[path] = after = scope.previous_call()
+        self._unrecorded.add((scope.path, self._anchor(after)))
+        return self._open(scope, path, kind, request)
+
+    def _next_in_order(self, scope: Scope, group: tuple[str, bool]) -> NamedCall | None:
+        is_live = scope.services.control.is_live
+        # Once the run is live, only a tool that is run again has records ahead of it.
+        if not scope.is_own_task() or (is_live and not scope.in_tool):
+            return None
+        calls = self._usable(group)
+        return next((each for each in calls if (each.opened.is_in_order if each.opened else is_live)), None)
+
+    def _candidates(self, group: tuple[str, bool], after: str) -> list[NamedCall]:
+        anchor = self._anchor(after)
+        calls = self._usable(group)
+        return [each for each in calls if each.opened is None or self._anchor(each.opened.after) == anchor]
+
+    def _usable(self, group: tuple[str, bool]) -> list[NamedCall]:
+        """Those that the run went on from come before those that it gave up."""
+        calls = (each for each in self._groups.get(group, {}).values() if not each.is_void)
+        return sorted(calls, key=lambda each: each.is_optional)
+
+    def _anchor(self, after: str) -> str:
+        """The last call that the journal and this run share, so that adding or removing one shifts nothing."""
+        seen = set()
+        while after not in seen:
+            seen.add(after)
+            if (call := self._unmatched.get(after)) and call.opened:
+                after = call.opened.after
+            else:
+                after = self._new_after.get(after, after)
+        return after
+
+    def _take(self, call: NamedCall) -> None:
+        self._unmatched.pop(call.path, None)
+        self._groups[_group(call.path, call.is_model)].pop(call.path, None)
+
+    def _waiting(self) -> list[_Waiter]:
+        return [each for each in self.waiters if not each.match.done()]
+
+
+def _group(path: str, is_model: bool) -> tuple[str, bool]:
+    """What calls of one kind in one scope have in common. A model call's purpose may be any word."""
+    return re.sub(r":[^/:]*\Z|(?<=/round)\d+\Z", "", path), is_model
