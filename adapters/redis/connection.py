@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.resources import files
+from secrets import token_hex
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -70,12 +71,26 @@ class Connection:
             raise ValueError(_BAD_URL) from None
         self._transient_errors = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError, OSError)
         self._permanent_errors = redis.AuthenticationError
+        self._unknown_script_error = redis.exceptions.NoScriptError
         self._script = self.client.register_script((files(__package__) / script).read_text("utf-8"))
         weakref.finalize(self, self.client.connection_pool.disconnect).atexit = False
 
     def run(self, keys: Sequence[str | bytes], arguments: Sequence[str | bytes | float]) -> Any:
         with self.translating_errors():
             return self._script(keys, arguments)
+
+    def load_marker(self) -> str:
+        """Put a script that no server has had before in the cache, and give its digest."""
+        with self.translating_errors():
+            return str(self.client.script_load(f"return '{token_hex(16)}'"))
+
+    def has_marker(self, digest: bytes) -> bool:
+        with self.translating_errors():
+            try:
+                self.client.evalsha(digest, 0)  # unlike SCRIPT EXISTS, this needs no further permission
+            except self._unknown_script_error:
+                return False
+        return True
 
     def close(self) -> None:
         self.client.connection_pool.disconnect(inuse_connections=False)

@@ -28,7 +28,8 @@ class RedisJournal(Journal):
         url: `redis://`, `rediss://` or `unix://`, as redis-py takes it.
         prefix: What its keys begin with. Journals with different prefixes are apart.
         lease_seconds: How long after its owner's death a run can be resumed.
-        trust_restarts: Resume runs from before a restart of Redis, even if it may have lost writes.
+        trust_restarts: Resume runs from before a restart or failover of Redis, even if it may have lost
+            writes. A run that is known to have lost some is still refused.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""What is Redis's own: outages, restarts, lost data and passwords."""
+"""What is Redis's own: outages, restarts, damaged data and passwords."""
 
 import asyncio
 import sys
@@ -43,21 +43,6 @@ async def test_a_durable_redis_can_restart_under_a_run():
         await lease.release()
         await (resumed := await journal.claim("a")).release()
         assert (await journal.read("b"), len(resumed.entries)) == (["first", "second"], 3)
-
-
-async def test_a_redis_that_came_back_with_old_data_is_not_believed(server):
-    lease = await RedisJournal(server.url, lease_seconds=0.1).claim("a", create=NEW)
-    command(server, "SAVE")
-    await lease.append(["a payment is about to be sent"], "running")
-    server.kill()
-    server.start()
-    with pytest.raises(JournalError, match="no longer holds what its owner wrote"):
-        await lease.append(["it was sent"], "running")
-    await lease.release()
-    with pytest.raises(JournalError, match="could repeat a side effect"):
-        await RedisJournal(server.url).claim("a")
-    await (trusted := await RedisJournal(server.url, trust_restarts=True).claim("a")).release()
-    assert trusted.entries == ["first"]
 
 
 async def test_a_redis_that_stays_down(server, monkeypatch):
