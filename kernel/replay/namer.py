@@ -154,7 +154,7 @@ class ReplayNamer(Namer):
         return sorted(calls, key=lambda each: each.is_optional)
 
     def _anchor(self, after: str) -> str:
-        """The last call that the journal and this run share, so that adding or removing one shifts nothing."""
+        """The last call that the journal and this run share, so adding or removing one shifts nothing."""
         seen = set()
         while after not in seen:
             seen.add(after)
