@@ -15,6 +15,8 @@ from mcp import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.server import MCPServer, Server
 
+from fanjoin.kernel.errors import NotDelivered
+
 _MAX_EVENT_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 10
 

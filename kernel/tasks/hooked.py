@@ -97,9 +97,8 @@ class HookedAttempt(ToolAttempt):
             return TaskEnded(
                 "failed", "timeout", f"a hook {self._timeout_message()}", fault=Fault("transient")
             )
-        if self._is_over and self._may_have_taken_effect and failure.state == "failed":
-            if self._has_timed_out() and self._tool.effect != "write":
-                return failure
+        is_the_tool_s = self._has_timed_out() or isinstance(error, Unanswered | OutcomeUnknown)
+        if self._is_over and self._may_have_taken_effect and not is_the_tool_s:
             # The call must not be tried again for the hook's fault, nor a write be planned again.
             state = "unknown" if self._tool.effect == "write" else failure.state
             return TaskEnded.of(error, state, "error", prefix="the call was made, and then a hook failed: ")

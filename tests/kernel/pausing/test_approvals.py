@@ -229,7 +229,7 @@ async def test_a_callback_decides_in_place_and_its_wait_spends_no_time(kernel_fo
     assert asked == [("a", "me", 0), ("b", "me", 0), ("c", "me", 3)]  # while the plan still streams
     assert (states(paused), bank.paid) == (["done", "rejected", "pending", "done"], [("a", 1)])
     await asyncio.sleep(1e6)
-    assert (await kernel.resume(paused.run_id, approve=ids(paused))).status == "finished"
+    assert (await kernel.resume(paused.run_id, approve=ids(paused), context="me")).status == "finished"
 
 
 async def test_work_before_and_after_a_pause_does_spend_time(kernel_for):

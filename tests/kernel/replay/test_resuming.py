@@ -246,10 +246,6 @@ async def original(run, _):
     return await run.call("mail", {"to": await run.ask("To whom?")})
 
 
-async def other_prompt(run, _):
-    return await run.call("mail", {"to": await run.ask("To whom, then?")})
-
-
 async def other_call(run, _):
     await run.ask("To whom?")
     return await run.call("send", {"text": "something else"})
@@ -263,7 +259,7 @@ async def lost_in_thought(run, _):
     await asyncio.Event().wait()
 
 
-@pytest.mark.parametrize("planner", [other_prompt, other_call, no_call, lost_in_thought, ReAct()])
+@pytest.mark.parametrize("planner", [other_call, no_call, lost_in_thought, ReAct()])
 async def test_a_planner_that_diverges_is_refused_and_nothing_changes(shop, planner):
     mail = tool(lambda to: shop.send(to), name="mail", approval=True)
     kernel = Kernel(

@@ -54,7 +54,7 @@ async def test_a_hook_sees_the_tool_s_exception_and_its_own_counts_as_the_tool_s
             raise ToolError(f"saw {type(error).__name__}") from None
 
     (task,) = (await run("1. boom()", Workshop().tools, hook)).tasks
-    assert (task.state, task.cause, task.feedback) == ("failed", "error", "saw RuntimeError")
+    assert (task.state, task.cause, task.feedback) == ("failed", "tool_error", "saw RuntimeError")
 
 
 @pytest.mark.parametrize("effect", ["read", "once", "write"])

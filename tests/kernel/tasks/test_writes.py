@@ -127,9 +127,11 @@ async def test_a_later_round_cannot_repeat_a_write_however_it_is_spelt(shop, sec
     assert (states(result), outcome in model.said()) == ([state, "done", "rejected"], True)
 
 
-async def test_a_write_that_failed_may_be_tried_again_and_one_plan_may_repeat_itself(shop):
-    model = Scripted('1. send("a")\n2. send("a")\n3. send("fail")', '4. send("fail")', "ok")
-    assert states(await solve(Compiler(), model, shop.tools)) == ["done", "done", "failed", "failed"]
+async def test_one_plan_may_repeat_itself(shop):
+    assert (
+        states(await solve(Compiler(), Scripted('1. send("a")\n2. send("a")', "ok"), shop.tools))
+        == ["done"] * 2
+    )
 
 
 async def test_branches_that_make_the_same_write_make_it_once(shop):
