@@ -74,7 +74,8 @@ def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseExceptio
         seen.add(id(error))
         yield error
         members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        for each in (error.__cause__ or error.__context__, *members):
+        arguments = (each for each in error.args if isinstance(each, BaseException))
+        for each in (error.__cause__ or error.__context__, *members, *arguments):
             yield from _chain(each, seen)
 
 

@@ -13,7 +13,9 @@ from unittest.mock import ANY
 
 import pytest
 
-from fanjoin import ChainOfThought, Kernel
+from fanjoin import ChainOfThought, Kernel, Message, Run
+from fanjoin.kernel import run
+from fanjoin.kernel.model_calls.ask import messages_of
 from support import REPOSITORY, real_time
 from support.stored_programs import (
     QUESTION,
@@ -129,8 +131,22 @@ def kinds_and_paths(journal, run_id):
     )
 
 
+def reword_every_prompt(monkeypatch):
+    """As a release might: both what models are told, and what planners ask of nested ones."""
+    solve = Run.solve
+    monkeypatch.setattr(run, "messages_of", lambda *given: (Message("system", "New."), *messages_of(*given)))
+    monkeypatch.setattr(
+        Run,
+        "solve",
+        lambda self, planner, question, **options: solve(self, planner, f"{question} ", **options),
+    )
+
+
+@pytest.mark.parametrize("prompts", ["the same", "others"])
 @pytest.mark.parametrize("name", SCENARIOS)
-async def test_a_paused_run_goes_on(stored, name):
+async def test_a_paused_run_goes_on(stored, monkeypatch, name, prompts):
+    if prompts == "others":
+        reword_every_prompt(monkeypatch)
     pin = PINS[name]
     async with open_kernel(name, stored) as kernel:
         paused = await kernel.resume(name)
