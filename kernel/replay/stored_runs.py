@@ -11,7 +11,7 @@ from fanjoin.kernel.journal.entries import RunStarted, dump
 from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.store import Journal, RunBusy
 from fanjoin.kernel.models.model import Message, read_messages
-from fanjoin.kernel.pausing.approvals import Decision
+from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.records import Pending, Task
 from fanjoin.kernel.replay.decoder import Decoder
 
@@ -31,6 +31,10 @@ class RunState:
     """A run may ask for approval long before it pauses."""
     decided: dict[str, Decision] = field(repr=False)
     """By id. True approved, and anything else denied."""
+    edits: dict[str, Edit] = field(default_factory=dict, repr=False)
+    """By id, the arguments that an approval replaced."""
+    needs_context: bool = field(default=False, repr=False)
+    """Whether resuming it is refused without a `context`."""
     unsettled: list[Task] = field(repr=False)
     """Calls that may not be repeated, and have no outcome. They are in doubt if the run's owner is gone."""
     models: list[str] = field(repr=False)
@@ -70,6 +74,8 @@ async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunSt
         reason=ended.reason if ended else None,
         pending=pending,
         decided=index.decisions,
+        edits={id: decoder.arguments(edit) for id, edit in index.edits.items()},
+        needs_context=bool(index.started.has_context) and not index.is_over,
         unsettled=[
             decoder.task(called.task)
             for called in (each.called for each in histories if not index.is_over)
@@ -80,10 +86,21 @@ async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunSt
     )
 
 
-def as_decisions(decisions: Mapping[str, Decision]) -> tuple[list[str], dict[str, str]]:
+def as_decisions(decisions: Mapping[str, Decision | Edit]) -> tuple[dict[str, Edit], dict[str, str]]:
     """As `approve` and `deny`, for resuming."""
-    approve = [id for id, decision in decisions.items() if decision is True]
-    return approve, {id: decision or "" for id, decision in decisions.items() if decision is not True}
+    approve: dict[str, Edit] = {}
+    deny: dict[str, str] = {}
+    for id, decision in decisions.items():
+        if decision is True or isinstance(decision, Mapping):
+            approve[id] = {} if decision is True else decision
+        else:
+            deny[id] = decision or ""
+    return approve, deny
+
+
+def refused_call(error: ValueError, ids: Iterable[str]) -> str | None:
+    """The call whose decision `resume` refused. Only the message tells that from a planner's own error."""
+    return next((id for id in ids if str(error).startswith(f"the call {id!r} ")), None)
 
 
 def _waiting(index: JournalIndex) -> list[Pending]:

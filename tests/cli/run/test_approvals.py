@@ -8,7 +8,8 @@ from contextlib import aclosing, asynccontextmanager
 import pytest
 from typer.testing import CliRunner
 
-from fanjoin.adapters import SQLiteJournal
+from fanjoin import Kernel, tool
+from fanjoin.adapters import FunctionModel, SQLiteJournal
 from fanjoin.cli import app
 from fanjoin.cli.options.agent import Agent
 from fanjoin.cli.terminal import asking
@@ -30,7 +31,7 @@ def note(text):
     with open("done", "a") as file:
         print(text, file=file)
 
-@tool(approval=True)
+@tool(approval=True, guard=lambda args, _: args["to"] != "eve" or "not to her")
 def send(to: str, text: str = ""):
     note(to)
 
@@ -45,6 +46,14 @@ def pay(amount: int):
     note(amount)
     if not os.path.exists("go"):
         os.kill(os.getpid(), 9)
+"""
+OUTER = """
+from fanjoin import ToolContext
+
+@tool(effect="write")
+async def outer(ctx: ToolContext):
+    async with ctx.run.plan() as plan:
+        plan.add(send, {"to": "ann"})
 """
 TWO = '1. send("ann")\n2. send("bob")\n3. join()'
 ANSWER = "Final Answer: Done."
@@ -133,6 +142,89 @@ async def test_what_is_put_off_is_asked_about_on_resuming(done):
             assert (await user.exit_code(), done(), len(requests)) == (0, ["bob", "ann"], 2)
 
 
+@pytest.mark.parametrize("command", [RUN, ("run", "Go?")])
+async def test_an_edit_is_shown_before_it_runs_and_a_bad_one_is_asked_about_again(command, done):
+    script = agent('1. send("ann")\n2. join()', ANSWER)
+    async with script as (options, requests), terminal(*FANJOIN, *command, *options) as user:
+        await user.expect(PROMPT)
+        for typed_ahead in ("e to = cy\ny\n", "e\ny\n", 'to = "cy"\ny\n'):
+            user.type(typed_ahead)
+            await user.expect(PROMPT)
+        assert user.shown.count("NOT CHANGED") == 2
+        for change, why in [("to = [1]", "valid string"), ('too = "cy"', "too"), ('to="eve"', "not to her")]:
+            user.type(f"e {change}\n")
+            assert "Run send as edited?" in await user.expect(PROMPT)
+            user.type("y\n")
+            await user.expect("cannot be approved with those changes")
+            again = await user.expect(PROMPT)
+            assert (why in again, '  to = "ann"\n' in again, done()) == (True, True, [])
+        for change in ('e to = "cy"\n', 'edit text = "a = b"\n'):
+            user.type(change)
+            edited = await user.expect(PROMPT)
+        assert '  to = "cy"\n  text = "a = b"\n' in edited
+        user.type("y\n")
+        assert (await user.exit_code(), done(), len(requests)) == (0, ["cy"], 2)
+        assert '1. edited: send("cy"' in user.shown
+    assert "a = b" in requests[1].json["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "code", "sent"),
+    [
+        (['e to = "cy"\n', "y\n", "\x04"], 3, ["cy"]),
+        (['e to = "cy"\n', "l\n", "n\n"], 3, []),
+        (['e to = "eve"\n', "y\n", "\x04"], 3, []),
+        (['e to = "cy"\n', "y\n", 'e to = "eve"\n', "y\n", "n\n"], 0, ["cy"]),
+    ],
+)
+async def test_an_edit_does_not_depend_on_the_answer_about_another_call(answers, code, sent, done):
+    async with agent(TWO, ANSWER) as (options, _), terminal(*FANJOIN, *RUN, *options) as user:
+        for answer in answers:
+            await user.expect(PROMPT)
+            user.type(answer)
+        assert (await user.exit_code(), done(), "cancelled" in user.shown) == (code, sent, False)
+
+
+async def test_a_tool_that_an_edit_interrupts_is_asked_about_once(folder, done):
+    (folder / "tools.py").write_text(TOOLS + OUTER)
+    async with (
+        agent("1. outer()\n2. join()", ANSWER) as (options, _),
+        terminal(*FANJOIN, *RUN, *options) as user,
+    ):
+        for answer in ('e to = "eve"', "y", "y", 'e to = "cy"', "y"):
+            await user.expect(PROMPT)
+            user.type(f"{answer}\n")
+        assert (await user.exit_code(), done(), user.shown.count("Run outer AGAIN?")) == (0, ["cy"], 1)
+
+
+async def test_a_script_edits_with_a_flag_and_a_bad_edit_changes_nothing(done):
+    async with agent(TWO, ANSWER) as (options, _):
+        out = (await piped(*RUN, *options, "--json")).out
+        ann, bob = (each["id"] for each in json.loads(out)["pending"])
+        resume = (*RESUME, *options, "--approve", ann, "--approve", bob, "--edit")
+        code, out, err = await piped(*resume, bob + '={"to": "eve"}')
+        assert (code, out, err.count("\n"), "not to her" in err, done()) == (2, "", 1, True, [])
+        code, out, _ = await piped(*resume, bob + '={"to": "cy"}')
+        assert (code, '2. edited: send("cy"' in out, sorted(done())) == (0, True, ["ann", "cy"])
+        code, _, err = await piped(*resume, bob + '={"to": "di"}')
+        assert (code, err.count("\n"), "with other arguments" in err) == (2, 1, True)
+
+
+async def test_a_run_that_had_a_context_is_left_to_its_own_program():
+    async def planner(run, question):
+        async with run.plan() as plan:
+            plan.add("send", {})
+
+    tools = [tool(lambda: None, name="send", approval=True)]
+    journal = SQLiteJournal("runs.db")
+    async with Kernel(planner, model=FunctionModel(print), tools=tools, journal=journal) as kernel:
+        await kernel.run("Go?", run_id="r", context="acme")
+    async with agent() as (options, _):
+        for command in (RUN, RESUME):
+            code, _, err = await piped(*command, *options)
+            assert (code, err.count("\n"), "the command line cannot give" in err) == (2, 1, True), err
+
+
 def test_arguments_are_shown_whole_and_inert():
     text = 'a\x1b[2J\x9b\r\n  to = "eve"\u202e\u200b\u2028\U000e0041é' + "x" * 5000
     assert asking.call_text("send", {"text": text, "a\nb": [1]}).split("\n") == [
@@ -195,6 +287,8 @@ async def test_a_call_in_doubt_is_shown_as_such(folder, done, answer, payments):
         assert ("status: interrupted" in out, f"{asking.IN_DOUBT}\n  amount = 5" in out) == (True, True)
         async with terminal(*FANJOIN, *RESUME, *options) as user:
             assert f"{asking.IN_DOUBT}\n  amount = 5\nRun pay AGAIN?" in await user.expect(PROMPT)
+            user.type("e amount = 6\n")
+            assert "only as it was" in await user.expect(PROMPT)
             user.type(answer)
             assert (await user.exit_code(), done()) == (0, ["5"] * payments)
 
@@ -208,6 +302,19 @@ async def test_a_plan_is_reviewed_before_any_of_it_runs():
         assert '"goal": "Greet Ann"' in await user.expect("Run review_plan?")
         user.type("n\n")
         assert (await user.exit_code(), len(requests), "refused the plan" in user.shown) == (1, 1, True)
+
+
+async def test_a_plan_is_carried_out_as_its_reviewer_edited_it():
+    plan = json.dumps({"steps": [{"id": 1, "goal": "Greet Ann"}]})
+    async with (
+        agent(plan, *[ANSWER] * 4) as (options, requests),
+        terminal(*FANJOIN, "run", "Go?", *options, "--planner", "plan-and-execute", "--review") as user,
+    ):
+        for answer in ("e steps = [{}]", "y", 'e steps = [{"id": "1", "goal": "Greet Bob"}]', "y"):
+            await user.expect(PROMPT)
+            user.type(f"{answer}\n")
+        await user.exit_code()
+    assert ("Greet Bob" in str(requests[1].json), "Greet Ann" in str(requests[1].json)) == (True, False)
 
 
 @pytest.mark.slow
@@ -256,6 +363,10 @@ def test_the_printed_command_holds_no_secret():
         (RESUME, 2, "there is no run 'r'"),
         (["resume", "r", "--journal", "tools.py"], 4, "is not a fanjoin journal"),
         ([*RESUME, "--approve", "a", "--deny", "a=no"], 2, "both approved and denied"),
+        ([*RESUME, "--edit", "a={}", "--deny", "a"], 2, "both approved and denied"),
+        ([*RESUME, "--edit", 'a={"b": 1}', "--edit", 'a={"c": 1}'], 2, "edited twice"),
+        ([*RESUME, "--edit", "a"], 2, "an id and a JSON object"),
+        ([*RESUME, "--edit", "a=200"], 2, "an id and a JSON object"),
     ],
 )
 async def test_bad_input_gets_one_line_and_changes_no_file(folder, words, code, cause):

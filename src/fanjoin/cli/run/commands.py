@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from contextlib import aclosing
+from json import loads
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from fanjoin.adapters.local.model import DEMO_MODEL
 from fanjoin.cli.options import agent, journals, models, toolkits
 from fanjoin.cli.run.driver import RunDriver
 from fanjoin.cli.terminal.exits import BAD_INPUT, stop
-from fanjoin.kernel.pausing.approvals import Decision
+from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.replay.stored_runs import read_state
 
 
@@ -49,6 +50,13 @@ def resume(
         list[str] | None,
         typer.Option(metavar="ID", help="Run this call; if it is in doubt, run it again. Repeatable."),
     ] = None,
+    edit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ID=JSON",
+            help="""Run it with these arguments replaced: 'ID={"amount": 200}'. Repeatable.""",
+        ),
+    ] = None,
     deny: Annotated[
         list[str] | None,
         typer.Option(metavar="ID[=REASON]", help="Do not run it. The model is told why. Repeatable."),
@@ -65,11 +73,7 @@ def resume(
     json: agent.JSONOption = False,
 ) -> None:
     """Continue a run that paused, failed or was interrupted. Give it the options that it began with."""
-    decisions: dict[str, Decision] = dict.fromkeys(approve or (), True)
-    for id, _, reason in (each.partition("=") for each in deny or ()):
-        if decisions.get(id) is True:
-            stop(f"the call {id!r} is both approved and denied", BAD_INPUT)
-        decisions[id] = reason or False
+    decisions = _decisions(approve or [], edit or [], deny or [])
     with journals.errors_as_exits():
         used = asyncio.run(_models_used(journal, run_id))
     if model is None and (others := [name for name in used if name != Path(DEMO_MODEL).name]):
@@ -77,6 +81,28 @@ def resume(
     model = model or "local"
     chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
     RunDriver(chosen, run_id, decisions=decisions).run(json=json)
+
+
+def _decisions(approve: list[str], edit: list[str], deny: list[str]) -> dict[str, Decision | Edit]:
+    approved: dict[str, Decision | Edit] = dict.fromkeys(approve, True)
+    for id, _, text in (each.partition("=") for each in edit):
+        if isinstance(approved.get(id), dict):
+            stop(f"the call {id!r} is edited twice: give all its changes in one --edit", BAD_INPUT)
+        approved[id] = _arguments(text)
+    denied = {id: reason or False for id, _, reason in (each.partition("=") for each in deny)}
+    if both := approved.keys() & denied.keys():
+        stop(f"the call {min(both)!r} is both approved and denied", BAD_INPUT)
+    return approved | denied
+
+
+def _arguments(text: str) -> Edit:
+    try:
+        arguments = loads(text)
+    except ValueError:
+        arguments = None
+    if not isinstance(arguments, dict):
+        stop("""--edit takes an id and a JSON object, as in --edit 'ID={"amount": 200}'""", BAD_INPUT)
+    return arguments
 
 
 async def _models_used(place: str, run_id: str) -> list[str]:

@@ -15,12 +15,16 @@ from fanjoin.cli.options.agent import Agent
 from fanjoin.cli.terminal import asking, display
 from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, PAUSED, stop
 from fanjoin.kernel.kernel import Events
-from fanjoin.kernel.pausing.approvals import Decision
-from fanjoin.kernel.replay.stored_runs import as_decisions
+from fanjoin.kernel.pausing.approvals import Decision, Edit
+from fanjoin.kernel.replay.stored_runs import as_decisions, read_state, refused_call
 
 
 class _Refused(Exception):
     """The kernel's refusal to begin, as the question or a decision does not fit the stored run."""
+
+    def __init__(self, message: str, call_id: str | None = None) -> None:
+        super().__init__(message)
+        self.call_id = call_id
 
 
 class RunDriver:
@@ -35,7 +39,7 @@ class RunDriver:
         run_id: str,
         *,
         question: str | None = None,
-        decisions: Mapping[str, Decision] | None = None,
+        decisions: Mapping[str, Decision | Edit] | None = None,
     ) -> None:
         self._agent, self._run_id, self._question, self._decisions = agent, run_id, question, decisions or {}
         self._screen = display.Screen()
@@ -74,32 +78,51 @@ class RunDriver:
 
     async def _work(self, opening: AbstractAsyncContextManager[Kernel]) -> Result:
         async with opening as kernel:
-            result = await self._follow(self._stream(kernel, self._decisions))
-            # A call that may already have taken effect never reaches the approver. The run pauses instead, so
-            # ask about it here.
-            while self._prompt and (decisions := await self._prompt.decide_all(result.pending)):
-                result = await self._follow(self._stream(kernel, decisions))
-            return result
+            result = await self._follow(kernel, self._decisions)
+            return await self._decide_pauses(kernel, self._prompt, result) if self._prompt else result
 
-    def _stream(self, kernel: Kernel, decisions: Mapping[str, Decision]) -> Events:
+    async def _decide_pauses(self, kernel: Kernel, prompt: asking.ApprovalPrompt, result: Result) -> Result:
+        """The run pauses on an edited call, and on one in doubt, which never reaches the approver."""
+        while decisions := await prompt.decide_all(result.pending):
+            try:
+                result = await self._follow(kernel, decisions)
+            except _Refused as refusal:
+                if refusal.call_id is None:
+                    raise
+                display.tell(str(refusal))
+                prompt.forget([refusal.call_id])
+            else:
+                prompt.forget(decisions)
+        for id in prompt.unused_edits():
+            display.tell(f"the edited call {id!r} was not run, as the run no longer waits for it")
+        return result
+
+    def _stream(self, kernel: Kernel, decisions: Mapping[str, Decision | Edit]) -> Events:
         approver = self._prompt.decide if self._prompt else None
         if self._question is not None and not decisions:
             return kernel.stream(self._question, run_id=self._run_id, approver=approver)
         approve, deny = as_decisions(decisions)
         return kernel.stream_resume(self._run_id, approve=approve, deny=deny, approver=approver)
 
-    async def _follow(self, stream: Events) -> Result:
+    async def _follow(self, kernel: Kernel, decisions: Mapping[str, Decision | Edit]) -> Result:
         try:
-            async with stream as events:
+            async with self._stream(kernel, decisions) as events:
                 return await self._screen.watch(events)
         except ValueError as error:
-            if self._screen.waterfall.has_rows or self._agent.journal is None:
+            if id := refused_call(error, decisions):
+                raise _Refused(str(error), id) from error
+            if self._screen.waterfall.has_rows or kernel.journal is None:
                 raise  # a planner's bug, which deserves its traceback
-            raise _Refused(error) from error
+            if (await read_state(kernel.journal, self._run_id)).needs_context:
+                raise _Refused(
+                    f"the run {self._run_id!r} had a context, which the command line cannot give: "
+                    "resume it from the program that began it"
+                ) from error
+            raise _Refused(str(error)) from error
 
     def _stop(self, message: str, code: int, *, can_go_on: bool = True) -> NoReturn:
         if self._agent.journal is not None and can_go_on:
-            how = " at a terminal, or with --approve ID or --deny ID" * (code == PAUSED)
+            how = " at a terminal, or with --approve ID, --edit ID=JSON or --deny ID" * (code == PAUSED)
             command = printable(self._agent.resume_command(self._run_id))
             display.tell(message)
             print(f"To go on{how}:\n  {command}", file=sys.stderr)

@@ -8,13 +8,15 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from typing import Any
 
-from fanjoin.kernel.pausing.approvals import Decision
+from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.records import Pending
 from fanjoin.kernel.values.convert import to_json
 
 IN_DOUBT = "IN DOUBT: it was started, and may have taken effect"
+_HOW_TO_EDIT = 'Type e NAME = VALUE, with the value in JSON: e amount = 200, or e to = "Ann"'
 
 
 def at_terminal() -> bool:
@@ -40,53 +42,94 @@ def call_text(heading: str, args: Mapping[str, Any]) -> str:
 class ApprovalPrompt:
     """The terminal's prompt for approvals. It asks about one call at a time, while the run goes on.
 
+    The kernel denies a call if an approver's edit is bad, whereas a resume leaves it pending. So an edit
+    is kept here until the run pauses, and a mistyped one can be corrected.
+
     Args:
-        aside: Takes the live display off the screen for the length of a block.
+        suspended: Takes the live display off the screen for the length of a block.
     """
 
     def __init__(self, suspended: Callable[[], AbstractContextManager[None]]) -> None:
         self._suspended = suspended
         self._turn = asyncio.Lock()
-        self._deferred: set[str] = set()
+        self._answers: dict[str, Decision | Edit | None] = {}
+        """By id, until a resume has taken or refused them. `None` is "later"."""
         self._typed: Future[bytes] | None = None
         self._input_ended = False
 
     async def decide(self, pending: Pending, _context: object = None) -> Decision | None:
+        answer = await self._answer(pending)
+        return None if isinstance(answer, Mapping) else answer
+
+    async def decide_all(self, calls: Iterable[Pending]) -> dict[str, Decision | Edit]:
+        return {each.id: answer for each in calls if (answer := await self._answer(each)) is not None}
+
+    def forget(self, ids: Iterable[str]) -> None:
+        """Those calls are asked about again if they are still pending."""
+        for id in ids:
+            del self._answers[id]
+
+    def unused_edits(self) -> list[str]:
+        return [id for id, answer in self._answers.items() if isinstance(answer, Mapping)]
+
+    async def _answer(self, pending: Pending) -> Decision | Edit | None:
         async with self._turn:
-            if self._input_ended or pending.id in self._deferred:
-                return None
-            with self._suspended():
-                try:
-                    decision = await self._ask(pending)
-                except asyncio.CancelledError:
-                    _say("\nThat question is withdrawn.\n")
-                    raise
-            if decision is None:
-                self._deferred.add(pending.id)
-            return decision
+            if not (self._input_ended or pending.id in self._answers):
+                with self._suspended():
+                    try:
+                        self._answers[pending.id] = await self._ask(pending)
+                    except asyncio.CancelledError:
+                        _say("\nThat question is withdrawn.\n")
+                        raise
+            return self._answers.get(pending.id)
 
-    async def decide_all(self, calls: Iterable[Pending]) -> dict[str, Decision]:
-        return {each.id: decision for each in calls if (decision := await self.decide(each)) is not None}
-
-    async def _ask(self, pending: Pending) -> Decision | None:
-        question = f"Run {pending.tool}{' AGAIN' * (pending.reason == 'unknown')}?"
-        _discard_input()
-        _say(f"\n{described(pending)}\n")
+    async def _ask(self, pending: Pending) -> Decision | Edit | None:
+        edit: dict[str, Any] = {}
         while True:
-            _say(f"{question} [y]es, [n]o and any reason, [l]ater: ")
+            match await self._choose(pending, edit):
+                case "yes", _ if edit:
+                    _say("It is checked and run once no other task can go on.\n")
+                    return edit
+                case "yes", _:
+                    return True
+                case "no", reason:
+                    return reason or False
+                case "edit", _ if pending.reason == "unknown":
+                    _say("It has been started, so it can run again only as it was.\n")
+                case "edit", change:
+                    name, _, value = change.partition("=")
+                    try:
+                        edit[name.strip()] = json.loads(value)
+                    except ValueError:
+                        _say(f"NOT CHANGED. {_HOW_TO_EDIT}\n")
+                case _:
+                    _say("Your changes are not kept.\n" * bool(edit))
+                    return None
+
+    async def _choose(self, pending: Pending, edit: Edit) -> tuple[str, str]:
+        """Show the call as a "yes" would run it, and give the choice with the rest of its line."""
+        in_doubt = pending.reason == "unknown"
+        question = f"Run {pending.tool}{' AGAIN' * in_doubt}{' as edited' * bool(edit)}?"
+        _discard_input()
+        _say(f"\n{described(replace(pending, args={**pending.args, **edit}))}\n")
+        while True:
+            _say(f"{question} [y]es, [n]o and any reason, {'[e]dit, ' * (not in_doubt)}[l]ater: ")
             line = await self._read_line()
             if not line.endswith("\n"):
                 self._input_ended = True
                 _say("\n")
-                return None
+                return "later", ""
             word, _, rest = line.strip().partition(" ")
             match word.lower().rstrip(",:"), rest.strip():
                 case "y" | "yes", "":
-                    return True
+                    return "yes", ""
                 case "n" | "no", reason:
-                    return reason or False
+                    return "no", reason
+                case "e" | "edit", change:
+                    return "edit", change
                 case "l" | "later", "":
-                    return None
+                    return "later", ""
+            _discard_input()  # a "y" that was typed ahead may be meant for an edit that was not understood
 
     async def _read_line(self) -> str:
         """Read a line in a daemon thread. A read whose question was withdrawn serves the next question."""

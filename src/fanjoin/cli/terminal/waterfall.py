@@ -70,7 +70,7 @@ def _label(row: Task | ModelCall) -> str:
     if isinstance(row, ModelCall):
         return f"model: {row.purpose}"
     args = preview(list(row.args.values()), _MAX_CELL_CHARS)[1:-1]
-    return f"{row.id}. {row.tool}({args})"
+    return f"{row.id}. {'edited: ' * (row.original_args is not None)}{row.tool}({args})"
 
 
 def _outcome(row: Task | ModelCall) -> str:
