@@ -13,7 +13,7 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 import anyio
 import uvicorn
@@ -112,8 +112,9 @@ class Question(BaseModel):
     question: str = Field(pattern=r"\S", max_length=10_000)
 
 
-class Decisions(BaseModel):
-    approve: list[str] = []
+# An edit that came under some other key would be ignored, and its call approved as it was.
+class Decisions(BaseModel, extra="forbid"):
+    approve: list[str] | dict[str, dict[str, Any]] = []  # ids, or for each id the arguments to replace
     deny: list[str] = []
 
 
@@ -192,7 +193,7 @@ async def resume(run_id: str, body: Decisions, tenant: Caller, request: Request)
         raise HTTPException(404, "No such run.") from None
     except RunBusy:
         raise HTTPException(409, "The run is under way.") from None
-    except ValueError as error:
+    except ValueError as error:  # an unknown call, a contradiction or a bad edit: nothing has changed
         raise HTTPException(422, str(error)) from None
 
 

@@ -210,6 +210,28 @@ async def test_only_its_own_tenant_can_resume_a_run(service, path):
         assert (await resume(headers=GLOBEX)).status_code == 404
 
 
+async def test_an_edit_reaches_the_tool_and_a_bad_one_leaves_the_call_pending(service):
+    acme = service.TENANTS_BY_TOKEN["acme-token"]
+    async with client_of(service) as client:
+        paused = (await ask(client, "Refund 4 and 5")).json()
+        four, five = (each["id"] for each in paused["pending"])
+
+        async def resume(**decisions):
+            return await client.post(f"/runs/{paused['run_id']}/resume", json=decisions)
+
+        refusals = [
+            await resume(approve={four: {}, five: {"number": "six"}}),
+            await resume(approve={five: {"numbr": 6}}),
+            await resume(approve={five: 6}),
+            await resume(approve=[five], edits={five: {"number": 6}}),
+        ]
+        assert ([each.status_code for each in refusals], acme.refunded) == ([422] * 4, set())
+        assert "number: Input should be a valid integer" in refusals[0].json()["detail"]
+        finished = (await resume(approve={four: {}, five: {"number": 6}})).json()
+        assert (finished["status"], acme.refunded) == ("finished", {4, 6})
+        assert (await resume(approve={five: {"number": 7}})).status_code == 422
+
+
 async def test_with_a_journal_a_paused_run_survives_a_restart(service, monkeypatch, tmp_path):
     monkeypatch.setenv("JOURNAL", str(tmp_path / "runs.db"))
     async with client_of(service) as client:

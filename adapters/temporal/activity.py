@@ -7,13 +7,15 @@ from typing import Any
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from fanjoin.adapters.temporal.protocol import ACTIVITY, Job, Options
+from fanjoin.adapters.redis.losses import RunLost
+from fanjoin.adapters.temporal.protocol import ACTIVITY, EDIT_REFUSED, MAX_REASON_CHARS, Job, Options
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.admission import Overloaded
 from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
+from fanjoin.kernel.replay.stored_runs import as_decisions, read_state, refused_call
+from fanjoin.kernel.values.convert import shorten
 
 _BEATS_PER_TIMEOUT = 10
 _LONGEST_BEAT_SECONDS = 1.0
@@ -21,6 +23,14 @@ _BUSY_SECONDS = 0.5
 _ATTEMPTS_ON_ERROR = 3
 
 _log = logging.getLogger("fanjoin.temporal")
+
+
+class ContextMissing(ValueError):
+    """The error of a worker whose `options` give no context to a run that had one."""
+
+
+class _EditRefused(Exception):
+    """The kernel's refusal of an edit, which has left the run as it was."""
 
 
 class RunActivity:
@@ -35,14 +45,18 @@ class RunActivity:
             nursery.spawn(_heartbeat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
             try:
                 return await self._when_free(job)
+            except _EditRefused as refusal:
+                why = shorten(str(refusal), MAX_REASON_CHARS)
+                raise ApplicationError(why, type=EDIT_REFUSED, non_retryable=True) from None
             except Exception as error:
                 _log.exception("run %r could not be worked on", job.run_id)
                 kind, transient = type(error).__name__, type(error) is JournalError
+                final = isinstance(error, RunLost | ContextMissing)
         # Only its class goes to Temporal, as its message may quote the run.
         raise ApplicationError(
             f"a worker raised {kind}; its log has the details",
             type=kind,
-            non_retryable=not transient and activity.info().attempt >= _ATTEMPTS_ON_ERROR,
+            non_retryable=final or (not transient and activity.info().attempt >= _ATTEMPTS_ON_ERROR),
         )
 
     async def _when_free(self, job: Job) -> str:
@@ -58,10 +72,17 @@ class RunActivity:
         """Resume the run with the decisions on its pending calls. Others are wrong, or already recorded."""
         state = await read_state(self._journal, job.run_id)
         status, pending, may_go_on = state.status, state.pending, state.status != "paused"
-        left = dict(job.verdicts)
+        left = job.verdicts | job.edits
         while (due := {each.id: left.pop(each.id) for each in pending if each.id in left}) or may_go_on:
+            if state.needs_context and options.get("context") is None:
+                raise ContextMissing("the run had a context, which is never stored: `options` must give it")
             approve, deny = as_decisions(due)
-            result = await self._kernel.resume(job.run_id, approve=approve, deny=deny, **options)
+            try:
+                result = await self._kernel.resume(job.run_id, approve=approve, deny=deny, **options)
+            except ValueError as error:
+                if job.edits and refused_call(error, due):
+                    raise _EditRefused(error) from None
+                raise
             status, pending, may_go_on = result.status, result.pending, False
         return status
 

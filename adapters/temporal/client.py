@@ -1,15 +1,19 @@
 """`TemporalRuns`: submitting runs to workers, and following them."""
 
 import asyncio
+import json
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fanjoin.adapters.temporal.protocol import (
     MAX_REASON_CHARS,
+    MAX_UPDATE_CHARS,
     SIGNAL,
     TASK_QUEUE,
+    UPDATE,
     WORKFLOW,
     Job,
     workflow_id,
@@ -17,8 +21,10 @@ from fanjoin.adapters.temporal.protocol import (
 from fanjoin.dispatch.checks import require_instance, require_seconds
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.options import Decisions, read_decisions
+from fanjoin.kernel.options import Approvals, Decisions, read_decisions, read_edits
+from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.replay.stored_runs import RunState, queue_run, read_state
+from fanjoin.kernel.values.convert import digest
 
 if TYPE_CHECKING:
     from temporalio.client import Client, WorkflowHandle
@@ -84,25 +90,40 @@ class TemporalRuns:
             delay = min(delay * 1.2, longest)
         return await self._state(run_id, phase, output)
 
-    async def decide(self, run_id: str, *, approve: Iterable[str] = (), deny: Decisions = ()) -> None:
-        """As for `kernel.resume`. When this returns, Temporal has the decisions, and no worker need be up."""
-        verdicts = read_decisions(approve, deny)
-        state = await read_state(self._journal, run_id)
-        for id, verdict in list(verdicts.items()):
-            if id in state.decided:
-                if (state.decided[id] is True) != (verdicts.pop(id) is True):
-                    raise ValueError(f"the call {id!r} has been decided the other way already")
-            elif id not in [each.id for each in state.pending]:
-                raise ValueError(f"the run {run_id!r} has no pending call {id!r}")
-            elif len(str(verdict)) > MAX_REASON_CHARS:
-                raise ValueError(f"a reason may have at most {MAX_REASON_CHARS} characters")
-        if verdicts and not await _workflow_found(self._handle(run_id).signal(SIGNAL, verdicts)):
+    async def decide(self, run_id: str, *, approve: Approvals = (), deny: Decisions = ()) -> None:
+        """As for `kernel.resume`. When this returns, Temporal has the decisions, and no worker need be up.
+
+        Only a worker can check an edit. So with one, this waits until the run next pauses or ends, and
+        raises `ValueError` if the edit is refused. Edits must be in JSON's types, and Temporal stores them.
+        """
+        verdicts, edits = read_decisions(approve, deny), _as_json(read_edits(approve))
+        new = _undecided(await read_state(self._journal, run_id), verdicts, edits)
+        if any(id in edits for id in new):
+            await self._edit(run_id, new, {id: edits[id] for id in new if id in edits})
+        elif new and not await _workflow_found(self._handle(run_id).signal(SIGNAL, new)):
             raise ValueError(f"no worker is to work on the run {run_id!r}: submit it again, and then decide")
 
     async def cancel(self, run_id: str) -> None:
         """Ask for the run to be stopped. `wait` tells when it has been. One that has ended is left alone."""
         if not await _workflow_found(self._handle(run_id).cancel()):
             await self._journal.read(run_id)  # raises if there is no such run at all
+
+    async def _edit(self, run_id: str, verdicts: dict[str, Decision], edits: dict[str, Edit]) -> None:
+        from temporalio.client import WorkflowUpdateFailedError
+
+        others = {id: verdict for id, verdict in verdicts.items() if id not in edits}
+        if len(json.dumps(others | edits)) > MAX_UPDATE_CHARS:
+            raise ValueError(f"decisions with edits may have at most {MAX_UPDATE_CHARS:,} characters of JSON")
+        answer = asyncio.ensure_future(self._handle(run_id).execute_update(UPDATE, args=[others, edits]))
+        with suppress(WorkflowUpdateFailedError):
+            if await _workflow_found(answer) and (refusal := answer.result()):
+                raise ValueError(refusal)
+        # Another decision may have come first, or the workflow may have ended. Only the journal can tell.
+        if _undecided(await read_state(self._journal, run_id), verdicts, edits):
+            raise ValueError(
+                f"no worker took the edits for the run {run_id!r}. If it has failed or was cancelled, "
+                "submit it again, and then decide. Otherwise its workers need a newer fanjoin"
+            )
 
     def _handle(self, run_id: str) -> "WorkflowHandle[Any, Any]":
         return self._client.get_workflow_handle(workflow_id(run_id))
@@ -136,6 +157,30 @@ class TemporalRuns:
         except WorkflowFailureError as error:
             return str(error.cause.__cause__ or error.cause)
         return None
+
+
+def _as_json(edits: dict[str, Edit]) -> dict[str, Edit]:
+    """As a worker will get them. Writing other types out as text could change a value, or mask it."""
+    try:
+        return dict(json.loads(json.dumps(edits, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"an edit must be in JSON's types to pass through Temporal: {error}") from None
+
+
+def _undecided(state: RunState, verdicts: dict[str, Decision], edits: dict[str, Edit]) -> dict[str, Decision]:
+    """The decisions that the journal does not have. Raises `ValueError` for one that it cannot take."""
+    pending = {each.id for each in state.pending}
+    for id, verdict in verdicts.items():
+        if id in state.decided:
+            if (state.decided[id] is True) != (verdict is True):
+                raise ValueError(f"the call {id!r} has been decided the other way already")
+            if digest(state.edits.get(id, {})) != digest(edits.get(id, {})):
+                raise ValueError(f"the call {id!r} has been approved already, with other arguments")
+        elif id not in pending:
+            raise ValueError(f"the run {state.run_id!r} has no pending call {id!r}")
+        elif len(str(verdict)) > MAX_REASON_CHARS:
+            raise ValueError(f"a reason may have at most {MAX_REASON_CHARS} characters")
+    return {id: verdict for id, verdict in verdicts.items() if id not in state.decided}
 
 
 async def _workflow_found(request: Any) -> bool:

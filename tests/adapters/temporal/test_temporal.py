@@ -8,12 +8,16 @@ import socket
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHistory, WorkflowUpdateFailedError
+from temporalio.worker import Replayer
 
 from fanjoin import Budget, Kernel, Message, ToolContext, UnknownRun, tool
 from fanjoin.adapters import FunctionModel, SQLiteJournal, TemporalRuns, temporal_worker
+from fanjoin.adapters.redis.losses import RunLost
+from fanjoin.adapters.temporal.workflow import RunWorkflow
 from support import REPOSITORY, real_time
 from support.command import FANJOIN, execute, outcome_of, start
 from support.provider import provider
@@ -104,10 +108,10 @@ async def test_decisions_come_in_any_order_and_only_ids_travel(office):
         await runs.decide(run_id, approve=[cy])
         assert ids(await runs.wait(run_id)) == [ann, bob]
     await asyncio.gather(runs.decide(run_id, deny={bob: "away"}), runs.decide(run_id, approve=[ann, cy]))
-    async with office.worker():
+    async with office.worker(options=lambda id: {"context": id}):
         state = await runs.wait(run_id)
     assert state.answer == [Receipt("secret-ann"), "approval was denied: away", Receipt("secret-cy")]
-    assert office.seen == [("secret-cy", run_id), "secret-ann"]
+    assert office.seen == [("secret-cy", run_id), ("secret-ann", run_id)]
     history = await office.history(run_id)
     assert (cy.encode() in history, b"secret" in history) == (True, False)
     await runs.decide(run_id, approve=[ann])
@@ -147,6 +151,102 @@ async def test_wrong_ids_and_malformed_signals_change_nothing(office):
         assert ((await runs.wait(mine)).status, office.seen) == ("finished", ["ann"])
 
 
+async def test_an_edit_reaches_the_tool_and_a_bad_one_leaves_the_call_pending(office):
+    runs = office.runs
+    async with office.worker():
+        run_id = await runs.submit("ann bob")
+        ann, bob = ids(await runs.wait(run_id))
+        for edit, why in [
+            ({"to": [1]}, "to: Input should be a valid string"),
+            ({"too": "cy"}, "cannot be approved with those changes"),
+            ({"to": b"cy"}, "JSON's types"),
+            ({"to": "c" * 250_000}, "at most 250,000"),
+            ("cy", "arguments by name"),
+        ]:
+            with pytest.raises(ValueError, match=why):
+                await runs.decide(run_id, approve={ann: edit}, deny=[bob])
+        assert (ids(await runs.wait(run_id)), office.seen) == ([ann, bob], [])
+        for _ in range(2):
+            await runs.decide(run_id, approve={ann: {"to": "cy"}})
+        for contradiction in ({"approve": [ann]}, {"approve": {ann: {"to": "di"}}}, {"deny": [ann]}):
+            with pytest.raises(ValueError, match="already"):
+                await runs.decide(run_id, **contradiction)
+        await runs.decide(run_id, approve={bob: {"to": "di"}})
+        state = await runs.wait(run_id)
+    assert (state.answer, office.seen) == ([Receipt("cy"), Receipt("di")], ["cy", "di"])
+    assert state.edits == {ann: {"to": "cy"}, bob: {"to": "di"}}
+    await Replayer(workflows=[RunWorkflow]).replay_workflow(await office.handle(run_id).fetch_history())
+
+
+async def edit_in_flight(office, run_id, edits):
+    """Start deciding, and return once the workflow has the edits."""
+    before = (await office.history(run_id)).count(b"edited")
+    deciding = asyncio.create_task(office.runs.decide(run_id, approve=edits))
+    while (await office.history(run_id)).count(b"edited") == before:  # noqa: ASYNC110 - the server has it
+        await asyncio.sleep(0.02)
+    return deciding
+
+
+@pytest.mark.slow
+async def test_the_first_decision_stands_and_an_edit_that_came_later_is_refused(office):
+    runs = office.runs
+    async with office.worker():
+        run_id = await runs.submit("ann bob hold")
+        await office.holding.wait()
+        ann, bob = ids(await runs.state(run_id))
+        await runs.decide(run_id, approve=[ann])
+        late = await edit_in_flight(office, run_id, {ann: {"to": "edited-ann"}})
+        first = await edit_in_flight(office, run_id, {bob: {"to": "edited-bob"}})
+        second = await edit_in_flight(office, run_id, {bob: {"to": "edited-again"}})
+        await runs.decide(run_id, approve=[bob])
+        office.release.set()
+        await first
+        for refused in (late, second):
+            with pytest.raises(ValueError, match="with other arguments"):
+                await refused
+        assert ((await runs.wait(run_id)).status, sorted(office.seen)) == ("finished", ["ann", "edited-bob"])
+
+
+@pytest.mark.slow
+async def test_an_edit_that_no_worker_takes_is_reported(office):
+    runs = office.runs
+    async with office.worker():
+        run_id = await runs.submit("ann hold")
+        await office.holding.wait()
+        edits = {ids(await runs.state(run_id))[0]: {"to": "edited"}}
+        for malformed in ([], [1, 2], [{}, {"a": 1}], [{}, {"a": {"to": "c" * 250_000}}]):
+            with pytest.raises(WorkflowUpdateFailedError):
+                await office.handle(run_id).execute_update("edit", args=malformed)
+        deciding = await edit_in_flight(office, run_id, edits)
+        await runs.cancel(run_id)
+        for attempt in (deciding, runs.decide(run_id, approve=edits)):
+            with pytest.raises(ValueError, match="submit it again"):
+                await attempt
+    assert office.seen == ["cancelled"]
+
+
+async def test_a_workflow_of_the_first_release_replays():
+    """It was sent an edit as a signal, which it ignored, and then an approval and a denial."""
+    recorded = (Path(__file__).parent / "first_release_history.json").read_text(encoding="utf-8")
+    await Replayer(workflows=[RunWorkflow]).replay_workflow(WorkflowHistory.from_json("fanjoin:r", recorded))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ContextMissing", "RunLost"])
+async def test_what_no_retry_can_mend_fails_the_run_at_once(office, monkeypatch, kind):
+    async def lost(*_, **__):
+        raise RunLost("it is gone")
+
+    async with office.worker(options=lambda id: {"context": id}):
+        state = await office.runs.wait(run_id := await office.runs.submit("ann"))
+    attempts, options = [], {"context": run_id} if kind == "RunLost" else {}
+    monkeypatch.setattr(office.journal, "claim", lost)
+    async with office.worker(options=lambda id: attempts.append(id) or options):
+        await office.runs.decide(run_id, approve=ids(state))
+        state = await office.runs.wait(run_id)
+    assert (state.status, f"raised {kind}" in state.reason, attempts) == ("failed", True, [run_id])
+
+
 async def test_cancellation_reaches_the_tools(office):
     runs = office.runs
     async with office.worker():
@@ -172,6 +272,8 @@ async def test_a_stopped_worker_hands_its_run_over(office):
     async with office.worker():
         state = await office.runs.wait(run_id)
         assert [(each.tool, each.reason) for each in state.pending] == [("hold", "unknown")]
+        with pytest.raises(ValueError, match="only as it was"):
+            await office.runs.decide(run_id, approve={ids(state)[0]: {"seconds": 1}})
         await office.runs.decide(run_id, approve=ids(state))
         assert (await office.runs.wait(run_id)).status == "finished"
 
