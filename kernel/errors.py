@@ -96,6 +96,14 @@ class NotDelivered(Exception):
     """The failure of a request that its service never took. Unlike a `ToolError`, it may be retried."""
 
 
+class BadDecision(ValueError):
+    """The refusal of what a caller has decided about the pending call `id`."""
+
+    def __init__(self, id: str, problem: str) -> None:
+        super().__init__(f"the call {id!r} {problem}")
+        self.id = id
+
+
 class Rejected(Exception):
     """The fault of a call that cannot run as it was written. The message is fit for the model."""
 

@@ -178,29 +178,25 @@ class Run:
         if output is not None:
             output_type(output)  # a type that cannot work should cost no model call
         ledger, position = Ledger(caps(budget), scope.ledger), scope.next_position()
-        child = scope.child(
-            await scope.find_path(SOLVE, [name or name_of(planner), question]),
-            position,
-            depth=scope.depth + 1,
-            ledger=ledger,
-            deadlines=scope.deadlines if ledger.seconds is None else (*scope.deadlines, ledger.deadline),
-            model=_checked(model) or scope.model,
-            tools=scope.tools if tools is None else Toolbox(tools),
-            instructions=scope.instructions if instructions is None else instructions,
-            history=scope.history if history is None else read_messages(history),
-            output=output,
-            temperature=scope.temperature if temperature is None else temperature,
-            logprobs=logprobs or scope.logprobs,
-            nursery=Nursery(scope.nursery),
-        )
-        work = partial(run_planner, child, self._executor, planner, question)
+        settings: dict[str, Any] = {
+            "depth": scope.depth + 1,
+            "ledger": ledger,
+            "deadlines": scope.deadlines if ledger.seconds is None else (*scope.deadlines, ledger.deadline),
+            "model": _checked(model) or scope.model,
+            "tools": scope.tools if tools is None else Toolbox(tools),
+            "instructions": scope.instructions if instructions is None else instructions,
+            "history": scope.history if history is None else read_messages(history),
+            "output": output,
+            "temperature": scope.temperature if temperature is None else temperature,
+            "logprobs": logprobs or scope.logprobs,
+        }
         async with scope.waiting():
+            path = await scope.find_path(SOLVE, [name or name_of(planner), question])
+            child = scope.child(path, position, nursery=Nursery(scope.nursery), **settings)
+            work = partial(run_planner, child, self._executor, planner, question)
             solving = within_deadline(child, self._executor, work)
-            return await (
-                _streamed(scope, child, solving)
-                if stream_answer and scope.answer_start is not None
-                else solving
-            )
+            is_streamed = stream_answer and scope.answer_start is not None
+            return await (_streamed(scope, child, solving) if is_streamed else solving)
 
     async def map(
         self,

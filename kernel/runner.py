@@ -12,7 +12,7 @@ from fanjoin.dispatch.limits.fair_queue import QueueOwner
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.budget import Ledger, require_price
 from fanjoin.kernel.callbacks import name_of
-from fanjoin.kernel.errors import Exhausted, Paused, RunError
+from fanjoin.kernel.errors import BadDecision, Exhausted, Paused, RunError
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import ApprovalDecided, Rebudgeted, RunEnded, RunStarted, dump
@@ -138,11 +138,9 @@ class Runner:
             if id not in index.asked:
                 raise ValueError(f"the run {self._run_id!r} has no pending call {id!r}")
             if (index.decisions.get(id, decision) is True) != (decision is True):
-                raise ValueError(
-                    f"the call {id!r} has been {'denied' if decision is True else 'approved'} already"
-                )
+                raise BadDecision(id, f"has been {'denied' if decision is True else 'approved'} already")
             if id in settings.edits and index.asked[id].reason == "unknown":
-                raise ValueError(f"the call {id!r} has been started, so it can run again only as it was")
+                raise BadDecision(id, "has been started, so it can run again only as it was")
 
     # Wiring
 
@@ -195,7 +193,7 @@ class Runner:
         self._edits |= {id: decoder.arguments(edit) for id, edit in index.edits.items()}
         for id in self._settings.decisions.keys() & index.decisions.keys():
             if digest(self._settings.edits.get(id, {})) != digest(self._edits.get(id, {})):
-                raise ValueError(f"the call {id!r} has been approved already, with other arguments")
+                raise BadDecision(id, "has been approved already, with other arguments")
         self._replay = Replay(index, decoder, scope, name_of(self._settings.planner))
         self._executor = ReplayExecutor(self._replay)
         return self._replay

@@ -12,9 +12,10 @@ from fanjoin.adapters.temporal.protocol import ACTIVITY, EDIT_REFUSED, MAX_REASO
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.admission import Overloaded
 from fanjoin.kernel.callbacks import awaited
+from fanjoin.kernel.errors import BadDecision
 from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.replay.stored_runs import as_decisions, read_state, refused_call
+from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
 from fanjoin.kernel.values.convert import shorten
 
 _BEATS_PER_TIMEOUT = 10
@@ -79,8 +80,8 @@ class RunActivity:
             approve, deny = as_decisions(due)
             try:
                 result = await self._kernel.resume(job.run_id, approve=approve, deny=deny, **options)
-            except ValueError as error:
-                if job.edits and refused_call(error, due):
+            except BadDecision as error:
+                if job.edits:
                     raise _EditRefused(error) from None
                 raise
             status, pending, may_go_on = result.status, result.pending, False

@@ -64,7 +64,7 @@ class Journal(ABC):
 
     @abstractmethod
     async def read(self, run_id: str) -> Sequence[str]:
-        """A run's entries, without taking its lease or writing anything. Raises `UnknownRun`."""
+        """A run's entries, without taking its lease or changing them. Raises `UnknownRun`."""
 
     @abstractmethod
     async def claim(self, run_id: str, *, create: tuple[str, str] | None = None) -> Lease:

@@ -27,6 +27,7 @@ class _Waiter:
 
     group: tuple[str, bool]
     after: str
+    is_own_task: bool
     match: asyncio.Future[NamedCall | None]
 
 
@@ -57,7 +58,7 @@ class ReplayNamer(Namer):
         group, after = _group(f"{scope.path}/{kind.name}:", kind.is_model), scope.previous_call()
         match = self._next_in_order(scope, group)
         if match is None and not scope.services.control.is_live and self._candidates(group, after):
-            waiter = _Waiter(group, after, asyncio.get_running_loop().create_future())
+            waiter = _Waiter(group, after, scope.is_own_task(), asyncio.get_running_loop().create_future())
             self.waiters.append(waiter)
             self._unrecorded.add((scope.path, self._anchor(after)))
             try:
@@ -94,6 +95,17 @@ class ReplayNamer(Namer):
     def awaited_path(self) -> str | None:
         """The record that the first waiting call would get."""
         return next((self._candidates(each.group, each.after)[0].path for each in self._waiting()), None)
+
+    def can_match_at_once(self) -> bool:
+        """Whether calls are waiting, and none can have overtaken a sibling that is yet to come.
+
+        Format 1 does not tell which calls were slow to come. But a run that paused had none left.
+        """
+        has_paused = self._index.ended is not None and self._index.ended.status == "paused"
+        return bool(waiters := self._waiting()) and all(
+            each.is_own_task or (has_paused and not self._candidates(each.group, each.after)[0].opened)
+            for each in waiters
+        )
 
     def is_displaced(self, path: str) -> bool:
         """Whether another call has come in the place of the one that leads to `path`, which is not slow."""

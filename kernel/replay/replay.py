@@ -8,6 +8,7 @@ from typing import Any
 
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import WriteGate
+from fanjoin.kernel.errors import BadDecision
 from fanjoin.kernel.journal.entries import ApprovalAsked, Entry, StepEntry, TaskEntry
 from fanjoin.kernel.journal.index import JournalIndex, PathHistory
 from fanjoin.kernel.journal.store import JournalError
@@ -131,7 +132,7 @@ class Replay:
         )
 
     def refuse_edit(self, id: str, error: Exception) -> None:
-        self._refuse(ValueError(f"the call {id!r} cannot be approved with those changes: {error}"))
+        self._refuse(BadDecision(id, f"cannot be approved with those changes: {error}"))
 
     def _refuse(self, error: Exception) -> None:
         self._control.hold()
@@ -175,7 +176,12 @@ class Replay:
                 await self.finish()
 
     def _patience(self, path: str) -> float:
-        if (self._is_renamed and not self._namer.is_slow(path)) or self._namer.is_displaced(path):
+        namer = self._namer
+        if (
+            namer.can_match_at_once()
+            or namer.is_displaced(path)
+            or (self._is_renamed and not namer.is_slow(path))
+        ):
             return _SECONDS_IF_DISPLACED
         history = self.index.histories.get(path)
         ended = history.last.time if history else self.index.named[path].last_time

@@ -98,11 +98,6 @@ def as_decisions(decisions: Mapping[str, Decision | Edit]) -> tuple[dict[str, Ed
     return approve, deny
 
 
-def refused_call(error: ValueError, ids: Iterable[str]) -> str | None:
-    """The call whose decision `resume` refused. Only the message tells that from a planner's own error."""
-    return next((id for id in ids if str(error).startswith(f"the call {id!r} ")), None)
-
-
 def _waiting(index: JournalIndex) -> list[Pending]:
     if index.ended is not None and index.ended.status != "failed":
         return [index.asked[id] for id in index.ended.waiting]

@@ -14,9 +14,10 @@ from fanjoin.cli.options import journals, toolkits
 from fanjoin.cli.options.agent import Agent
 from fanjoin.cli.terminal import asking, display
 from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, PAUSED, stop
+from fanjoin.kernel.errors import BadDecision
 from fanjoin.kernel.kernel import Events
 from fanjoin.kernel.pausing.approvals import Decision, Edit
-from fanjoin.kernel.replay.stored_runs import as_decisions, read_state, refused_call
+from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
 
 
 class _Refused(Exception):
@@ -108,9 +109,9 @@ class RunDriver:
         try:
             async with self._stream(kernel, decisions) as events:
                 return await self._screen.watch(events)
+        except BadDecision as error:
+            raise _Refused(str(error), error.id) from error
         except ValueError as error:
-            if id := refused_call(error, decisions):
-                raise _Refused(str(error), id) from error
             if self._screen.waterfall.has_rows or kernel.journal is None:
                 raise  # a planner's bug, which deserves its traceback
             if (await read_state(kernel.journal, self._run_id)).needs_context:
