@@ -1,5 +1,6 @@
 """The journal of a kernel that was given none."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,11 +11,15 @@ from fanjoin.kernel.journal.store import Journal, Lease, StoredRun, UnknownRun
 
 MAX_CHARS = 256_000_000
 
+_log = logging.getLogger("fanjoin")
+
 
 class _MemoryLease(Lease):
     """A run in memory, and its lease. The kernel lets one caller at a time at a run, so it is never busy."""
 
-    def __init__(self, run: StoredRun, first: str, kept: list[Any] | None, trim: Callable[[], None]) -> None:
+    def __init__(
+        self, run: StoredRun, first: str, kept: list[Any] | None, trim: Callable[["_MemoryLease"], None]
+    ) -> None:
         self.entries: list[str] = [first]
         self.run, self.kept, self.chars, self.in_use = run, kept, len(first), True
         self._trim = trim
@@ -25,14 +30,16 @@ class _MemoryLease(Lease):
         self.run = replace(self.run, status=status, updated=datetime.now(UTC))
 
     async def release(self) -> None:
-        self._trim()
+        self._trim(self)
         self.in_use = False
 
 
 class MemoryJournal(Journal):
     """A bounded journal in memory, to which a run is added only when it pauses.
 
-    Past its bounds it forgets the runs that have finished since, and then those left alone longest.
+    Past its bounds it forgets the runs that have finished since. Then, if there are too many, it forgets
+    those left alone longest, and if they hold too much, the largest. The one largest run does not count
+    towards `MAX_CHARS`, so that by itself it neither evicts the others nor is lost.
     """
 
     def __init__(self, max_runs: int) -> None:
@@ -80,10 +87,24 @@ class MemoryJournal(Journal):
         self._runs.move_to_end(run_id)
         return self._runs[run_id]
 
-    def _trim(self) -> None:
-        chars = sum(lease.chars for lease in self._runs.values())
-        for run_id, lease in sorted(self._runs.items(), key=lambda pair: pair[1].run.status != "finished"):
-            if len(self._runs) <= self._max_runs and chars <= MAX_CHARS:
+    def _trim(self, latest: _MemoryLease) -> None:
+        by_age = sorted(self._runs.values(), key=lambda lease: lease.run.status != "finished")
+        for lease in by_age:
+            if len(self._runs) <= self._max_runs:
                 break
             if not lease.in_use:
-                chars -= self._runs.pop(run_id).chars
+                self._forget(lease, f"more than max_paused={self._max_runs} runs have paused")
+        # A run that is under way may be about to finish, so nobody is forgotten for its sake.
+        counted = [each for each in self._runs.values() if not each.in_use or each is latest]
+        counted.sort(key=lambda lease: (lease.run.status != "finished", -lease.chars))
+        for lease in [each for each in counted if not each.in_use]:
+            sizes = [each.chars for each in counted]
+            if sum(sizes) - max(sizes) <= MAX_CHARS:
+                break
+            counted.remove(lease)
+            self._forget(lease, f"the paused runs hold over {MAX_CHARS:,} characters")
+
+    def _forget(self, lease: _MemoryLease, why: str) -> None:
+        del self._runs[lease.run.run_id]
+        if lease.run.status != "finished":
+            _log.warning("the run %r is forgotten, as %s; give the kernel a journal", lease.run.run_id, why)
