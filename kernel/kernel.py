@@ -25,6 +25,7 @@ from fanjoin.kernel.trace.events import Event, Mailbox
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import Listener
 from fanjoin.kernel.trace.result import Result
+from fanjoin.kernel.values.memo import Memo
 
 Events = AbstractAsyncContextManager[AsyncIterator[Event]]
 
@@ -174,7 +175,8 @@ class Kernel:
         # Decisions that reach one kernel together take turns, instead of finding the run busy.
         is_stored = self._journal is not None or run_id in self._paused
         async with self._turns.setdefault(run_id, asyncio.Lock()) if run_id and is_stored else nullcontext():
-            return await Runner(settings, self._services, slot, listeners).run()
+            with Memo() if is_stored or settings.tools.may_pause else nullcontext():
+                return await Runner(settings, self._services, slot, listeners).run()
 
     def _enter(self, settings: RunSettings) -> RunSlot:
         owner = QueueOwner()

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
+from fanjoin.kernel.trace.repeats import with_repeats
 from fanjoin.kernel.trace.result import TRACE_VERSION, Result
 
 Source = Result | Mapping[str, Any] | str | os.PathLike[str]
@@ -116,7 +117,7 @@ def _fault(text: str, start: int, error: json.JSONDecodeError) -> str:
     return f"is cut short or damaged: {problem} at line {error.lineno}, column {error.colno}"
 
 
-def _checked(value: object, place: str) -> Trace:
+def _checked(value: Any, place: str) -> Trace:
     version = value.get("version") if isinstance(value, Mapping) and "run_id" in value else None
     if not isinstance(version, int | float):
         raise ValueError(f"{place} is not a trace, as `result.trace` or `fanjoin run --json` gives one")
@@ -126,7 +127,11 @@ def _checked(value: object, place: str) -> Trace:
             f"version {TRACE_VERSION}; upgrade fanjoin"
         )
     try:
-        return Trace.model_validate(value)
+        whole = with_repeats(value)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise ValueError(f"{place} is a damaged trace: repeats: one names a place that it lacks") from None
+    try:
+        return Trace.model_validate(whole)
     except ValidationError as error:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))

@@ -5,15 +5,16 @@ tool or type that it belongs to is at hand.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from fanjoin.kernel.journal.migrations import upgrade
+from fanjoin.kernel.journal.migrations import RecordsInFormat1, upgrade
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
 from fanjoin.kernel.values.codec import Encoder
+from fanjoin.kernel.values.shared import SharedParts, WithShared
 
 FORMAT = 2
 
@@ -176,11 +177,25 @@ _CLASSES: dict[str, type[Entry]] = {
 _KINDS = {each: kind for kind, each in _CLASSES.items()}
 
 
-def dump(entry: Entry, kept: list[Any] | None) -> str:
-    return json.dumps({"kind": _KINDS[type(entry)]} | _plain(entry, kept), separators=(",", ":"))
+def dump(entry: Entry, shared: SharedParts | None) -> str:
+    """The line holds the large parts that no earlier one does, so a journal can be cut after any line."""
+    plain = {"kind": _KINDS[type(entry)]} | _plain(entry, Encoder(shared))
+    if shared is not None and (new := shared.take_new()):
+        plain = {"shared": new} | plain
+    return json.dumps(plain, separators=(",", ":"))
 
 
-def load(run_id: str, line: str) -> Entry:
+def shared_ids(lines: Iterable[str]) -> list[str]:
+    return [id for line in lines if line.startswith('{"shared":') for id in json.loads(line)["shared"]]
+
+
+def load_all(run_id: str, lines: Iterable[str]) -> list[Entry]:
+    parts: dict[str, Any] = {}
+    old_records = RecordsInFormat1()
+    return [_load(run_id, line, parts, old_records) for line in lines]
+
+
+def _load(run_id: str, line: str, parts: dict[str, Any], old_records: RecordsInFormat1) -> Entry:
     try:
         plain = json.loads(line)
         if plain.get("format", FORMAT) > FORMAT:
@@ -189,28 +204,47 @@ def load(run_id: str, line: str) -> Entry:
                 f"format {FORMAT}: upgrade it"
             )
         upgrade(plain)
+        parts |= plain.pop("shared", {})
+        if '{"$":"shared"' in line:
+            _attach(plain, parts)
+        elif '{"$":"record"' in line and '"excluded":[' not in line:
+            old_records.learn_from(plain)
         entry: Entry = _record(_CLASSES[plain.pop("kind")], plain)
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise JournalError(f"the journal of run {run_id!r} is damaged: {error!r} in {line[:80]!r}") from None
     return entry
 
 
-def _plain(record: Any, kept: list[Any] | None) -> dict[str, Any]:
+def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
     plain = {each.name: getattr(record, each.name) for each in fields(record)}
+    if isinstance(record, TaskEntry) and record.task.attempts:
+        encoder.renew(record.task.value, record.task.args)
     for name, value in plain.items():
         if name == "value":
-            plain[name] = Encoder(kept).encode(value)
+            plain[name] = encoder.encode(value)
         elif name in ("args", "original_args") and value is not None:
-            plain[name] = {key: Encoder(kept).encode(each) for key, each in value.items()}
+            plain[name] = {key: encoder.encode(each) for key, each in value.items()}
         elif name in ("task", "pending"):
-            plain[name] = _plain(value, kept)
+            plain[name] = _plain(value, encoder)
         elif name == "items":
-            plain[name] = [_plain(each, kept) for each in value]
+            plain[name] = [_plain(each, encoder) for each in value]
         elif name in ("history", "parts"):
             plain[name] = [each if isinstance(each, str) else asdict(each) for each in value]
         elif name == "call":
             plain[name] = asdict(value) | {"reply": ""}  # its parts say it
     return plain
+
+
+def _attach(plain: dict[str, Any], parts: dict[str, Any]) -> None:
+    """Give the run's shared parts to each value that `_plain` encoded."""
+    for name, value in plain.items():
+        if name == "value" and isinstance(value, list | dict):
+            plain[name] = WithShared(value, parts)
+        elif name in ("args", "original_args") and value is not None:
+            plain[name] = {key: WithShared(each, parts) for key, each in value.items()}
+        elif name in ("task", "pending", "items"):
+            for each in value if name == "items" else [value]:
+                _attach(each, parts)
 
 
 def _record(kind: Callable[..., Any], plain: dict[str, Any]) -> Any:

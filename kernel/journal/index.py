@@ -20,7 +20,7 @@ from fanjoin.kernel.journal.entries import (
     TaskEntry,
     TimedOut,
     Waited,
-    load,
+    load_all,
 )
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.records import ModelCall, Pending, Usage, has_cause, total_usage
@@ -76,7 +76,7 @@ class JournalIndex:
 
     def __init__(self, run_id: str, lines: Sequence[str], budget: Budget | None = None) -> None:
         """If a `budget` changes the run's caps, what the old ones refused is forgotten."""
-        entries = [load(run_id, line) for line in lines]
+        entries = load_all(run_id, lines)
         if not entries or not isinstance(entries[0], RunStarted):
             raise JournalError(f"the journal of run {run_id!r} is damaged: its first entry is missing")
         started = next(each for each in reversed(entries) if isinstance(each, RunStarted))

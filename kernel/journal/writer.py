@@ -5,11 +5,13 @@ Each entry follows those that led to it, so whatever a crash leaves of them can 
 
 import asyncio
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery, wait_uncancellable
-from fanjoin.kernel.journal.entries import Entry, ReplyEntry, TaskEntry, Waited, dump
+from fanjoin.kernel.journal.entries import Entry, ReplyEntry, TaskEntry, Waited, dump, shared_ids
 from fanjoin.kernel.journal.store import Lease
+from fanjoin.kernel.values.shared import SharedParts
 
 _Unstored = str | Entry | Callable[[], Entry]
 
@@ -42,6 +44,10 @@ class JournalWriter:
         self._written = self._stored = 0
         self._storing: asyncio.Task[None] | None = None
         self._progress = Notifier()
+
+    @cached_property
+    def _shared(self) -> SharedParts:
+        return SharedParts(self.kept, shared_ids(self.lease.entries if self.lease else ()))
 
     def write(self, entry: Entry) -> None:
         # Half a reply can only be replayed as cut off, which a mere cancellation is not worth.
@@ -98,7 +104,7 @@ class JournalWriter:
     def _add(self, entry: Entry) -> None:
         entry.time = self._now()
         if not self._is_sealed:
-            self._unstored.append(dump(entry, self.kept) if self.dumps_at_once else entry)
+            self._unstored.append(dump(entry, self._shared) if self.dumps_at_once else entry)
             self._written += 1
 
     def _store_soon(self) -> None:
@@ -126,7 +132,7 @@ class JournalWriter:
     def _line(self, item: _Unstored) -> str:
         if isinstance(item, str):
             return item
-        return dump(item if isinstance(item, Entry) else item(), self.kept)
+        return dump(item if isinstance(item, Entry) else item(), self._shared)
 
 
 def _is_cancellation(entry: Entry) -> bool:

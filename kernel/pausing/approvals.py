@@ -18,6 +18,7 @@ from fanjoin.kernel.records import Pending, Task
 from fanjoin.kernel.tools.arguments import Call
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.convert import copy_arguments, digest
+from fanjoin.kernel.values.digests import digest_arguments
 from fanjoin.kernel.values.fingerprint import fingerprint
 
 Decision = bool | str
@@ -58,7 +59,7 @@ class Shown(NamedTuple):
 
     @classmethod
     def of(cls, args: dict[str, Any]) -> "Shown":
-        return cls(digest(args), fingerprint(args))
+        return cls(digest_arguments(args), fingerprint(args))
 
 
 @dataclass(eq=False, slots=True)
@@ -96,7 +97,7 @@ class ApprovalRequest:
             raise TaskEnded("rejected", "invalid", "it was not approved")
         args = self.requester.task.args
         # A field that is computed from the clock changes the digest, though nobody has touched it.
-        if digest(args) != self.shown.digest and fingerprint(args) != self.shown.fingerprint:
+        if digest_arguments(args) != self.shown.digest and fingerprint(args) != self.shown.fingerprint:
             raise TaskEnded(
                 "rejected", "invalid", "its arguments were changed after they were shown for approval"
             )

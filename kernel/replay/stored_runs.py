@@ -60,7 +60,8 @@ async def queue_run(journal: Journal, run_id: str, question: str, history: Itera
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:
     """It takes no lease. A value whose class this program has not loaded comes back in JSON's types."""
     index = JournalIndex(run_id, await journal.read(run_id))
-    decoder, ended, histories = Decoder(None, (), output), index.ended, index.histories.values()
+    decoder = Decoder(None, (), output, for_replay=False)
+    ended, histories = index.ended, index.histories.values()
     status = ended.status if ended else "running" if index.started.planner else "queued"
     value = decoder.value(ended.value) if ended else None
     pending = [decoder.pending(each) for each in _waiting(index)]

@@ -14,6 +14,7 @@ from fanjoin.kernel.tools.arguments import Call
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.codec import holds_lost
 from fanjoin.kernel.values.convert import digest, to_json, to_text
+from fanjoin.kernel.values.digests import digest_arguments
 from fanjoin.kernel.values.fingerprint import fingerprint
 
 
@@ -69,7 +70,8 @@ class ReplayedTask(LiveTask):
         history, called = self._claim(), self._called
         if history and not self._replay.index.has_lost_values:
             if called and is_effect(called):
-                if not self._is_written_like(self._replay.decoder.task(called.task)):
+                decoder = self._replay.decoder
+                if not (self._is_written_like(decoder.task(called.task)) or decoder.has_stand_ins):
                     self._diverge(f"can no longer run ({error}), and is not the recorded call")
             elif self._is_awaited(history):
                 self._diverge(f"can no longer run ({error})")
@@ -96,7 +98,9 @@ class ReplayedTask(LiveTask):
 
     def _resolve(self) -> None:
         super()._resolve()
-        if self._replay.index.has_lost_values and holds_lost(self.task.args):
+        if (self._replay.index.has_lost_values or self._replay.decoder.has_stand_ins) and holds_lost(
+            self.task.args
+        ):
             raise Rejected(
                 "it needs a result that could not be kept while the run was stopped; fetch that again"
             )
@@ -130,7 +134,7 @@ class ReplayedTask(LiveTask):
         history, called = self._claim(), self._called
         if not (history and called and (self._has_outcome or self._is_in_doubt)):
             return False
-        replay, self.arguments = self._replay, self.arguments or digest(self.task.args)
+        replay, self.arguments = self._replay, self.arguments or digest_arguments(self.task.args)
         if difference := self._difference_from(called):
             if is_effect(called):
                 self._diverge(difference)
@@ -184,7 +188,7 @@ class ReplayedTask(LiveTask):
             difference: str | None = (
                 f"calls {self.task.tool}, and the recorded one called {asked.pending.tool}"
             )
-        elif asked.arguments == digest(call.args):
+        elif asked.arguments == digest_arguments(call.args):
             difference = None
         else:
             differences = call.differences(shown, asked.defaults) or call.take_defaults(shown)

@@ -32,7 +32,7 @@ from fanjoin.kernel.tasks.call import ToolInvocation
 from fanjoin.kernel.tasks.references import resolve
 from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tools.arguments import Call, Place
-from fanjoin.kernel.values.convert import digest
+from fanjoin.kernel.values.digests import digest_arguments
 
 
 class LiveTask(TaskNode):
@@ -72,7 +72,7 @@ class LiveTask(TaskNode):
             return self.succeeded()
         self.written = None
         if services.writer.dumps_at_once:
-            self.arguments = digest(task.args)
+            self.arguments = digest_arguments(task.args)
         try:
             await self._authorize()
         except Exception as error:

@@ -1,5 +1,6 @@
 """How a run ended, and its trace."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal
@@ -7,15 +8,15 @@ from typing import Any, Literal
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import ModelCall, Pending, Step, Task, Usage
-from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.trace.repeats import Place, RepeatFinder
+from fanjoin.kernel.values.convert import to_json, to_text
+from fanjoin.kernel.values.memo import Memo, current
 
 Status = Literal["finished", "exhausted", "paused", "failed"]
 
 TRACE_VERSION = 1
 
-_FIELDS = {
-    kind: [each.name for each in fields(kind) if each.name != "items"] for kind in (Task, Step, Pending)
-}
+_FIELDS = {kind: [each.name for each in fields(kind)] for kind in (Task, Step, Pending)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,7 @@ class Result:
     _model_calls: list[ModelCall] = field(repr=False)
     _steps: list[Step] = field(repr=False)
     _error: RunError | None = field(repr=False)
+    _memo: Memo | None = field(default_factory=current.get, repr=False, compare=False)
 
     def raise_for_status(self) -> None:
         """Raise the `RunError` that ended the run, unless it finished."""
@@ -54,23 +56,31 @@ class Result:
     @cached_property
     def trace(self) -> dict[str, Any]:
         """The whole run in JSON's types, ready for `json.dump`."""
-        return {
+        token = current.set(self._memo)  # so that it shows a record as the run did
+        try:
+            return self._trace(RepeatFinder())
+        finally:
+            current.reset(token)
+
+    def _trace(self, finder: RepeatFinder) -> dict[str, Any]:
+        trace = {
             "version": TRACE_VERSION,
             "run_id": self.run_id,
             "question": self._question,
             "status": self.status,
-            "answer": to_json(self.answer),
-            "partial": to_json(self.partial),
+            "answer": finder.write(self.answer, ("answer",)),
+            "partial": finder.write(self.partial, ("partial",)),
             "reason": self.reason,
             "seconds": self.seconds,
             "queued": self._queued,
             "usage": to_json(self.usage),
-            "tasks": [_task_json(task) for task in self.tasks],
-            "pending": [_record_json(each) for each in self.pending],
+            "tasks": _records_json(self.tasks, ("tasks",), finder),
+            "pending": _records_json(self.pending, ("pending",), finder),
             "model_calls": [to_json(call) for call in self._model_calls],
-            "steps": [_record_json(step) for step in self._steps],
+            "steps": _records_json(self._steps, ("steps",), finder),
             "details": self.details,
         }
+        return trace | {"repeats": finder.repeats} if finder.repeats else trace
 
 
 def status_of(error: RunError | None) -> Status:
@@ -81,10 +91,24 @@ def status_of(error: RunError | None) -> Status:
     )
 
 
-def _record_json(record: Task | Step | Pending) -> dict[str, Any]:
-    # Field by field, so that one oversized value does not take the others with it.
-    return {name: to_json(getattr(record, name)) for name in _FIELDS[type(record)]}
+def _record_json(record: Task | Step | Pending, place: Place, finder: RepeatFinder) -> dict[str, Any]:
+    # Value by value, so that one oversized value does not take the others with it.
+    plain: dict[str, Any] = {}
+    for name in _FIELDS[type(record)]:
+        value = getattr(record, name)
+        if name == "value":
+            plain[name] = finder.write(value, (*place, name))
+        elif name in ("args", "original_args") and value is not None:
+            pairs = zip(map(to_text, value), value.values(), strict=True)
+            plain[name] = {key: finder.write(each, (*place, name, key)) for key, each in pairs}
+        elif name == "items":
+            plain[name] = _records_json(value, (*place, name), finder)
+        else:
+            plain[name] = to_json(value)
+    return plain
 
 
-def _task_json(task: Task) -> dict[str, Any]:
-    return _record_json(task) | {"items": [_task_json(item) for item in task.items]}
+def _records_json(
+    records: Iterable[Task | Step | Pending], place: Place, finder: RepeatFinder
+) -> list[dict[str, Any]]:
+    return [_record_json(each, (*place, index), finder) for index, each in enumerate(records)]

@@ -1,65 +1,107 @@
 """Values as JSON that gives their types back.
 
 What JSON has no form for is written as `{"$": tag, ...}`. A class is stored by name, and is looked for
-only among those that the program has loaded: reading imports nothing.
+only among those that the program has loaded: reading imports nothing. A record is stored with its view
+(see `memo.py`), so what a model sees of it later does not depend on its class.
 """
 
 import base64
-import dataclasses
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
-from enum import Enum, EnumType
-from functools import lru_cache, partial
-from types import SimpleNamespace
+from enum import Enum
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, RootModel
 
-from fanjoin.kernel.values.classes import Classes, name_class
-from fanjoin.kernel.values.convert import MAX_DEPTH, Lost, to_json
+from fanjoin.kernel.values.classes import Classes, adapter_for, name_class
+from fanjoin.kernel.values.convert import MAX_DEPTH, Lost, data_fields, encode_json, readable_names, to_json
+from fanjoin.kernel.values.memo import View, current
+from fanjoin.kernel.values.restore import StoredRecord, restore_record, restore_scalar
+from fanjoin.kernel.values.shared import LARGE, SharedParts, WithShared
+from fanjoin.kernel.values.state import (
+    MAX_STORED_CHARS,
+    is_bulky,
+    plain_attributes,
+    record_extras,
+    record_fields,
+    state_of,
+)
 
-_MAX_CHARS = 100_000_000
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _BASES: tuple[Any, ...] = (str, int, float, list, tuple, set)
+_REFERENCE_CHARS = 50
 
 
 class Encoder:
-    """For a single value. With `kept`, what has no lasting form is put there instead of being lost."""
+    """The writer of the values of one entry. Without `shared`, each is written whole."""
 
-    def __init__(self, kept: list[Any] | None = None) -> None:
-        self._kept = kept
-        self._seen: dict[int, tuple[Any, Any, int]] = {}
+    def __init__(self, shared: SharedParts | None = None) -> None:
+        self._shared, self.memo = shared, current.get()
+        self._seen: dict[int, tuple[Any, Any, int, int]] = {}
         self._chars = 0
-        self.met_lost = False
+        """Roughly how much a reader must build of the value so far."""
+        self._inline = 0
+        """Roughly how much has been written outside shared parts."""
 
     def encode(self, value: Any) -> Any:
+        self._chars = 0
         try:
             return self._encode(value, 0)
         except Exception:  # it holds itself, is huge, or ran code that failed
-            return self._keep(value) or {"$": "lost", "shown": to_json(value), "fields": {}}
+            self._chars = 0
+            return self._keep(value) or self._lost(value, {}, 0)
+
+    def renew(self, result: Any, args: dict[str, Any]) -> None:
+        if self.memo is not None:
+            self.memo.renew(result, args)
 
     def _encode(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        self._chars += len(value) + 3 if kind is str else 5
-        if kind is str or kind is bool or value is None:
-            return value
-        if kind is int:
-            return value if value.bit_length() < 64 else {"$": "int", "hex": hex(value)}
-        if kind is float:
-            return value if math.isfinite(value) else {"$": "float", "text": str(value)}
-        if id(value) in self._seen:  # a plan can double a value at every task by naming it twice
-            _, plain, chars = self._seen[id(value)]
-            self._chars += chars
-        else:
-            before, plain = self._chars, self._composite(value, depth + 1)
-            self._seen[id(value)] = (value, plain, self._chars - before)
-        if self._chars > _MAX_CHARS or depth > MAX_DEPTH:
+        if kind is not str or len(value) < LARGE:
+            length = len(value) + 3 if kind is str else 5
+            self._chars += length
+            self._inline += length
+            if kind is str or kind is bool or value is None:
+                return value
+            if kind is int:
+                return value if value.bit_length() < 64 else {"$": "int", "hex": hex(value)}
+            if kind is float:
+                return value if math.isfinite(value) else {"$": "float", "text": str(value)}
+        if id(value) not in self._seen:  # a plan can double a value at every task by naming it twice
+            self._seen[id(value)] = (value, *self._part(value, depth + 1))
+        _, plain, chars, inline = self._seen[id(value)]
+        self._chars += chars
+        self._inline += inline
+        if self._chars > MAX_STORED_CHARS or depth > MAX_DEPTH:
             raise OverflowError
         return plain
+
+    def _part(self, value: Any, depth: int) -> tuple[Any, int, int]:
+        """Give the stored form of a long text or a composite, and what it adds to the two counts."""
+        shared, key = self._shared, None
+        if type(value) is str:  # its readers share it, so it does not count
+            if shared is None:
+                return value, 0, len(value)
+            if value not in shared.encoded:
+                shared.encoded[value] = (shared.share(value), _REFERENCE_CHARS, _REFERENCE_CHARS)
+            return shared.encoded[value]
+        if shared is not None and is_bulky(value) and (state := state_of(value)):
+            key = (state, self.memo and self.memo.version)
+            if key in shared.encoded:
+                return shared.encoded[key]
+        before = self._chars, self._inline
+        plain = self._composite(value, depth)
+        chars, inline = self._chars - before[0], self._inline - before[1]
+        self._chars, self._inline = before
+        if shared is not None and inline >= LARGE:
+            plain, inline = shared.share(plain), _REFERENCE_CHARS
+        if shared is not None and key and chars >= LARGE:
+            shared.encoded[key] = (plain, chars, inline)
+        return plain, chars, inline
 
     def _composite(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -67,6 +109,7 @@ class Encoder:
             return [self._encode(each, depth) for each in value]
         if kind is dict:
             if "$" not in value and all(type(key) is str for key in value):
+                self._inline += sum(map(len, value))
                 return {key: self._encode(each, depth) for key, each in value.items()}
             return {
                 "$": "dict",
@@ -76,21 +119,46 @@ class Encoder:
             return {"$": kind.__name__, "items": self._composite(list(value), depth)}
         if kind is bytes:
             return {"$": "bytes", "base64": self._encode(base64.b64encode(value).decode(), depth)}
-        if (fields := _state_of(value)) is not None:
-            record = {"$": "record", "class": name_class(kind), "fields": self._composite(fields, depth)}
-            return record | {
-                name: self._encode(each, depth) for name, each in _rest_of(value, fields).items() if each
-            }
+        if (fields := record_fields(value)) is not None:
+            return self._record(value, fields, depth)
         if isinstance(value, Enum):
             return {"$": "enum", "class": name_class(kind), "value": self._encode(value.value, depth)}
-        self.met_lost |= kind is Lost
         return self._keep(value) or self._foreign(value, depth)
 
+    def _record(self, record: Any, fields: dict[str, Any], depth: int) -> dict[str, Any]:
+        stored = {"$": "record", "class": name_class(type(record)), "fields": self._composite(fields, depth)}
+        rest = {name: each for name, each in record_extras(record, fields).items() if each}
+        return stored | {
+            name: self._encode(each, 0 if name == "written" else depth)
+            for name, each in (rest | self._view(record, fields)).items()
+        }
+
+    def _view(self, record: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        """What a model sees of a record, as far as that is not simply all its fields."""
+        view = self.memo.view(record) if self.memo else None
+        if view is None and not isinstance(record, BaseModel):
+            return {"excluded": [name for name in fields if name.startswith("_")]}
+        try:
+            written = to_json(record, whole=True)
+            view = view or View(data_fields(record) or {}, written)
+        except Exception:  # it is too large, or a computed field failed
+            readable = readable_names(record) or ()
+            return {"excluded": [name for name in fields if name not in readable], "note": to_json(record)}
+        stored: dict[str, Any] = {"excluded": [name for name in fields if name not in view.fields]}
+        if computed := {name: each for name, each in view.fields.items() if name not in fields}:
+            stored["computed"] = computed
+        if isinstance(record, RootModel):
+            stored["root"] = True
+        # As text, since equality overlooks the order of keys, and takes 1 for 1.0.
+        usual = view.fields.get("root") if "root" in stored else view.fields
+        if encode_json(to_json(usual)) != encode_json(written):
+            stored["written"] = written
+        if self.memo and (computed or "written" in stored):
+            self.memo.fix(record, view)
+        return stored
+
     def _keep(self, value: Any) -> dict[str, Any] | None:
-        if self._kept is None:
-            return None
-        self._kept.append(value)
-        return {"$": "kept", "index": len(self._kept) - 1}
+        return None if self._shared is None else self._shared.keep(value)
 
     def _foreign(self, value: Any, depth: int) -> Any:
         for base in _BASES:
@@ -102,20 +170,40 @@ class Encoder:
             return {"$": "zoned", "time": value.isoformat(), "zone": zone.key}
         kind: Any = type(value)
         with suppress(Exception):  # dates, decimals, paths, URLs and the like; a secret fails the comparison
-            adapter = _adapter(kind)
+            adapter = adapter_for(kind)
             if adapter and adapter.validate_python(plain := adapter.dump_python(value, mode="json")) == value:
-                return {"$": "scalar", "class": name_class(kind), "value": plain}
-        attributes = {} if callable(value) else getattr(value, "__dict__", {})
-        fields = {
-            name: each
-            for name, each in attributes.items()
-            if not name.startswith("_") and isinstance(each, str | int | float | None)
-        }
-        return {"$": "lost", "shown": to_json(value), "fields": self._composite(fields, depth)}
+                stored = {"$": "scalar", "class": name_class(kind), "value": self._encode(plain, depth)}
+                written = to_json(value)
+                return stored if written == plain else stored | {"written": self._encode(written, 0)}
+        return self._lost(value, plain_attributes(value), depth)
+
+    def _lost(self, value: Any, fields: dict[str, Any], depth: int) -> dict[str, Any]:
+        written = self._encode(to_json(value), 0)
+        return {"$": "lost", "written": written, "fields": self._composite(fields, depth)}
 
 
-def decode(plain: Any, classes: Classes, kept: list[Any] | None = None) -> Any:
-    """A record whose class is gone comes back as a dict, and any other such value as its JSON form."""
+class _LostFinder(Encoder):
+    """An encoder that only looks for stand-ins."""
+
+    found = False
+
+    def _keep(self, value: Any) -> dict[str, Any]:
+        self.found |= type(value) is Lost
+        return {"$": "kept"}
+
+
+def decode(
+    stored: Any, classes: Classes, kept: list[Any] | None = None, built: dict[str, Any] | None = None
+) -> Any:
+    """`restore.py` says what becomes of a value whose class has changed or is gone.
+
+    Args:
+        built: Shared parts by their ids, for values that may hold the very same lists and records. Without
+            it only text is shared, since two lists that were equal may yet be changed apart.
+    """
+    parts: dict[str, Any] = {}
+    if isinstance(stored, WithShared):
+        stored, parts = stored.plain, stored.parts
 
     def read(plain: Any) -> Any:
         if isinstance(plain, list):
@@ -125,87 +213,40 @@ def decode(plain: Any, classes: Classes, kept: list[Any] | None = None) -> Any:
         match plain.get("$"):
             case None:
                 return {key: read(each) for key, each in plain.items()}
+            case "shared":
+                if built is None:
+                    return read(parts[plain["id"]])
+                if plain["id"] not in built:
+                    built[plain["id"]] = read(parts[plain["id"]])
+                return built[plain["id"]]
             case "int":
                 return int(plain["hex"], 16)
             case "float":
                 return float(plain["text"])
             case "bytes":
-                return base64.b64decode(plain["base64"])
+                return base64.b64decode(read(plain["base64"]))
             case "dict":
                 return dict(read(plain["items"]))
             case "record":
-                build = partial(_record, hidden=read(plain.get("hidden", {})), unset=plain.get("unset", ()))
-                return _rebuilt(build, classes.find(plain["class"]), read(plain["fields"]))
+                known = {name: read(plain[name]) for name in StoredRecord._fields if name in plain}
+                return restore_record(plain["class"], StoredRecord(**known), classes)
             case "zoned":
                 return datetime.fromisoformat(plain["time"]).astimezone(ZoneInfo(plain["zone"]))
             case "enum" | "scalar":
-                return _rebuilt(_scalar, classes.find(plain["class"]), read(plain["value"]))
+                value = read(plain["value"])
+                written = read(plain["written"]) if "written" in plain else value
+                return restore_scalar(classes.find(plain["class"]), value, written)
             case "kept" if kept is not None:
                 return kept[plain["index"]]
             case "lost":
-                return Lost(plain["shown"], read(plain["fields"]))
+                written = read(plain["written"]) if "written" in plain else plain["shown"]  # format 1
+                return Lost(written, read(plain["fields"]))
             case tag:
                 return _COLLECTIONS[tag](read(plain["items"]))
 
-    return read(plain)
+    return read(stored)
 
 
 def holds_lost(value: Any) -> bool:
-    (encoder := Encoder([])).encode(value)
-    return encoder.met_lost
-
-
-def _state_of(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, BaseModel):
-        return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    return dict(vars(value)) if type(value) is SimpleNamespace else None
-
-
-def _rest_of(record: Any, fields: dict[str, Any]) -> dict[str, Any]:
-    """What a record holds besides its fields, and which of those were left to their defaults."""
-    if isinstance(record, BaseModel):
-        return {
-            "hidden": record.__pydantic_private__,
-            "unset": sorted(fields.keys() - record.model_fields_set),
-        }
-    return {
-        "hidden": {name: each for name, each in getattr(record, "__dict__", {}).items() if name not in fields}
-    }
-
-
-def _rebuilt(build: Callable[[Any, Any], Any], kind: type | None, plain: Any) -> Any:
-    with suppress(Exception):
-        return plain if kind is None else build(kind, plain)
-    return plain
-
-
-def _record(kind: Any, fields: dict[str, Any], hidden: dict[str, Any], unset: Iterable[str]) -> Any:
-    """Validators and `__post_init__` have run once, and might change the value if they ran again."""
-    if issubclass(kind, BaseModel):
-        model = kind.model_construct(fields.keys() - set(unset), **fields)
-        for name, each in hidden.items():
-            model.__pydantic_private__[name] = each
-        return model
-    if dataclasses.is_dataclass(kind):
-        record = object.__new__(kind)  # type: ignore[arg-type]
-        for name, each in (fields | hidden).items():
-            object.__setattr__(record, name, each)
-        return record
-    return kind(**fields) if kind is SimpleNamespace or issubclass(kind, tuple) else fields
-
-
-def _scalar(kind: Any, plain: Any) -> Any:
-    if isinstance(kind, EnumType):
-        return kind(plain)
-    return adapter.validate_python(plain) if (adapter := _adapter(kind)) else plain
-
-
-@lru_cache(maxsize=256)
-def _adapter(kind: type) -> TypeAdapter[Any] | None:
-    with suppress(Exception):
-        return TypeAdapter(kind)
-    return None
+    (finder := _LostFinder()).encode(value)
+    return finder.found

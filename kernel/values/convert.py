@@ -15,17 +15,22 @@ from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from fanjoin.kernel.values.fingerprint import fingerprint
+from fanjoin.kernel.values.memo import View, current
+from fanjoin.kernel.values.state import State, is_bulky, record_fields, state_of
 
 MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
 
+_WORTH_REUSING = 10_000
 _MORE = " [... shortened ...]"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-_encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
+_Converted = dict[State, tuple[Any, int]]
 
 
 class TooLarge(OverflowError):
@@ -49,9 +54,17 @@ def data_fields(value: object) -> Mapping[Any, Any] | None:
     """The keys or public data fields of a record, or `None` for any other value."""
     if isinstance(value, Mapping):
         return value
+    if view := _view_of(value):
+        return view.fields
+    names = readable_names(value)
+    return None if names is None else {name: getattr(value, name) for name in names}
+
+
+def readable_names(value: Any) -> list[str] | None:
+    """The fields of a record that its class lets a model see, or `None` for any other value."""
     if isinstance(value, BaseModel):
         kind = type(value)
-        names = [name for name, field in kind.model_fields.items() if not field.exclude]
+        names = [name for name, field in kind.model_fields.items() if not _excludes(field, value, name)]
         names += [*kind.model_computed_fields, *(value.model_extra or ())]
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
@@ -61,7 +74,7 @@ def data_fields(value: object) -> Mapping[Any, Any] | None:
         names = list(vars(value))
     else:
         return None
-    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    return [name for name in names if not name.startswith("_")]
 
 
 def to_json(value: object, *, whole: bool = False) -> Any:
@@ -72,23 +85,32 @@ def to_json(value: object, *, whole: bool = False) -> Any:
     if value is None or type(value) is str or _is_small_number(value):
         return value
     if whole:
-        return _convert(value, 0, {})[0]
+        return _convert(value, 0, {}, None)[0]
     try:
-        return _convert(value, 0, {})[0]
+        return _convert(value, 0, {}, None)[0]
     except Exception as error:  # reading a tool's value can run its code
         return f"<{type(value).__name__}: {error if isinstance(error, TooLarge) else 'it cannot be read'}>"
+
+
+def measured_json(value: object, depth: int = 0, converted: _Converted | None = None) -> tuple[Any, int]:
+    """`to_json(value, whole=True)`, with the rough length that counts towards `MAX_CHARS`.
+
+    Args:
+        converted: Takes the large parts, so that another call which is given it need not convert them.
+    """
+    return _convert(value, depth, {}, converted)
 
 
 def to_text(value: object, *, whole: bool = False) -> str:
     """Text as it is, and anything else as JSON. With `whole`, raises `TooLarge` instead of giving a note."""
     plain = to_json(value, whole=whole)
-    return plain if isinstance(plain, str) else _encode(plain)
+    return plain if isinstance(plain, str) else encode_json(plain)
 
 
 def digest(value: object) -> str:
     """A name for `value` that is the same in every process."""
     try:
-        written = _encode_sorted(to_json(value, whole=True)).encode()
+        written = encode_sorted(to_json(value, whole=True)).encode()
     except Exception:  # a note in its place would be the same for every large value
         written = fingerprint(value)
     return hashlib.blake2b(written, digest_size=16).hexdigest()
@@ -113,7 +135,10 @@ def copy_arguments(args: dict[str, Any]) -> dict[str, Any]:
     copied = dict(args)
     for name, value in args.items():
         with suppress(Exception):
-            copied[name] = deepcopy(value)
+            copies: dict[int, Any] = {}
+            copied[name] = deepcopy(value, copies)
+            if memo := current.get():
+                memo.fix_copies(copies)
     return copied
 
 
@@ -127,6 +152,15 @@ def shorten(text: str, limit: int) -> str:
         return text[: limit - 1] + "…"
     tail = room // 4
     return text[: room - tail] + mark + text[len(text) - tail :]
+
+
+def _view_of(value: object) -> View | None:
+    return memo.view(value) if (memo := current.get()) else None
+
+
+def _excludes(field: Any, model: BaseModel, name: str) -> bool:
+    rule = getattr(field, "exclude_if", None)  # from pydantic 2.12
+    return bool(field.exclude or (rule and rule(getattr(model, name))))
 
 
 def _is_small_number(value: Any) -> bool:
@@ -144,7 +178,9 @@ def _trimmed(value: Any, room: list[int], depth: int) -> Any:
     return value[: len(value) + min(room[0], 0) + 2] if isinstance(value, str) else value
 
 
-def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> tuple[Any, int]:
+def _convert(
+    value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]], converted: _Converted | None
+) -> tuple[Any, int]:
     """Give the JSON form and its rough length.
 
     A plan can double a value at every task by naming it twice. Each shared part is converted once,
@@ -155,9 +191,9 @@ def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> t
     if value is None or isinstance(value, bool):
         return value, 5
     if type(value) is Lost:
-        return _convert(vars(value)["_shown"], depth, seen)
+        return _convert(vars(value)["_shown"], depth, seen, converted)
     if isinstance(value, Enum):
-        return _convert(value.value, depth, seen)
+        return _convert(value.value, depth, seen, converted)
     if isinstance(value, int):
         return (int(value), 5) if value.bit_length() < 14_000 else (hex(value), value.bit_length())
     if isinstance(value, float):
@@ -167,29 +203,62 @@ def _convert(value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]]) -> t
     if depth > MAX_DEPTH:
         raise TooLarge
 
+    state = state_of(value) if converted is not None and is_bulky(value) else None
+    if converted and state in converted:
+        return converted[state]
+
     plain: Any
-    if (fields := data_fields(value)) is not None:
+    if type(value) not in (dict, list) and (view := _view_of(value)):
+        plain, size = _convert(view.written, depth, seen, converted)
+    elif (fields := data_fields(value)) is not None:
         pairs = {
-            key if type(key) is str else to_text(key): _convert(each, depth + 1, seen)
+            key if type(key) is str else to_text(key): _convert(each, depth + 1, seen, converted)
             for key, each in fields.items()
         }
         plain = {key: each for key, (each, _) in pairs.items()}
         size = 2 + sum(len(key) + length for key, (_, length) in pairs.items())
         if isinstance(value, BaseModel) and size <= MAX_CHARS:  # its own serialisers may mask a field
-            plain, size = _convert(value.model_dump(by_alias=False, warnings=False), depth, seen)
+            plain, size = _convert(_dump(value), depth, seen, converted)
     elif isinstance(value, list | tuple | deque | Set):
-        items = [_convert(each, depth + 1, seen) for each in value]
+        items = [_convert(each, depth + 1, seen, converted) for each in value]
         size = 2 + sum(length for _, length in items)
         plain = [each for each, _ in items]
         if isinstance(value, Set):
-            plain.sort(key=_encode_sorted)
+            plain.sort(key=encode_sorted)
     else:
         plain = _opaque_text(value)
         size = len(plain)
     if size > MAX_CHARS:
         raise TooLarge
     seen[id(value)] = (value, plain, size)  # holding the value keeps its id from being used again
+    if converted is not None and state and size >= _WORTH_REUSING:
+        converted[state] = (plain, size)
     return plain, size
+
+
+def _dump(model: BaseModel) -> Any:
+    dumped = model.model_dump(by_alias=False, warnings=False)
+    if (memo := current.get()) and memo.has_view_within(model):
+        return _with_views(model, dumped, _dump_uncomputed(model))
+    return dumped
+
+
+def _dump_uncomputed(model: BaseModel) -> Any:
+    return model.model_dump(by_alias=False, warnings=False, round_trip=True)
+
+
+def _with_views(value: Any, dumped: Any, uncomputed: Any) -> Any:
+    """Pydantic knows nothing of views. Put back each model that has one, unless its holder has masked it."""
+    if isinstance(value, BaseModel) and _view_of(value):
+        return value if uncomputed == _dump_uncomputed(value) else dumped
+    value = value.root if isinstance(value, RootModel) else value
+    if isinstance(dumped, dict) and isinstance(uncomputed, dict):
+        held = value if isinstance(value, dict) else record_fields(value) or {}
+        return {key: _with_views(held.get(key), each, uncomputed.get(key)) for key, each in dumped.items()}
+    lists = (value, dumped, uncomputed)
+    if all(isinstance(each, list | tuple) and len(each) == len(value) for each in lists):
+        return list(map(_with_views, *lists))
+    return dumped
 
 
 def _opaque_text(value: object) -> str:

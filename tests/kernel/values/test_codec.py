@@ -128,7 +128,7 @@ def test_what_has_no_lasting_form_is_marked_and_reads_the_same(make):
 def test_reading_imports_nothing_and_calls_no_function():
     for name in ("this:s", "os:system", "subprocess:Popen"):
         for stored in (
-            {"$": "record", "fields": {"args": "true"}},
+            {"$": "record", "fields": {"args": "true"}, "excluded": []},
             {"$": "scalar", "value": {"args": "true"}},
         ):
             assert decode(stored | {"class": name}, Classes([])) == {"args": "true"}

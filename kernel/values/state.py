@@ -1,0 +1,123 @@
+"""What a value holds at one moment, so that work on it can be reused until it changes.
+
+A value's id does not tell: a tool can change a list in place, and validation copies a list that has not
+changed. So the value is read each time, but by pickle's C code, which is many times faster than writing it
+out. The pickle is only hashed. It is never stored or loaded.
+"""
+
+import dataclasses
+import hashlib
+import pickle
+from collections import deque
+from collections.abc import Mapping, Set
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+
+MAX_STORED_CHARS = 100_000_000
+_MANY_ITEMS = 32
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class State:
+    """A key that is equal for two values only if they hold the same data and the very same objects."""
+
+    hash: bytes
+    objects: list[Any] = dataclasses.field(compare=False)
+    """All that is not built-in data. Holding them keeps their ids from being used again."""
+
+
+def state_of(value: object) -> State | None:
+    """`None` if the value holds itself, is huge, or cannot be read."""
+    pickler = _StatePickler(file := _Hashing())
+    try:
+        pickler.dump(value)
+    except Exception:
+        return None
+    return State(file.hash.digest(), pickler.objects)
+
+
+def is_bulky(value: object) -> bool:
+    """Whether taking its state is likely to cost less than writing it out again."""
+    if isinstance(value, list | tuple | dict | set | frozenset):
+        return len(value) >= _MANY_ITEMS
+    return isinstance(value, BaseModel | bytes)
+
+
+def record_fields(value: Any) -> dict[str, Any] | None:
+    """All the fields of a record, excluded ones too, or `None` for any other value."""
+    if isinstance(value, BaseModel):
+        held = vars(value)  # one that was stored before its class gained a field may lack that field
+        return {name: held[name] for name in type(value).model_fields if name in held} | (
+            value.model_extra or {}
+        )
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if hasattr(value, name)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    return dict(vars(value)) if type(value) is SimpleNamespace else None
+
+
+def record_extras(record: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """What a record holds besides its fields, and which of those were left to their defaults."""
+    if isinstance(record, BaseModel):
+        return {
+            "hidden": record.__pydantic_private__,
+            "unset": sorted(fields.keys() - record.model_fields_set),
+        }
+    return {
+        "hidden": {name: each for name, each in getattr(record, "__dict__", {}).items() if name not in fields}
+    }
+
+
+def plain_attributes(value: object) -> dict[str, Any]:
+    """The public text and numbers of an object that is no record."""
+    attributes = {} if callable(value) else getattr(value, "__dict__", {})
+    return {
+        name: each
+        for name, each in attributes.items()
+        if not name.startswith("_") and isinstance(each, str | int | float | None)
+    }
+
+
+class _Hashing:
+    """A file that keeps only the hash of what is written to it."""
+
+    def __init__(self) -> None:
+        self.hash, self._length = hashlib.sha256(), 0
+
+    def write(self, data: Any) -> None:
+        self._length += len(data)
+        if self._length > MAX_STORED_CHARS:  # a plan can double a value at every task by naming it twice
+            raise OverflowError
+        self.hash.update(data)
+
+
+class _StatePickler(pickle.Pickler):
+    """A pickler that takes an object for its id and its data, and runs none of the object's pickling code."""
+
+    def __init__(self, file: _Hashing) -> None:
+        super().__init__(file, protocol=5)
+        self.fast = True  # no memo: it takes most of the time, and would tell a copy from its original
+        self.objects: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is tuple:  # the callable that is named below
+            return NotImplemented
+        self.objects.append(value)
+        return tuple, (id(value), _data(value))
+
+
+def _data(value: Any) -> object:
+    if (fields := record_fields(value)) is not None:
+        return fields, record_extras(value, fields)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | deque | Set):
+        return list(value)
+    return str(value), plain_attributes(value)
