@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal
 
-from fanjoin.kernel.journal.migrations import RecordsInFormat1, upgrade
+from fanjoin.kernel.journal.migrations import RecordsInFormat1, upgrade_from_format_1
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
@@ -38,7 +38,6 @@ class Entry:
 class RunStarted(Entry):
     """The first entry of a run."""
 
-    format: int = FORMAT
     question: str
     history: Sequence[Message]
     instructions: str
@@ -179,7 +178,8 @@ _KINDS = {each: kind for kind, each in _CLASSES.items()}
 
 def dump(entry: Entry, shared: SharedParts | None) -> str:
     """The line holds the large parts that no earlier one does, so a journal can be cut after any line."""
-    plain = {"kind": _KINDS[type(entry)]} | _plain(entry, Encoder(shared))
+    # Every line names its format, so that an earlier release asks for an upgrade even if it began the run.
+    plain = {"kind": _KINDS[type(entry)], "format": FORMAT} | _plain(entry, Encoder(shared))
     if shared is not None and (new := shared.take_new()):
         plain = {"shared": new} | plain
     return json.dumps(plain, separators=(",", ":"))
@@ -198,12 +198,13 @@ def load_all(run_id: str, lines: Iterable[str]) -> list[Entry]:
 def _load(run_id: str, line: str, parts: dict[str, Any], old_records: RecordsInFormat1) -> Entry:
     try:
         plain = json.loads(line)
-        if plain.get("format", FORMAT) > FORMAT:
+        if (format := plain.pop("format", 1)) > FORMAT:
             raise JournalError(
-                f"run {run_id!r} is stored in format {plain['format']}, and this fanjoin reads up to "
+                f"run {run_id!r} is stored in format {format}, and this fanjoin reads up to "
                 f"format {FORMAT}: upgrade it"
             )
-        upgrade(plain)
+        if format == 1:
+            upgrade_from_format_1(plain)
         parts |= plain.pop("shared", {})
         if '{"$":"shared"' in line:
             _attach(plain, parts)

@@ -33,9 +33,9 @@ _CAUSES_IN_FORMAT_1: list[tuple[str, str, Cause]] = [
 _ITEM = re.compile(r"\Aitem \d+: ")
 
 
-def upgrade(entry: dict[str, Any]) -> None:
+def upgrade_from_format_1(entry: dict[str, Any]) -> None:
     """Bring an entry, as JSON gives it, up to today's format."""
-    if entry["kind"] == "called" and "cause" not in entry["task"]:
+    if entry["kind"] == "called":
         for task in (entry["task"], *entry["task"]["items"]):
             _add_cause(task)
         for flag, cause in (("denied", "denied"), ("over_budget", "budget")):
