@@ -154,9 +154,11 @@ class TaskNode(Node):
         if reason := self._blocked_by():
             raise TaskEnded("skipped", "unsound_plan", f"writes need a sound plan, and {reason}")
         writes, task = self.plan.scope.services.writes, self.task
-        # An approver may have replaced a default, so a call that it changed is compared whole.
-        defaults = self.defaults if task.original_args is None else ()
-        writes.refuse_repeat(task.tool, task.args, defaults, self.plan.origin.gate)
+        asked = task.args if task.original_args is None else task.original_args
+        writes.refuse_repeat(task.tool, asked, self.defaults, self.plan.origin.gate)
+        if asked is not task.args:  # a default that the approver has replaced is one no longer
+            kept = [place for place in self.defaults if task.args[str(place[0])] is asked[str(place[0])]]
+            writes.refuse_repeat(task.tool, task.args, kept, self.plan.origin.gate)
 
     def _blocked_by(self) -> str | None:
         gates = (each.gate for each in (self, *self.plan.scope.enclosing))
