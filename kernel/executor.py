@@ -37,6 +37,9 @@ class Executor:
         """The order in which the first branches of a `map` must be taken, whichever end first."""
         return ()
 
+    def choices_made(self, path: str) -> None:
+        """The `map` at this path has taken all its `choices`, or will take no more."""
+
     def begin_planner(self, scope: Scope) -> None:
         """A planner is about to start, with the budget of this scope."""
 

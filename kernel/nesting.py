@@ -110,6 +110,7 @@ class Branches(Generic[T]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._executor.choices_made(self._path)
         await self._nursery.stop()
         for index in self._unreported:
             self._executor.abandon(f"{self._path}/{index}")
@@ -144,6 +145,8 @@ class Branches(Generic[T]):
         index = next(iter(self._endings)) if chosen is None else chosen
         task = self._endings.pop(index)
         self._unreported.remove(index)
+        if chosen is not None and not self._chosen_before:
+            self._executor.choices_made(self._path)
         if chosen is None and matters(task):
             self._scope.record(BranchChosen(path=self._path, index=index))
         return index, task

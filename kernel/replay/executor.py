@@ -30,7 +30,11 @@ class ReplayExecutor(Executor):
         return replace(entry, value=replay.decoder.value(entry.value))
 
     def choices(self, path: str) -> Sequence[int]:
-        return history.choices if (history := self._replay.claim(path)) else ()
+        """They stay expected until they are made, or a branch that lost would go live while it can."""
+        return history.choices if (history := self._replay.unclaimed.get(path)) else ()
+
+    def choices_made(self, path: str) -> None:
+        self._replay.claim(path)
 
     def begin_planner(self, scope: Scope) -> None:
         scope.ledger.restore(*self._replay.index.spent_under(scope.path, whole_run=scope.path == ROOT))
