@@ -159,7 +159,7 @@ class Approvals:
     async def wait_for(self, request: ApprovalRequest) -> None:
         """Return once it is approved, or its task can no longer run. A denial is raised as `TaskEnded`."""
         while request.decision is None and request.requester.may_yet_run():
-            if self._control.is_halted:
+            if self._control.nursery.stopping:  # the run is halted or cancelled, so no decision will come
                 raise asyncio.CancelledError
             await self.changed.wait()
         request.raise_if_denied()

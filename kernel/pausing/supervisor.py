@@ -23,6 +23,12 @@ class Supervisor:
             self._control.watch(self._supervise())
 
     async def _supervise(self) -> None:
+        try:
+            await self._pause_when_stuck()
+        finally:  # a write outlasts a cancellation, and may be waiting for an approval within it
+            self._approvals.changed.notify_all()
+
+    async def _pause_when_stuck(self) -> None:
         idle, approvals = self._idle, self._approvals
         await self._control.wait_until_live()
         while True:
