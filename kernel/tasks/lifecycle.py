@@ -21,6 +21,7 @@ If its plan is stopped first, it ends as "cancelled", with the cause "stopped". 
 not stopped.
 """
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -155,7 +156,12 @@ class LiveTask(TaskNode):
                 await outer.gate.wait(outer)
                 await outer.turn_to_write()
         if self.approval is not None:
-            await scope.services.approvals.wait_for(self.approval)
+            try:
+                await scope.services.approvals.wait_for(self.approval)
+            except asyncio.CancelledError:
+                if not self.nursery.stopping:  # it is within a write, where other tasks may wait for it
+                    self.end(TaskEnded("cancelled", "stopped", "the run was stopped"))
+                raise
             self.approval.apply_edit(self.task)
         call = ToolInvocation(self).run
         if effect == "read":
