@@ -66,7 +66,8 @@ class NamedCall:
     """Format 1 has none."""
     is_optional: bool = True
     is_void: bool = False
-    """Whether it was made under a spent budget, which has been raised since."""
+    """Whether it may answer only the very same request, as when it was made under a budget since raised."""
+    has_outcome: bool = False
     last_time: float = 0
     """When the last thing happened in it."""
 
@@ -180,6 +181,7 @@ class JournalIndex:
             is_model = isinstance(entry, ReplyEntry) and path == entry.path
             call = self.named.get(path) or self.named.setdefault(path, NamedCall(path, began, is_model))
             call.time = call.time if call.opened else min(call.time, began)
+            call.has_outcome |= not isinstance(entry, ReplyEntry) or bool(entry.parts)
             call.is_optional, call.last_time = call.is_optional and entry.optional, entry.time
 
     def named_around(self, path: str) -> list[str]:

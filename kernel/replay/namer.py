@@ -56,12 +56,19 @@ class ReplayNamer(Namer):
         if path := self._twin(scope, kind, request):
             return path
         group, after = _group(f"{scope.path}/{kind.name}:", kind.is_model), scope.previous_call()
+        if (is_live := scope.services.control.is_live) and not scope.in_tool:
+            # What the run did on its way to a failure, such as asking for an apology, answers no other call.
+            for each in self._usable(group):
+                each.is_void |= each.is_optional and each.has_outcome
         match = self._next_in_order(scope, group)
-        if match is None and not scope.services.control.is_live and self._candidates(group, after):
+        if match is None and any(each.opened or not is_live for each in self._candidates(group, after)):
             waiter = _Waiter(group, after, scope.is_own_task(), asyncio.get_running_loop().create_future())
             self.waiters.append(waiter)
             self._unrecorded.add((scope.path, self._anchor(after)))
             try:
+                if is_live:  # nothing watches for the run to be stuck, so twins get only this long
+                    await scope.services.idle.drain()
+                    self.match_by_place()
                 match = await scope.services.idle.wait(waiter.match)
             finally:
                 self.waiters.remove(waiter)
@@ -137,6 +144,8 @@ class ReplayNamer(Namer):
         if call is None:
             return None
         self._take(call)
+        if call.opened and call.opened.after != scope.previous_call():  # a deploy has moved it
+            return self._open(scope, call.path, kind, request)
         scope.note_call(call.path)
         return call.path
 
@@ -148,12 +157,15 @@ class ReplayNamer(Namer):
         return self._open(scope, path, kind, request)
 
     def _next_in_order(self, scope: Scope, group: tuple[str, bool]) -> NamedCall | None:
-        is_live = scope.services.control.is_live
-        # Once the run is live, only a tool that is run again has records ahead of it.
-        if not scope.is_own_task() or (is_live and not scope.in_tool):
+        if not scope.is_own_task():
             return None
-        calls = self._usable(group)
-        return next((each for each in calls if (each.opened.is_in_order if each.opened else is_live)), None)
+        is_rerun = scope.services.control.is_live and scope.in_tool
+        after = scope.previous_call()
+        calls = self._candidates(group, after)
+        if not calls and (previous := self._index.named.get(self._anchor(after))):
+            # A record that is older than the call before this one: an earlier deploy put that call in front.
+            calls = [each for each in self._usable(group) if each.time < previous.time]
+        return next((each for each in calls if (each.opened.is_in_order if each.opened else is_rerun)), None)
 
     def _candidates(self, group: tuple[str, bool], after: str) -> list[NamedCall]:
         anchor = self._anchor(after)

@@ -7,10 +7,10 @@ import uuid
 import pydantic
 import pytest
 
-from fanjoin import Budget, Compiler, JournalError, Kernel, Reflexion, ToolContext, as_tool, tool
+from fanjoin import Budget, Compiler, JournalError, Kernel, ModelError, Reflexion, ToolContext, as_tool, tool
 from fanjoin.adapters import FunctionModel
 from support.journals import Notebook
-from support.models import Roles
+from support.models import Roles, Scripted
 from support.runs import now, states
 
 
@@ -256,6 +256,22 @@ async def test_what_was_said_under_a_spent_budget_is_not_taken_for_the_answer(wo
     await kernel("Answer.").run("?", run_id="r", budget=Budget(tool_calls=0))
     (pending,) = (await kernel("Answer.").resume("r", budget=Budget(tool_calls=9))).pending
     assert (await kernel("Reply.").resume("r", approve=[pending.id])).answer == "ok"
+
+
+async def test_nor_is_what_was_said_on_the_way_to_a_failure(world):
+    async def planner(run, _):
+        try:
+            await run.ask("first")
+        except ModelError:
+            await run.ask("apologise")
+            raise
+        return await run.ask("second")
+
+    kernel = world.kernel(planner, model=Scripted([RuntimeError("down")], "sorry", "one", "two"))
+    assert ((await kernel.run("?", run_id="r")).status, (await kernel.resume("r")).answer) == (
+        "failed",
+        "two",
+    )
 
 
 async def test_a_date_in_a_delegate_s_instructions(world):
