@@ -20,7 +20,7 @@ from fanjoin.kernel.tasks.references import (
 )
 from fanjoin.kernel.tasks.round import Round
 from fanjoin.kernel.tasks.state import TaskNode
-from fanjoin.kernel.tools.tool import ToolLike
+from fanjoin.kernel.tools.tool import Tool, ToolLike
 
 MAX_EACH = 1000
 
@@ -116,7 +116,7 @@ class Plan:
         if after and not all(isinstance(each, Reference) for each in after):
             raise TypeError("after= takes handles, as plan.add() gives them")
         try:
-            found = self._round.scope.tools.find(tool)
+            found = tool if type(tool) is Tool else self._round.scope.tools.find(tool)
             each, given = None, args
             for name, value in args.items():
                 if type(value) is Each:

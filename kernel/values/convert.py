@@ -186,18 +186,21 @@ def _convert(
     A plan can double a value at every task by naming it twice. Each shared part is converted once,
     so the size of such a value is known long before anyone tries to write it out.
     """
-    if type(value) is str:
+    kind = type(value)  # most values are of JSON's own types, which need none of the slower tests
+    if kind is str:
         return value, len(value) + 3
-    if value is None or isinstance(value, bool):
+    if value is None or kind is bool:
         return value, 5
-    if type(value) is Lost:
+    if kind is Lost:
         return _convert(vars(value)["_shown"], depth, seen, converted)
-    if isinstance(value, Enum):
-        return _convert(value.value, depth, seen, converted)
-    if isinstance(value, int):
-        return (int(value), 5) if value.bit_length() < 14_000 else (hex(value), value.bit_length())
-    if isinstance(value, float):
-        return (float(value) if math.isfinite(value) else str(value)), 5
+    is_container = kind is dict or kind is list
+    if not is_container:
+        if isinstance(value, Enum):
+            return _convert(value.value, depth, seen, converted)
+        if isinstance(value, int):
+            return (int(value), 5) if value.bit_length() < 14_000 else (hex(value), value.bit_length())
+        if isinstance(value, float):
+            return (float(value) if math.isfinite(value) else str(value)), 5
     if id(value) in seen:
         return seen[id(value)][1:]
     if depth > MAX_DEPTH:
@@ -208,9 +211,9 @@ def _convert(
         return converted[state]
 
     plain: Any
-    if type(value) not in (dict, list) and (view := _view_of(value)):
+    if not is_container and (view := _view_of(value)):
         plain, size = _convert(view.written, depth, seen, converted)
-    elif (fields := data_fields(value)) is not None:
+    elif kind is not list and (fields := value if kind is dict else data_fields(value)) is not None:
         pairs = {
             key if type(key) is str else to_text(key): _convert(each, depth + 1, seen, converted)
             for key, each in fields.items()
@@ -219,11 +222,11 @@ def _convert(
         size = 2 + sum(len(key) + length for key, (_, length) in pairs.items())
         if isinstance(value, BaseModel) and size <= MAX_CHARS:  # its own serialisers may mask a field
             plain, size = _convert(_dump(value), depth, seen, converted)
-    elif isinstance(value, list | tuple | deque | Set):
+    elif kind is list or isinstance(value, list | tuple | deque | Set):
         items = [_convert(each, depth + 1, seen, converted) for each in value]
         size = 2 + sum(length for _, length in items)
         plain = [each for each, _ in items]
-        if isinstance(value, Set):
+        if kind is not list and isinstance(value, Set):
             plain.sort(key=encode_sorted)
     else:
         plain = _opaque_text(value)

@@ -83,7 +83,7 @@ def outcomes(tasks: Sequence[Task], *, each: int, total: int, quoted: bool = Fal
 
 
 def is_edited(task: Task) -> bool:
-    return task.original_args is not None or any(each.original_args is not None for each in task.items)
+    return any(map(is_edited, task.items)) if task.items else task.original_args is not None
 
 
 def _outcome(task: Task, limit: int, quoted: bool) -> str:
