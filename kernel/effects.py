@@ -1,15 +1,17 @@
 """The rules for effects: a write happens neither too early nor twice, and identical reads happen once."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.tools.arguments import Place, without
+from fanjoin.kernel.tools.arguments import Identity, without
 from fanjoin.kernel.values.convert import digest, preview
 from fanjoin.kernel.values.fingerprint import fingerprint
+
+_Key = bytes | str
 
 
 class WriteGate:
@@ -51,43 +53,77 @@ class WriteGate:
 
 
 class WriteLog:
-    """The writes that a run has started, and the calls that were denied.
+    """The writes that a run has started, and the calls that were denied or are otherwise barred.
 
-    One plan may repeat a write on purpose; a later plan may not. A plan is known here by its gate.
-    Calls are the same if their arguments are equal, with or without the places that hold `defaults`.
+    One plan may repeat a write on purpose; a later plan may not. A plan is known here by its gate. Calls are
+    the same if they were written alike, or if their arguments are equal, with or without their defaults.
     """
 
     def __init__(self) -> None:
-        self._started: dict[bytes | str, list[tuple[WriteGate, Task]]] = {}
-        self.denied: dict[bytes | str, Task] = {}
-        self.by_written_form = False
-        """Whether calls are also compared as they are written out, as a journal has lost some arguments."""
+        self._started: dict[_Key, list[tuple[WriteGate, Task]]] = {}
+        self.barred: dict[_Key, Task] = {}
+        self.has_lost_values = False
+        """Whether a journal has lost some arguments, which can then be compared only as they are shown."""
+        self._has_digests = self._has_orphans = False
 
-    def deny(self, task: Task, defaults: Sequence[Place]) -> None:
-        self.denied |= dict.fromkeys(self._keys(task.tool, task.args, defaults), task)
+    def bar(self, task: Task, call: Identity) -> None:
+        self.barred |= dict.fromkeys(self._keys(call), task)
 
-    def refuse_denied(self, tool: str, args: dict[str, Any], defaults: Sequence[Place]) -> None:
-        if self.denied and any(key in self.denied for key in self._keys(tool, args, defaults)):
-            raise TaskEnded("rejected", "repeat", "not asked again: approval for the same call was denied")
+    def refuse_barred(self, call: Identity) -> None:
+        for earlier in filter(None, map(self.barred.get, self._keys_to_find(call)) if self.barred else ()):
+            if earlier.cause == "denied":
+                raise TaskEnded(
+                    "rejected", "repeat", "not asked again: approval for the same call was denied"
+                )
+            raise TaskEnded("rejected", "repeat", f"not repeated: the same call {_outcome(earlier)}")
 
-    def refuse_repeat(
-        self, tool: str, args: dict[str, Any], defaults: Sequence[Place], plan: WriteGate
-    ) -> None:
-        for key in self._keys(tool, args, defaults):
+    def refuse_repeat(self, call: Identity, plan: WriteGate) -> None:
+        for key in self._keys_to_find(call):
             for earlier_plan, earlier in self._started.get(key, ()):
                 if earlier_plan is not plan and earlier.cause != "tool_error":
                     error = f"not repeated: the same write (task {earlier.id}) {_outcome(earlier)}"
                     raise TaskEnded("rejected", "repeat", error)
 
-    def record(self, task: Task, defaults: Sequence[Place], plan: WriteGate) -> None:
-        """A write that an approver has changed also stands for the one that was asked for."""
-        for args in (task.args, *([] if task.original_args is None else [task.original_args])):
-            for key in self._keys(task.tool, args, defaults):
-                self._started.setdefault(key, []).append((plan, task))
+    def record(self, task: Task, call: Identity, plan: WriteGate, *, is_orphan: bool = False) -> None:
+        """A write `is_orphan` if a deploy has renamed its tool or parameters. Its values alone then count."""
+        keys = [*self._keys(call), *([_values_key(call)] if is_orphan else ())]
+        if task.original_args is not None:  # it stands both for what was asked and for what was approved
+            keys += self._keys(Identity(task.tool, task.args, call.defaults))
+        self._has_orphans |= is_orphan
+        for key in keys:
+            self._started.setdefault(key, []).append((plan, task))
 
-    def _keys(self, tool: str, args: dict[str, Any], defaults: Sequence[Place]) -> list[bytes | str]:
-        forms = [[tool, args], [tool, without(args, defaults)]] if defaults else [[tool, args]]
-        return [*map(fingerprint, forms), *(map(digest, forms) if self.by_written_form else ())]
+    def _keys(self, call: Identity) -> list[_Key]:
+        forms = [
+            [call.tool, call.args],
+            *([[call.tool, without(call.args, call.defaults)]] if call.defaults else ()),
+        ]
+        keys: list[_Key] = [*map(fingerprint, forms), *(map(digest, forms) if self.has_lost_values else ())]
+        if isinstance(call.written, str):
+            self._has_digests = True
+            return [*keys, f"{call.tool} {call.written}"]
+        if call.written is None or _is_unchanged(call.written, call.args):
+            return keys
+        return [*keys, fingerprint([call.tool, "written", call.written])]
+
+    def _keys_to_find(self, call: Identity) -> list[_Key]:
+        keys = self._keys(call)
+        if self._has_digests and isinstance(call.written, dict):
+            keys.append(f"{call.tool} {digest(call.written)}")
+        return [*keys, _values_key(call)] if self._has_orphans else keys
+
+
+def is_barred(task: Task) -> bool:
+    """Whether the same call may not be made again in the run, even though it is no write."""
+    return not task.items and (task.cause == "denied" or (task.state == "unknown" and task.effect == "once"))
+
+
+def _is_unchanged(written: Mapping[str, Any], args: dict[str, Any]) -> bool:
+    return len(written) == len(args) and all(written.get(name) is each for name, each in args.items())
+
+
+def _values_key(call: Identity) -> _Key:
+    return digest(sorted(map(digest, without(call.args, call.defaults).values())))
 
 
 def _outcome(write: Task) -> str:

@@ -9,6 +9,7 @@
         TaskFailed          an awaited task did not succeed            -> "failed"
     ToolError           a tool's message to the model
         Unanswered          its request went out, and no answer came back
+        RemoteError         its server reported an error, perhaps after it had acted
     OutcomeUnknown      a tool's message that its call may have taken effect
     NotDelivered        an adapter's message that its call cannot have
     Rejected            the kernel's message to the model, about a call that it wrote
@@ -83,6 +84,10 @@ class ToolError(Exception):
 
 class Unanswered(ToolError):
     """The loss of the answer to a tool's request. As after a timeout, the call may have taken effect."""
+
+
+class RemoteError(ToolError):
+    """The error that a remote tool reports. The model is shown it, but the tool may have acted first."""
 
 
 class OutcomeUnknown(Exception):

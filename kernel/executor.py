@@ -9,6 +9,7 @@ from fanjoin.kernel.model_calls.call import LiveReply
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.round import TaskFactory
+from fanjoin.kernel.tools.tool import Toolbox
 
 T = TypeVar("T")
 E = TypeVar("E", StepEntry, TimedOut)
@@ -32,6 +33,10 @@ class Executor:
         if isinstance(outcome, kind):
             scope.record(outcome)
         return outcome
+
+    def toolbox(self, tools: Toolbox) -> Toolbox:
+        """The tools as a planner is to see them."""
+        return tools
 
     def choices(self, path: str) -> Sequence[int]:
         """The order in which the first branches of a `map` must be taken, whichever end first."""

@@ -95,10 +95,12 @@ class Branches(Generic[T]):
         self._ended = Notifier()
 
     async def __aenter__(self) -> Self:
-        request = [self._name, self._items]
+        kind, request = self._scope.nested(MAP, self._name, self._items), [self._name, self._items]
         # A recorded branch is not executed again, so nothing would notice if it had another item.
         path = (
-            self._scope.path_for(MAP, request) if self._records else await self._scope.find_path(MAP, request)
+            self._scope.path_for(kind, request)
+            if self._records
+            else await self._scope.find_path(kind, request)
         )
         self._path = path
         self._chosen_before = deque(self._executor.choices(path))

@@ -183,7 +183,7 @@ class Run:
             "ledger": ledger,
             "deadlines": scope.deadlines if ledger.seconds is None else (*scope.deadlines, ledger.deadline),
             "model": _checked(model) or scope.model,
-            "tools": scope.tools if tools is None else Toolbox(tools),
+            "tools": scope.tools if tools is None else self._executor.toolbox(Toolbox(tools)),
             "instructions": scope.instructions if instructions is None else instructions,
             "history": scope.history if history is None else read_messages(history),
             "output": output,
@@ -191,7 +191,8 @@ class Run:
             "logprobs": logprobs or scope.logprobs,
         }
         async with scope.waiting():
-            path = await scope.find_path(SOLVE, [name or name_of(planner), question])
+            label = name or name_of(planner)
+            path = await scope.find_path(scope.nested(SOLVE, label, [question]), [label, question])
             child = scope.child(path, position, nursery=Nursery(scope.nursery), **settings)
             work = partial(run_planner, child, self._executor, planner, question)
             solving = within_deadline(child, self._executor, work)

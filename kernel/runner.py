@@ -33,6 +33,7 @@ from fanjoin.kernel.replay.namer import ReplayNamer
 from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.run import run_planner, tool_context
 from fanjoin.kernel.scope import Namer, Scope, Services
+from fanjoin.kernel.tools.tool import parameter_orders
 from fanjoin.kernel.trace.logs import log_listener
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
@@ -77,6 +78,7 @@ class Runner:
             caps=settings.caps,
             planner=name_of(settings.planner),
             tools=settings.tools.names,
+            parameters=parameter_orders(settings.tools),
             has_context=settings.context is not None,
         )
         self._lease: Lease | None = None
@@ -196,6 +198,7 @@ class Runner:
                 raise BadDecision(id, "has been approved already, with other arguments")
         self._replay = Replay(index, decoder, scope, name_of(self._settings.planner))
         self._executor = ReplayExecutor(self._replay)
+        scope.tools = self._executor.toolbox(scope.tools)
         return self._replay
 
     def _stored_result(self, scope: Scope, replay: Replay) -> Result:

@@ -1,7 +1,7 @@
 """The state behind a `Run`: where it stands in the tree of calls, and what it inherits there."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -53,10 +53,14 @@ class Services:
 
 
 class CallKind(NamedTuple):
-    """The first word of a call's name in its path. For a model call, that is its purpose."""
+    """What sort of call is being named. `name` stands in its path, and for a model call is its purpose."""
 
     name: str
     is_model: bool = False
+    label: str = ""
+    """The name of a nested planner, or of a mapped function."""
+    inputs: tuple[str, ...] = ()
+    """The digests of its question or its items, if the run may have to be resumed."""
 
 
 ROUND, CALL, SOLVE, MAP, STEP = map(CallKind, ("round", "call", "solve", "map", "step"))
@@ -154,6 +158,10 @@ class Scope:
         """The path of a call that is known by its place, since a deploy may change what it asks for."""
         return self.services.namer.find(self, kind, digest(request)[:12])
 
+    def nested(self, kind: CallKind, label: str, inputs: Iterable[object]) -> CallKind:
+        digests = [digest(each)[:12] for each in inputs] if self.services.writer.dumps_at_once else ()
+        return CallKind(kind.name, label=label, inputs=tuple(digests))
+
     def count(self, name: str) -> int:
         number = self._counts[name] = self._counts.get(name, 0) + 1
         return number
@@ -204,6 +212,8 @@ class Namer:
             after=scope.previous_call(),
             is_in_order=scope.is_own_task(),
             is_model=kind.is_model,
+            label=kind.label,
+            inputs=kind.inputs,
         )
         scope.services.writer.write_with_next(scope.stamped(entry))
         scope.note_call(path)

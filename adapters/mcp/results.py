@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from fanjoin.kernel.errors import ToolError
+from fanjoin.kernel.errors import RemoteError
 from fanjoin.kernel.tools.signature import SchemaSignature
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ def value_of(result: "CallToolResult", schema: Schema | None) -> Any:
     blocks = [_plain(block) for block in result.content]
     if result.is_error:
         said = "\n".join(block for block in blocks if isinstance(block, str))
-        raise ToolError(said or ("it gave no reason" if structured is None else json.dumps(structured)))
+        raise RemoteError(said or ("it gave no reason" if structured is None else json.dumps(structured)))
     if structured is not None:
         wrapped = _wraps(schema) and isinstance(structured, dict) and structured.keys() == {"result"}
         return structured["result"] if wrapped else structured

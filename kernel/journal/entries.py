@@ -46,6 +46,8 @@ class RunStarted(Entry):
     """Empty if the run was only queued. The kernel that starts it then begins it again, with its settings."""
     tools: list[str]
     has_context: bool = False
+    parameters: dict[str, list[str]] = field(default_factory=dict)
+    """Those of each tool that has several, in the order by which its plans are read."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -59,6 +61,10 @@ class CallOpened(Entry):
     is_in_order: bool
     """Whether that was the scope's own asyncio task, whose calls come in one order whatever the timing."""
     is_model: bool
+    label: str = ""
+    """The name of a nested planner, or of a mapped function."""
+    inputs: Sequence[str] = ()
+    """The digests of its question or its items."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -83,6 +89,8 @@ class TaskEntry(Entry):
     """Their digest, from before the tool could change them. Empty if none was taken."""
     defaults: Sequence[Sequence[str | int]] | None = None
     """The places in them that hold a default, and so are no part of what was asked for. Format 1 has none."""
+    written: str = ""
+    """The digest of the arguments before validation. A read has none, and nor has format 1."""
     runs_planner: bool = False
     """Whether its tool only delegates, and so may be executed again."""
     details: dict[str, Any] | None = None
@@ -95,6 +103,7 @@ class ApprovalAsked(Entry):
     pending: Pending
     arguments: str
     defaults: Sequence[Sequence[str | int]] | None = None
+    written: str = ""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

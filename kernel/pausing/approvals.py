@@ -87,7 +87,7 @@ class ApprovalRequest:
         raise denial(self.decision)
 
     def apply_edit(self, task: Task) -> None:
-        if self.edit and self.edited is not None:
+        if self.edit and self.edited is not None and fingerprint(self.edited) != fingerprint(task.args):
             self.confirm()
             task.original_args, task.args, self.shown = task.args, self.edited, Shown.of(self.edited)
 

@@ -19,13 +19,14 @@ class IdleTracker:
     be about to make a call, or be waiting for ever on a lock of its own, and only time can tell which.
     """
 
-    __slots__ = ("_changed", "_changes", "is_watched", "running_calls", "running_planners")
+    __slots__ = ("_changed", "_changes", "_waiting_tasks", "is_watched", "running_calls", "running_planners")
 
     def __init__(self) -> None:
         self.running_calls: set[object] = set()
         self.running_planners: set[asyncio.Task[Any] | None] = set()
         self.is_watched = False
         """Until it is, the changes that come with every call are not announced."""
+        self._waiting_tasks: set[asyncio.Task[Any] | None] = set()
         self._changes = 0
         self._changed = Notifier()
 
@@ -65,7 +66,14 @@ class IdleTracker:
     async def wait(self, for_kernel: Awaitable[T]) -> T:
         """Await something of the kernel's. A planner that does so is not running meanwhile."""
         if (task := asyncio.current_task()) not in self.running_planners:
-            return await for_kernel
+            if not self.is_watched:
+                return await for_kernel
+            self._waiting_tasks.add(task)
+            self.notify()
+            try:
+                return await for_kernel
+            finally:
+                self._waiting_tasks.discard(task)
         self.running_planners.remove(task)
         self.notify()
         try:
@@ -84,9 +92,22 @@ class IdleTracker:
             await asyncio.sleep(0)
             turns, seen = turns + 1 if seen == self._changes else 0, self._changes
 
+    def is_blocked(self) -> bool:
+        """Whether each running planner only awaits asyncio tasks of its own that wait for the kernel."""
+        return all(map(self._is_blocked, self.running_planners))
+
+    def _is_blocked(self, waiting: asyncio.Future[Any] | None) -> bool:
+        # Asyncio has no public way to ask what a task awaits. Without these attributes, the answer is no.
+        if waiting is None or waiting.done() or waiting in self._waiting_tasks:
+            return waiting is not None
+        if awaited := getattr(waiting, "_fut_waiter", None):
+            return self._is_blocked(awaited)
+        children = getattr(waiting, "_children", ())  # those of a `gather`
+        return bool(children) and all(map(self._is_blocked, children))
+
     async def is_stuck(self, patience: float) -> bool:
         """Ask this after `drain`, when no call is running. Running planners get `patience` seconds."""
         seen = self._changes
-        if self.running_planners:
+        if self.running_planners and patience > 0:
             await asyncio.wait([self._changed.wait()], timeout=patience)
         return seen == self._changes

@@ -13,20 +13,28 @@ import asyncio
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fanjoin.kernel.journal.entries import CallOpened
 from fanjoin.kernel.journal.index import JournalIndex, NamedCall
-from fanjoin.kernel.scope import ROUND, CallKind, Namer, Scope
+from fanjoin.kernel.scope import MAP, ROUND, CallKind, Namer, Scope
 
 _AT_ONCE = 0.01  # seconds; code that took longer between two calls was waiting for something of its own
+
+
+class _Place(NamedTuple):
+    """Where a call stands: among those of its kind in its scope, and after another call."""
+
+    group: tuple[str, bool]
+    after: str
+    kind: CallKind
 
 
 @dataclass(eq=False, slots=True)
 class _Waiter:
     """A call that has no twin, and may yet be given the record that stood in its place."""
 
-    group: tuple[str, bool]
-    after: str
+    place: _Place
     is_own_task: bool
     match: asyncio.Future[NamedCall | None]
 
@@ -47,6 +55,8 @@ class ReplayNamer(Namer):
         """For each call that has no record, the call that it came after."""
         self._unrecorded: set[tuple[str, str]] = set()
         """The scopes in which such calls were made, each with the recorded call that they came after."""
+        self._renamed: list[str] = []
+        """The nested calls that have taken a record of another name, within which only twins match."""
         self.waiters: list[_Waiter] = []
 
     def name(self, scope: Scope, kind: CallKind, request: str) -> str:
@@ -55,53 +65,60 @@ class ReplayNamer(Namer):
     async def find(self, scope: Scope, kind: CallKind, request: str) -> str:
         if path := self._twin(scope, kind, request):
             return path
-        group, after = _group(f"{scope.path}/{kind.name}:", kind.is_model), scope.previous_call()
-        if (is_live := scope.services.control.is_live) and not scope.in_tool:
-            # What the run did on its way to a failure, such as asking for an apology, answers no other call.
-            for each in self._usable(group):
-                each.is_void |= each.is_optional and each.has_outcome
-        match = self._next_in_order(scope, group)
-        if match is None and any(each.opened or not is_live for each in self._candidates(group, after)):
-            waiter = _Waiter(group, after, scope.is_own_task(), asyncio.get_running_loop().create_future())
-            self.waiters.append(waiter)
-            self._unrecorded.add((scope.path, self._anchor(after)))
-            try:
-                if is_live:  # nothing watches for the run to be stuck, so twins get only this long
-                    await scope.services.idle.drain()
-                    self.match_by_place()
-                match = await scope.services.idle.wait(waiter.match)
-            finally:
-                self.waiters.remove(waiter)
-        if match is None:
+        is_renamed = any(f"{scope.path}/".startswith(f"{each}/") for each in self._renamed)
+        if is_renamed or (match := await self._in_its_place(scope, kind)) is None:
             return self._new(scope, kind, request)
         self._take(match)
+        if match.opened and match.opened.label != kind.label:  # it may as well be a new one, put in front
+            self._renamed.append(match.path)
         return self._open(scope, match.path, kind, request)  # so that it has a twin in the next replay
+
+    async def _in_its_place(self, scope: Scope, kind: CallKind) -> NamedCall | None:
+        place = _Place(_group(f"{scope.path}/{kind.name}:", kind.is_model), scope.previous_call(), kind)
+        if (is_live := scope.services.control.is_live) and not scope.in_tool:
+            # What the run did on its way to a failure, such as asking for an apology, answers no other call.
+            for each in self._usable(place):
+                each.is_void |= each.is_optional and each.has_outcome
+        if match := self._next_in_order(scope, place):
+            return match
+        if not any(each.opened or not is_live for each in self._candidates(place)):
+            return None
+        waiter = _Waiter(place, scope.is_own_task(), asyncio.get_running_loop().create_future())
+        self.waiters.append(waiter)
+        self._unrecorded.add((scope.path, self._anchor(place.after)))
+        try:
+            if is_live:  # nothing watches for the run to be stuck, so twins get only this long
+                await scope.services.idle.drain()
+                self.match_by_place()
+            return await scope.services.idle.wait(waiter.match)
+        finally:
+            self.waiters.remove(waiter)
 
     def release_the_hopeless(self) -> bool:
         """Let those calls go on for which no record is left. Tell whether there were any."""
-        hopeless = [each for each in self._waiting() if not self._candidates(each.group, each.after)]
+        hopeless = [each for each in self._waiting() if not self._candidates(each.place)]
         for waiter in hopeless:
             waiter.match.set_result(None)
         return bool(hopeless)
 
     def match_by_place(self) -> None:
         """Give the waiting calls their records. Calls that share a place take them in order."""
-        places = defaultdict(list)
+        rivals = defaultdict(list)
         for waiter in self._waiting():
-            places[waiter.group, self._anchor(waiter.after)].append(waiter)
-        for (group, after), waiters in places.items():
-            candidates = self._candidates(group, after)
+            rivals[waiter.place.group, self._anchor(waiter.place.after)].append(waiter)
+        for waiters in rivals.values():
             # Format 1 has nothing of a call that was under way, so that could be any of them.
-            if len(candidates) < len(waiters) and not all(each.opened for each in candidates):
-                candidates = []
+            candidates = self._candidates(waiters[0].place)
+            is_ambiguous = len(candidates) < len(waiters) and not all(each.opened for each in candidates)
             for waiter in waiters:
-                waiter.match.set_result(match := candidates.pop(0) if candidates else None)
+                match = None if is_ambiguous else next(iter(self._candidates(waiter.place)), None)
+                waiter.match.set_result(match)
                 if match is not None:
                     self._take(match)
 
     def awaited_path(self) -> str | None:
         """The record that the first waiting call would get."""
-        return next((self._candidates(each.group, each.after)[0].path for each in self._waiting()), None)
+        return next((self._candidates(each.place)[0].path for each in self._waiting()), None)
 
     def can_match_at_once(self) -> bool:
         """Whether calls are waiting, and none can have overtaken a sibling that is yet to come.
@@ -110,7 +127,7 @@ class ReplayNamer(Namer):
         """
         has_paused = self._index.ended is not None and self._index.ended.status == "paused"
         return bool(waiters := self._waiting()) and all(
-            each.is_own_task or (has_paused and not self._candidates(each.group, each.after)[0].opened)
+            each.is_own_task or (has_paused and not self._candidates(each.place)[0].opened)
             for each in waiters
         )
 
@@ -156,26 +173,28 @@ class ReplayNamer(Namer):
         self._unrecorded.add((scope.path, self._anchor(after)))
         return self._open(scope, path, kind, request)
 
-    def _next_in_order(self, scope: Scope, group: tuple[str, bool]) -> NamedCall | None:
+    def _next_in_order(self, scope: Scope, place: _Place) -> NamedCall | None:
         if not scope.is_own_task():
             return None
         is_rerun = scope.services.control.is_live and scope.in_tool
-        after = scope.previous_call()
-        calls = self._candidates(group, after)
-        if not calls and (previous := self._index.named.get(self._anchor(after))):
+        calls = self._candidates(place)
+        if not calls and (previous := self._index.named.get(self._anchor(place.after))):
             # A record that is older than the call before this one: an earlier deploy put that call in front.
-            calls = [each for each in self._usable(group) if each.time < previous.time]
+            calls = [each for each in self._usable(place) if each.time < previous.time]
         return next((each for each in calls if (each.opened.is_in_order if each.opened else is_rerun)), None)
 
-    def _candidates(self, group: tuple[str, bool], after: str) -> list[NamedCall]:
-        anchor = self._anchor(after)
-        calls = self._usable(group)
+    def _candidates(self, place: _Place) -> list[NamedCall]:
+        anchor = self._anchor(place.after)
+        calls = self._usable(place)
         return [each for each in calls if each.opened is None or self._anchor(each.opened.after) == anchor]
 
-    def _usable(self, group: tuple[str, bool]) -> list[NamedCall]:
-        """Those that the run went on from come before those that it gave up."""
-        calls = (each for each in self._groups.get(group, {}).values() if not each.is_void)
-        return sorted(calls, key=lambda each: each.is_optional)
+    def _usable(self, place: _Place) -> list[NamedCall]:
+        """Those of its own name come first, and those that the run went on from before those it gave up."""
+        calls = self._groups.get(place.group, {}).values()
+        return sorted(
+            (each for each in calls if not each.is_void and _may_stand_for(each.opened, place.kind)),
+            key=lambda each: (bool(each.opened and each.opened.label != place.kind.label), each.is_optional),
+        )
 
     def _anchor(self, after: str) -> str:
         """The last call that the journal and this run share, so adding or removing one shifts nothing."""
@@ -194,6 +213,16 @@ class ReplayNamer(Namer):
 
     def _waiting(self) -> list[_Waiter]:
         return [each for each in self.waiters if not each.match.done()]
+
+
+def _may_stand_for(opened: CallOpened | None, kind: CallKind) -> bool:
+    """A nested call may change its name or its inputs, but not both. An item may not change its branch."""
+    if opened is None or (kind.name == MAP.name and not kind.is_model and not opened.inputs):
+        return kind.is_model or kind.name != MAP.name
+    if opened.label != kind.label:
+        return bool(kind.inputs) and tuple(opened.inputs) == kind.inputs
+    unmoved = {new for new, old in zip(kind.inputs, opened.inputs, strict=False) if new == old}
+    return set(kind.inputs) & set(opened.inputs) <= unmoved
 
 
 def _group(path: str, is_model: bool) -> tuple[str, bool]:

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from fanjoin.kernel.budget import Ledger
-from fanjoin.kernel.effects import WriteGate
+from fanjoin.kernel.effects import WriteGate, is_barred
 from fanjoin.kernel.errors import BadDecision
 from fanjoin.kernel.journal.entries import ApprovalAsked, Entry, StepEntry, TaskEntry
 from fanjoin.kernel.journal.index import JournalIndex, PathHistory
@@ -18,7 +18,7 @@ from fanjoin.kernel.replay.decoder import Decoder
 from fanjoin.kernel.replay.namer import ReplayNamer
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tasks.attempt import ask_guard
-from fanjoin.kernel.tools.arguments import Call
+from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.values.convert import preview, to_json
 
 # How long a planner's own code may wait for something other than the kernel before a recorded call is missed.
@@ -46,7 +46,7 @@ class Replay:
         self._time = 0.0
         self._turns: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = count()
-        self._services.writes.by_written_form = index.has_lost_values
+        self._services.writes.has_lost_values = index.has_lost_values
         self._control.hold()
 
     def start(self) -> None:
@@ -94,14 +94,25 @@ class Replay:
                 if called.position is not None:  # another task may have its place, if timing decided that
                     recorder.list_task((*called.position, -1, history.order), task)
 
-    def restore_effects(self, called: TaskEntry, task: Task, plan: WriteGate) -> None:
-        """Restore what a task left behind besides its outcome."""
+    def restore_effects(
+        self,
+        called: TaskEntry,
+        task: Task,
+        plan: WriteGate,
+        call: Call | None = None,
+        *,
+        is_orphan: bool = False,
+    ) -> None:
+        """Restore what a task left behind besides its outcome. `call` is the same call as it is made now."""
         services = self._services
         services.recorder.details |= called.details or {}
-        if task.cause == "denied" and not task.items:
-            services.writes.deny(task, called.defaults or ())
-        if task.effect == "write" and task.attempts:
-            services.writes.record(task, called.defaults or (), plan)
+        args = task.args if task.original_args is None else task.original_args
+        recorded = Identity(task.tool, args, called.defaults or (), None if call else called.written or None)
+        for identity in (recorded, *([call.identity] if call else ())):
+            if is_barred(called.task):
+                services.writes.bar(task, identity)
+            if task.effect == "write" and task.attempts:
+                services.writes.record(task, identity, plan, is_orphan=is_orphan)
 
     async def finish(self) -> None:
         """The run will ask for nothing more that is recorded. It goes live if it has left out no effect."""
@@ -150,9 +161,10 @@ class Replay:
                 await idle.next_change()
 
     async def _give_turns_until_live(self) -> None:
-        idle, namer = self._services.idle, self._namer
+        idle, namer, waited = self._services.idle, self._namer, 0.0
         while not (self._is_over or self._control.is_halted):
             await idle.drain()
+            already_waited, waited = waited, 0.0
             if namer.release_the_hopeless() or (not self._is_next_turn_early() and self._give_turn()):
                 continue
             missing = next(iter(self._expected.values()), None) or self._first_required()
@@ -161,22 +173,26 @@ class Replay:
                 await idle.next_change()
             elif path is None:
                 await self.finish()
-            elif not await idle.is_stuck(self._patience(path)):
+            elif not await idle.is_stuck((patience := self._patience(path)) - already_waited):
                 continue
             elif namer.waiters:
                 namer.match_by_place()
             elif self._turns:
                 self._expected.pop(path, None)  # it may still come, later than it did
+                waited = max(patience, already_waited)
             elif self._first_required() and self._control.harmless_calls and not self._is_renamed:
                 self._control.let_harmless_calls_through()  # a deploy may have added them
                 return
             elif self._first_required() not in (None, missing):
                 self._expected.pop(path, None)
+                waited = max(patience, already_waited)
             else:
                 await self.finish()
 
     def _patience(self, path: str) -> float:
         namer = self._namer
+        if self._services.idle.is_blocked():
+            return 0
         if (
             namer.can_match_at_once()
             or namer.is_displaced(path)
@@ -202,10 +218,10 @@ class Replay:
         new = [
             each for each in self._services.recorder.tasks_under(()) if each.path not in self.index.histories
         ]
-        instead = next((each for each in new if each.tool == record.tool), new[-1] if new else None)
-        return f"which was {recorded}" + (
-            f", and makes {_as_call(instead.tool, instead.args)}" if instead else ""
-        )
+        instead = next((_as_call(each.tool, each.args) for each in new if each.tool == record.tool), None)
+        if instead == recorded:
+            return f"which was {recorded}, but makes the same call at another place"
+        return f"which was {recorded}" + (f", and makes {instead}" if instead else "")
 
     async def _check_remaining_edits(self) -> None:
         """Their calls are within a tool that has yet to run again, so only the run's own tools are known."""

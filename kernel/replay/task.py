@@ -1,6 +1,7 @@
 """A task in a resumed run, set against what the journal says of its path."""
 
 from dataclasses import fields
+from typing import Any
 
 from fanjoin.kernel.errors import Rejected, TaskEnded
 from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
@@ -25,7 +26,7 @@ class ReplayedTask(LiveTask):
     _called: TaskEntry | None = None
     _asked: Pending | None = None
     """The request for approval that it made before."""
-    _has_outcome = _is_in_doubt = False
+    _has_outcome = _is_in_doubt = _is_orphan = False
 
     def __init__(self, replay: Replay, plan: PlanState, task: Task, position: Position) -> None:
         super().__init__(plan, task, position)
@@ -70,7 +71,10 @@ class ReplayedTask(LiveTask):
         history, called = self._claim(), self._called
         if history and not self._replay.index.has_lost_values:
             if called and is_effect(called):
-                decoder = self._replay.decoder
+                decoder, self._is_orphan = self._replay.decoder, not self._replay.decoder.has_stand_ins
+                if self._is_in_doubt:
+                    recorded, gate = decoder.task(called.task), self.plan.origin.gate
+                    self._replay.restore_effects(called, recorded, gate, is_orphan=self._is_orphan)
                 if not (self._is_written_like(decoder.task(called.task)) or decoder.has_stand_ins):
                     self._diverge(f"can no longer run ({error}), and is not the recorded call")
             elif self._is_awaited(history):
@@ -120,7 +124,7 @@ class ReplayedTask(LiveTask):
                     self._take_what_was_shown(call)
                 if self._asked:  # the request stands, whatever the tool's rule for approval says now
                     with services.idle.working():
-                        await self._screen(self.task.args, self.defaults)
+                        await self._screen(self.own_call().identity)
                         await self._ask_approval(calls, "approval")
                 else:
                     await super()._authorize()
@@ -150,19 +154,26 @@ class ReplayedTask(LiveTask):
     def _difference_from(self, called: TaskEntry) -> str | None:
         if called.task.tool != self.task.tool:
             return f"calls {self.task.tool}, and the recorded one called {called.task.tool}"
-        if called.arguments in ("", self.arguments):
+        if called.arguments in ("", self.arguments) or called.written == self.written_digest != "":
             return None
         if self.each:  # each item is compared with its own record
             return "has other items"
         recorded = self._replay.decoder.task(called.task, self.tool)
         args = recorded.args if recorded.original_args is None else recorded.original_args
+        if self._has_outcome and _is_renamed(args, self.task.args):
+            self._is_orphan = True
+            return None
         return _other_arguments(self.task.tool, self.own_call().differences(args, called.defaults))
 
     def _prepare_to_run_again(self, history: PathHistory, called: TaskEntry) -> None:
         """If it is approved, it runs with the arguments that it had, as its idempotency key is the same."""
         task, call, recorded = self.task, self.own_call(), self._replay.decoder.task(called.task, self.tool)
-        self._replay.restore_effects(called, recorded, self.plan.origin.gate)
+        self._replay.restore_effects(called, recorded, self.plan.origin.gate, call)
         self.doubt = TaskEnded("unknown", "interrupted", IN_DOUBT)
+        if called.written == self.written_digest and call.differences(
+            recorded.original_args or recorded.args, called.defaults
+        ):
+            call.take_generated(recorded.original_args or recorded.args)
         is_as_shown = not call.take_defaults(recorded.args)
         if (original := recorded.original_args) is not None:
             changed = {
@@ -190,13 +201,16 @@ class ReplayedTask(LiveTask):
             )
         elif asked.arguments == digest_arguments(call.args):
             difference = None
+            call.take_defaults(shown)  # a digest does not see an excluded field
         else:
+            if asked.written == digest_arguments(call.written) and call.differences(shown, asked.defaults):
+                call.take_generated(shown)
             differences = call.differences(shown, asked.defaults) or call.take_defaults(shown)
             difference = _other_arguments(self.task.tool, differences)
         if difference is None or is_effect(history.called):  # an item that has run needs no new approval
             call.request_ids[None] = asked.pending.id
         elif self._replay.index.decisions.get(asked.pending.id) is True and self._is_awaited(history):
-            self._diverge(difference)
+            self._diverge(f"{difference}. A resume that does not approve it shows it anew")
 
     def _is_awaited(self, history: PathHistory) -> bool:
         """Whether somebody has been asked about it, and has not denied it."""
@@ -242,12 +256,15 @@ class ReplayedTask(LiveTask):
 
     def _restore(self) -> None:
         assert self._called is not None
+        call = self.calls[0] if self.calls and not self.each else None
         recorded = self._replay.decoder.task(self._called.task, self.tool if self.task.effect else None)
         if self.arguments == self._called.arguments != "" and recorded.original_args is None:
             recorded.args = self.task.args
         for each in fields(Task):
             setattr(self.task, each.name, getattr(recorded, each.name))
-        self._replay.restore_effects(self._called, self.task, self.plan.origin.gate)
+        self._replay.restore_effects(
+            self._called, self.task, self.plan.origin.gate, call, is_orphan=self._is_orphan
+        )
         self._announce_end()
 
     def _announce_end(self) -> None:
@@ -260,6 +277,14 @@ class ReplayedTask(LiveTask):
 
 def _last_request(history: PathHistory) -> ApprovalAsked | None:
     return next((each for each in reversed(history.asked) if each.pending.reason == "approval"), None)
+
+
+def _is_renamed(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether only the names of some parameters differ."""
+    is_moved = any(name in new and name != other for name, other in zip(old, new, strict=False))
+    return (
+        not is_moved and list(old) != list(new) and digest(list(old.values())) == digest(list(new.values()))
+    )
 
 
 def _other_arguments(tool: str, differences: list[str]) -> str | None:

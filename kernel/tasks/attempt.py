@@ -72,7 +72,7 @@ class ToolAttempt:
         """A call that may not be repeated is written down before it is made."""
         node, services = self._node, self._services
         if self._tool.effect == "write":
-            services.writes.record(node.task, node.defaults, node.plan.origin.gate)
+            services.writes.record(node.task, node.own_call().identity, node.plan.origin.gate)
         if self._tool.context_parameters:
             services.approvals.running_tools[node] = None
         if services.writer.lease is not None:

@@ -10,6 +10,7 @@ from fanjoin.kernel.errors import (
     ModelError,
     NotDelivered,
     OutcomeUnknown,
+    RemoteError,
     RunError,
     TaskEnded,
     ToolError,
@@ -36,7 +37,7 @@ def ending_after(raised: BaseException, effect: Effect) -> TaskEnded:
         return _unknown(TaskEnded.of(error, "unknown", "interrupted"))
     if isinstance(error, Unanswered):
         return unanswered(str(error), "interrupted", effect)
-    if isinstance(error, ToolError | NotDelivered):
+    if isinstance(error, ToolError | NotDelivered) and not isinstance(error, RemoteError):
         return TaskEnded.of(error, "failed", "tool_error", fault=_fault_of(error))
     if effect == "write" and (cause := _lost_answer(error)):
         return _unknown(TaskEnded.of(error, "unknown", cause, fault=_fault_of(error)))
@@ -50,11 +51,12 @@ def unanswered(message: str, cause: Cause, effect: Effect) -> TaskEnded:
     return TaskEnded("failed", cause, message, fault=Fault("transient"))
 
 
-def after_doubt(ending: TaskEnded, doubt: TaskEnded) -> TaskEnded:
+def after_doubt(
+    ending: TaskEnded, doubt: TaskEnded, note: str = "; an earlier attempt may have taken effect"
+) -> TaskEnded:
     """The ending of a call's last attempt, given that an earlier one ended in `doubt`."""
     if ending.state != "failed" or (doubt.state == "failed" and ending.cause not in ("tool_error", "quota")):
         return ending
-    note = "; an earlier attempt may have taken effect"
     return TaskEnded(doubt.state, doubt.cause, ending.error + note, feedback=ending.feedback + note)
 
 

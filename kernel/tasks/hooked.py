@@ -9,6 +9,7 @@ from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import OutcomeUnknown, TaskEnded, Unanswered
 from fanjoin.kernel.hooks import AroundTool, CallTool
 from fanjoin.kernel.tasks.attempt import ToolAttempt
+from fanjoin.kernel.tasks.failures import after_doubt
 from fanjoin.kernel.values.convert import copy_arguments
 
 
@@ -20,6 +21,7 @@ class HookedAttempt(ToolAttempt):
     """
 
     _is_called = _is_over = _may_have_taken_effect = False
+    _tool_failure: tuple[BaseException, TaskEnded] | None = None
     _refusal: TaskEnded | None = None
     """The kernel's own reason not to make the call, which no hook may overrule."""
 
@@ -81,7 +83,8 @@ class HookedAttempt(ToolAttempt):
         try:
             return await super()._execute()
         except Exception as error:
-            self._may_have_taken_effect = isinstance(error, Unanswered | OutcomeUnknown)
+            self._may_have_taken_effect = False
+            self._tool_failure = error, super()._failure(error)
             raise
 
     def _note_call(self) -> None:
@@ -97,6 +100,11 @@ class HookedAttempt(ToolAttempt):
             return TaskEnded(
                 "failed", "timeout", f"a hook {self._timeout_message()}", fault=Fault("transient")
             )
+        if self._tool_failure is not None and error is not self._tool_failure[0]:
+            # A hook may reword the tool's exception, but cannot know better whether the call took effect.
+            own = self._tool_failure[1]
+            if own.state == "unknown" or (self._tool.effect == "write" and own.cause != "tool_error"):
+                return after_doubt(failure, own, note="; the call may have taken effect")
         is_the_tool_s = self._has_timed_out() or isinstance(error, Unanswered | OutcomeUnknown)
         if self._is_over and self._may_have_taken_effect and not is_the_tool_s:
             # The call must not be tried again for the hook's fault, nor a write be planned again.

@@ -32,7 +32,7 @@ from fanjoin.kernel.tasks.attempt import ask_guard
 from fanjoin.kernel.tasks.call import ToolInvocation
 from fanjoin.kernel.tasks.references import resolve
 from fanjoin.kernel.tasks.state import TaskNode
-from fanjoin.kernel.tools.arguments import Call, Place
+from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.values.digests import digest_arguments
 
 
@@ -64,7 +64,7 @@ class LiveTask(TaskNode):
                 tool.effect == "write"
                 or tool.guard
                 or tool.approval
-                or services.writes.denied
+                or services.writes.barred
                 or services.writer.dumps_at_once
             ):
                 self._make_calls()
@@ -74,6 +74,8 @@ class LiveTask(TaskNode):
         self.written = None
         if services.writer.dumps_at_once:
             self.arguments = digest_arguments(task.args)
+            if tool.effect != "read" and not self.each:
+                self.written_digest = digest_arguments(self.own_call().written)
         try:
             await self._authorize()
         except Exception as error:
@@ -107,23 +109,23 @@ class LiveTask(TaskNode):
     async def _authorize(self) -> None:
         """Raise `TaskEnded` if the call may not be made. Approval is asked for here, and awaited later."""
         tool, plan, services = self.tool, self.plan, self.plan.scope.services
-        if not (tool.effect == "write" or tool.guard or tool.approval or services.writes.denied):
+        if not (tool.effect == "write" or tool.guard or tool.approval or services.writes.barred):
             return
         with plan.gate, plan.origin.gate, services.idle.working():
             gated, rule = [], tool.needs_approval
             for call in self.calls or ():
-                services.writes.refuse_denied(tool.name, call.args, call.defaults)
-                await self._screen(call.args, call.defaults)
+                services.writes.refuse_barred(call.identity)
+                await self._screen(call.identity)
                 if rule and await consult(rule, dict(call.args), services.context, plan.nursery):
                     gated.append(call)
             if gated and self.may_yet_run():
                 await self._ask_approval(gated, "approval")
 
-    async def _screen(self, args: dict[str, Any], defaults: Sequence[Place]) -> None:
+    async def _screen(self, call: Identity) -> None:
         services = self.plan.scope.services
         if self.tool.effect == "write":
-            services.writes.refuse_repeat(self.tool.name, args, defaults, self.plan.origin.gate)
-        await ask_guard(self.tool, args, services.context, self.plan.nursery)
+            services.writes.refuse_repeat(call, self.plan.origin.gate)
+        await ask_guard(self.tool, call.args, services.context, self.plan.nursery)
 
     async def _ask_approval(self, calls: Sequence[Call], reason: Literal["approval", "unknown"]) -> None:
         services = self.plan.scope.services
@@ -142,7 +144,7 @@ class LiveTask(TaskNode):
             args = request.call.edited(request.edit)
         except Exception as error:
             raise TaskEnded.of(error, "rejected", "invalid") from None
-        await self._screen(args, ())
+        await self._screen(Identity(self.tool.name, args))
         request.edited = args
 
     async def _call(self) -> Any:

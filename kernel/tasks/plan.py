@@ -115,8 +115,8 @@ class Plan:
         args, after = dict(args or {}), list(after)
         if after and not all(isinstance(each, Reference) for each in after):
             raise TypeError("after= takes handles, as plan.add() gives them")
+        inputs: list[Node] = []
         try:
-            found = tool if type(tool) is Tool else self._round.scope.tools.find(tool)
             each, given = None, args
             for name, value in args.items():
                 if type(value) is Each:
@@ -126,8 +126,12 @@ class Plan:
             inputs = data + sources(after) if after else data
             if inputs:
                 _require_reachable(inputs, self._round)
+            found = tool if type(tool) is Tool else self._round.scope.tools.find(tool)
         except Rejected as error:
-            return self.reject(tool if isinstance(tool, str) else found.name, str(error), args, id=id)
+            # It gets its usual path, since it may be recorded from before its tool was removed.
+            name = tool if isinstance(tool, str) else self._round.scope.tools.find(tool).name
+            self._round.reject(node := self._list(name, args, shown(args), id, inputs), error)
+            return Handle(node)
 
         if data or each:
             node = self._list(found.name, args, shown(args), id, inputs)

@@ -9,7 +9,7 @@ from typing import Any
 from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.dispatch.deadline import Deadline
 from fanjoin.dispatch.fetching import FetchingUnit
-from fanjoin.kernel.effects import WriteGate
+from fanjoin.kernel.effects import WriteGate, is_barred
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
@@ -17,9 +17,10 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.tasks.references import Each
-from fanjoin.kernel.tools.arguments import Call, Place
+from fanjoin.kernel.tools.arguments import Call, Identity, Place
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.trace.recorder import Position
+from fanjoin.kernel.values.digests import digest_arguments
 
 _CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
 
@@ -80,8 +81,8 @@ class TaskNode(Node):
     defaults: Sequence[Place] = ()
     doubt: TaskEnded | None = None
     """The ending of an earlier attempt that may have taken effect."""
-    arguments = ""
-    """The digest of the final ones, if the run may have to be resumed."""
+    arguments = written_digest = ""
+    """The digests of the final ones and the written ones, if the run may have to be resumed."""
     approval: ApprovalRequest | None = None
     was_started_before = False
     """Whether it had been started when the run was resumed, so that the budget has counted it."""
@@ -153,12 +154,11 @@ class TaskNode(Node):
         """Raise `TaskEnded` unless its plan is still sound, and no other plan has made the same write."""
         if reason := self._blocked_by():
             raise TaskEnded("skipped", "unsound_plan", f"writes need a sound plan, and {reason}")
-        writes, task = self.plan.scope.services.writes, self.task
-        asked = task.args if task.original_args is None else task.original_args
-        writes.refuse_repeat(task.tool, asked, self.defaults, self.plan.origin.gate)
-        if asked is not task.args:  # a default that the approver has replaced is one no longer
-            kept = [place for place in self.defaults if task.args[str(place[0])] is asked[str(place[0])]]
-            writes.refuse_repeat(task.tool, task.args, kept, self.plan.origin.gate)
+        writes, task, call = self.plan.scope.services.writes, self.task, self.own_call()
+        writes.refuse_repeat(call.identity, self.plan.origin.gate)
+        if task.original_args is not None:  # a default that the approver has replaced is one no longer
+            left = [each for each in call.defaults if task.args[str(each[0])] is call.args[str(each[0])]]
+            writes.refuse_repeat(Identity(task.tool, task.args, left), self.plan.origin.gate)
 
     def _blocked_by(self) -> str | None:
         gates = (each.gate for each in (self, *self.plan.scope.enclosing))
@@ -181,8 +181,10 @@ class TaskNode(Node):
         if task.state == "pending":
             task.state, task.cause, task.denial_reason = ending.state, ending.cause, ending.denial_reason
             task.error, task.feedback = ending.error, ending.feedback
-            if task.cause == "denied" and not self.each:
-                self.plan.scope.services.writes.deny(task, self.defaults)
+            if is_barred(task) and not self.each:
+                self.plan.scope.services.writes.bar(
+                    task, self.own_call().identity if task.effect else Identity(task.tool, task.args)
+                )
             self._record_end()
 
     def reject(self, error: Exception) -> None:
@@ -198,7 +200,11 @@ class TaskNode(Node):
         pending, defaults = request.pending, request.call.defaults
         self.plan.scope.record(
             ApprovalAsked(
-                path=pending.path, pending=pending, arguments=request.shown.digest, defaults=defaults
+                path=pending.path,
+                pending=pending,
+                arguments=request.shown.digest,
+                defaults=defaults,
+                written=digest_arguments(request.call.written),
             )
         )
 
@@ -240,9 +246,10 @@ class TaskNode(Node):
             position=self.position if self.plan.origin is self.plan else None,
             arguments=self.arguments,
             defaults=self.defaults,
+            written=self.written_digest,
             optional=task.state == "cancelled",
         )
-        if task.attempts and self.tool.context_parameters:
+        if task.attempts and task.effect and self.tool.context_parameters:
             details = self.plan.scope.services.recorder.details
             entry.runs_planner = self.tool.only_delegates
             entry.details = {

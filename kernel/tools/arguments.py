@@ -8,12 +8,13 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tools.tool import AnyTool
+from fanjoin.kernel.values.codec import holds_lost
 from fanjoin.kernel.values.convert import data_fields, digest, preview
 from fanjoin.kernel.values.fingerprint import fingerprint
 
@@ -24,13 +25,23 @@ _ABSENT: Any = object()
 _EMPTY = (list, dict, set, tuple)
 
 
+class Identity(NamedTuple):
+    """What tells a call from other calls."""
+
+    tool: str
+    args: dict[str, Any]
+    defaults: Sequence[Place] = ()
+    written: Mapping[str, Any] | str | None = None
+    """The arguments before validation, or the digest of them that a journal has."""
+
+
 @dataclass(slots=True)
 class Call:
     """One call of a tool, with its arguments before and after validation."""
 
     path: str
     tool: AnyTool
-    written: Mapping[str, Any]
+    written: dict[str, Any]
     args: dict[str, Any]
     defaults: Sequence[Place] = dataclasses.field(init=False)
     request_ids: dict[int | None, str] = dataclasses.field(default_factory=dict)
@@ -38,6 +49,10 @@ class Call:
 
     def __post_init__(self) -> None:
         self.defaults = list(_defaults_among(self.args, self.written, self.tool.signature.defaults, ()))
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.tool.name, self.args, self.defaults, self.written)
 
     def differences(self, args: dict[str, Any], defaults: Sequence[Place] | None) -> list[str]:
         """In words, how it differs from what an earlier call asked for, whose `defaults` may be unknown."""
@@ -65,6 +80,12 @@ class Call:
             else:
                 object.__setattr__(ours, str(last), value)  # validation has only just made it
         return lacking
+
+    def take_generated(self, args: dict[str, Any]) -> None:
+        """Use the values of an earlier call that was written alike, where validators have made others."""
+        for name, value in self.args.items():
+            if type(args.get(name, _ABSENT)) is type(value) and not _is_same(args, self.args, name):
+                self.args[name] = value if holds_lost(args[name]) else args[name]
 
     def edited(self, edit: Mapping[str, Any]) -> dict[str, Any]:
         """Its arguments with some of them replaced. Raises `Rejected`."""
@@ -150,7 +171,7 @@ def _part(value: Any, key: str | int) -> Any:
 
 def _equal(one: Any, other: Any) -> bool:
     with suppress(Exception):  # an array has no truth value
-        return type(one) is type(other) and bool(one == other)
+        return isinstance(one, bool) == isinstance(other, bool) and bool(one == other)
     return False
 
 

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
@@ -116,6 +117,20 @@ class Tool(Generic[P, R]):
     def hints(self) -> list[Any]:
         return [result_hint(self.fn), *self._hints]
 
+    def with_order(self, earlier: Sequence[str]) -> "Tool[P, R]":
+        """The tool with its parameters in an `earlier` order. A new one takes a removed one's place."""
+        new = iter([name for name in self.parameters if name not in earlier])
+        order = [
+            *filter(None, (name if name in self.parameters else next(new, "") for name in earlier)),
+            *new,
+        ]
+        if order == self.parameters:
+            return self
+        moved, properties = copy(self), self.schema["properties"]
+        moved.signature, moved.parameters = copy(self.signature), order
+        moved.signature.schema = self.schema | {"properties": {name: properties[name] for name in order}}
+        return moved
+
     def apply(self, args: dict[str, Any]) -> Any:
         fn: Callable[..., Any] = self.fn
         if not (self._positional or self._bound):
@@ -214,10 +229,10 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         inherited: Any = {name: getattr(fn, name) for name in ToolOptions.__annotations__}
         if not isinstance(fn.signature, SchemaSignature):
             del inherited["schema"]
-        copy = Tool(fn.fn, **inherited | options)
+        remade = Tool(fn.fn, **inherited | options)
         if "schema" in inherited:  # the schema of its result may have been given too
-            copy.returns = fn.returns
-        return copy
+            remade.returns = fn.returns
+        return remade
     return Tool(fn, **options)
 
 
@@ -246,6 +261,15 @@ class Toolbox:
     def __getitem__(self, name: str) -> AnyTool:
         return self._by_name[name]
 
+    @cached_property
+    def _orders(self) -> dict[str, list[str]]:
+        """The parameters of these tools and their delegates. A name that stands for two tools is left out."""
+        pairs = [(each.name, each.parameters) for each in self if len(each.parameters) > 1]
+        pairs += [pair for each in self if each.delegates_to for pair in each.delegates_to._orders.items()]
+        orders = dict(pairs)
+        ambiguous = {name for name, order in pairs if order != orders[name]}
+        return {name: order for name, order in orders.items() if name not in ambiguous}
+
     def without_writes(self) -> list[AnyTool]:
         """What samples and branches are offered, since most of those are thrown away."""
         return [each for each in self if not each.may_write]
@@ -271,3 +295,7 @@ class Toolbox:
 
 def _wrap(fn: ToolLike) -> AnyTool:
     return fn if isinstance(fn, Tool) else Tool(fn)
+
+
+def parameter_orders(tools: Toolbox) -> dict[str, list[str]]:
+    return tools._orders

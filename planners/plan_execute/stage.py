@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from fanjoin.kernel.budget import Budget
-from fanjoin.kernel.errors import Exhausted, ModelError, Rejected, RunError, ToolError, feedback
+from fanjoin.kernel.errors import Exhausted, ModelError, RunError, ToolError, feedback
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Planner, Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
@@ -149,10 +149,7 @@ class Stage:
         return f"step {id} ({self._known[id].step.goal})" if id in self._known else f"step {id}"
 
     def _call(self, step: Step, name: str, inputs: dict[str, Reference]) -> Handle:
-        try:
-            parameters = self._run.tools.find(name).parameters
-        except Rejected as error:
-            return self._plan.reject(name, str(error))
+        parameters = tool.parameters if (tool := self._run.tools.get(name)) else []
         args = step.args if isinstance(step.args, dict) else dict(zip(parameters, [step.args], strict=False))
         return self._plan.add(name, self._linked(args, inputs), after=inputs.values())
 

@@ -187,6 +187,8 @@ async def test_errors_reach_the_model_and_say_whether_a_write_may_have_happened(
         ("unknown", "the tool's server sent a reply that cannot be read, and may have taken effect"),
         ("done", None),
     ]
+    # The tool itself has run in the first case, so only the second may be tried again.
+    assert [task.cause for task in result.tasks[:2]] == ["error", "tool_error"]
 
 
 async def test_text_that_cannot_be_sent_fails_its_call_alone(connect):
@@ -223,6 +225,8 @@ async def test_a_timeout_ends_one_call():
         ("failed", "timed out after 0.05 s"),
         ("done", None),
     ]
+    # The tool itself has run in the first case, so only the second may be tried again.
+    assert [task.cause for task in result.tasks[:2]] == ["error", "tool_error"]
 
 
 async def test_a_write_whose_server_dies_is_unknown_and_is_not_repeated():

@@ -17,6 +17,7 @@ from fanjoin import ChainOfThought, Kernel, Message, Run
 from fanjoin.kernel import run
 from fanjoin.kernel.model_calls.ask import messages_of
 from support import REPOSITORY, real_time
+from support.sampling import slow
 from support.stored_programs import (
     QUESTION,
     SCENARIOS,
@@ -142,7 +143,7 @@ def reword_every_prompt(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("prompts", ["the same", "others"])
+@pytest.mark.parametrize("prompts", [slow("the same"), "others"])
 @pytest.mark.parametrize("name", SCENARIOS)
 async def test_a_paused_run_goes_on(stored, monkeypatch, name, prompts):
     if prompts == "others":

@@ -58,6 +58,12 @@ async def test_the_edit_is_made_and_the_model_is_told_before_it_answers(kernel_f
         assert (task.args["amount"], task.original_args["amount"]) == (200, 250)
 
 
+async def test_an_edit_that_changes_nothing_is_a_plain_approval(kernel_for):
+    kernel = kernel_for('1. refund("o1", 250)\n2. finish("I refunded 250.")')
+    (pending,) = (await kernel.run("?", run_id="r")).pending
+    assert (await kernel.resume("r", approve={pending.id: pending.args})).answer == "I refunded 250."
+
+
 async def test_it_outlasts_a_pause_before_the_call_can_run(kernel_for, paid):
     kernel = kernel_for('1. refund("o1", 1)\n2. refund("o2", 250)\n3. refund($2, 3)')
     first, second = await pause(kernel)

@@ -7,7 +7,18 @@ import uuid
 import pydantic
 import pytest
 
-from fanjoin import Budget, Compiler, JournalError, Kernel, ModelError, Reflexion, ToolContext, as_tool, tool
+from fanjoin import (
+    Budget,
+    Compiler,
+    JournalError,
+    Kernel,
+    ModelError,
+    PlanAndExecute,
+    Reflexion,
+    ToolContext,
+    as_tool,
+    tool,
+)
 from fanjoin.adapters import FunctionModel
 from support.journals import Notebook
 from support.models import Roles, Scripted
@@ -83,7 +94,14 @@ async def nested(run, v):
     async def inner(run, question):
         await run.call("pay", {"to": await run.ask(question)})
 
-    await run.solve(inner, f"day {v}", instructions=f"It is day {v}.", name=f"version {v}")
+    await run.solve(inner, f"day {v}", instructions=f"It is day {v}.")
+
+
+async def renamed(run, v):
+    async def inner(run, question):
+        await run.call("pay", {"to": await run.ask(question)})
+
+    await run.solve(inner, "a", name=f"version {v}")
 
 
 async def mapped(run, v):
@@ -105,7 +123,9 @@ async def one_call_fewer(run, v):
     await run.call("pay", {"to": await run.ask("a")})
 
 
-@pytest.mark.parametrize("program", [sequential, gathered, nested, mapped, within_a_tool, one_call_fewer])
+@pytest.mark.parametrize(
+    "program", [sequential, gathered, nested, renamed, mapped, within_a_tool, one_call_fewer]
+)
 async def test_other_prompts_get_the_recorded_replies(world, program):
     result = await world.versions(program)
     assert (result.status, len(world.paid), world.seconds < 1) == ("finished", 1, True)
@@ -163,9 +183,92 @@ async def test_a_call_that_is_done_stands_whatever_becomes_of_its_tool(world, ef
     assert (states(result), world.looked_up, world.paid) == (["done", "done"], ["a"], ["a"])
 
 
+async def test_a_recorded_plan_keeps_the_order_of_parameters(world):
+    async def before(source: str, target: str): ...
+
+    async def after(target: str, source: str):
+        world.paid.append(f"{source} to {target}")
+
+    def kernel(move):
+        model = Roles(plan=['1. pay("a")\n2. move("ann", "bob")'], join=["ok"])
+        return world.kernel(Compiler(), [world.tools[0], tool(move, name="move", effect="write")], model)
+
+    await world.deploy(kernel(before), kernel(after))
+    assert world.paid == ["a", "ann to bob"]
+
+
+async def test_a_write_is_not_repeated_under_its_tool_s_new_name(world):
+    def kernel(name):
+        model = Roles(plan=['1. note("x")\n2. pay("a")'], join=['Replan: again\n3. jot("x")', "ok"])
+        return world.kernel(
+            Compiler(), [world.tools[0], tool(world.look_up, name=name, effect="write")], model
+        )
+
+    assert states(await world.deploy(kernel("note"), kernel("jot"))) == ["done", "done", "rejected"]
+
+
+async def test_a_call_in_doubt_whose_tool_is_gone_stays_unknown(world):
+    async def move():
+        await asyncio.sleep(10)
+
+    def kernel(*tools):
+        return world.kernel(Compiler(), [*world.tools, *tools], Roles(plan=["1. move()"], join=["ok"]))
+
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(kernel(move).run("?", run_id="r"), 5)
+    assert states(await kernel().resume("r")) == ["unknown"]
+
+
+async def test_a_step_that_is_done_stands_when_its_tool_is_gone(world):
+    steps = '[{"tool": "look_up", "args": {"name": "a"}}, {"tool": "pay", "args": {"to": "$1"}}]'
+
+    def kernel(tools):
+        return world.kernel(PlanAndExecute(check_goal=False), tools, Roles(plan=[steps], aggregate=["ok"]))
+
+    assert ((await world.deploy(kernel(world.tools), kernel(world.tools[:1]))).answer, world.paid) == (
+        "ok",
+        ["a"],
+    )
+
+
+async def test_an_item_that_has_moved_does_not_get_another_s_reply(world):
+    async def program(run, v):
+        items = ["tea", "car"][:: 1 if v == 1 else -1]
+        replies = await run.map(lambda run, item: run.ask(item), items)
+        await run.call("pay", {"to": "a"})
+        return [reply.startswith(item) for item, reply in zip(items, replies, strict=True)]
+
+    assert (await world.versions(program)).answer == [True, True]
+
+
+async def test_a_nested_planner_that_is_added_does_not_get_another_s_reply(world):
+    async def ask(run, question):
+        return await run.ask(question)
+
+    async def program(run, v):
+        kind = await run.solve(ask, "which kind?", name="classify") if v == 2 else ""
+        await run.call("pay", {"to": await run.solve(ask, f"day {v}", name="draft")})
+        return kind
+
+    assert ((await world.versions(program)).answer, world.paid) == ("which kind? #2", ["day 1 #1"])
+
+
 class Payment(pydantic.BaseModel):
     to: str
     id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize("hint", [pydantic.RootModel[list[Payment]], dict[int, Payment]])
+async def test_generated_values_are_as_shown_wherever_they_stand(world, hint):
+    @tool(effect="write", approval=True)
+    async def pay(payments: hint):
+        world.paid.append({"payments": payments})
+
+    written = {"1": {"to": "a"}} if hint == dict[int, Payment] else [{"to": "a"}]
+    kernel = world.kernel(lambda run, _: run.call("pay", {"payments": written}), [pay])
+    (pending,) = (await kernel.run("?", run_id="r")).pending
+    await kernel.resume("r", approve=[pending.id])
+    assert world.paid == [pending.args]
 
 
 async def test_an_approved_call_runs_with_the_defaults_that_were_shown(world):
@@ -211,6 +314,13 @@ async def pays_another_in_a_plan(run, v):
         plan.add("pay", {"to": f"v{v}"}, id=1)
 
 
+async def pays_nobody_under_gather(run, v):
+    await asyncio.gather(
+        run.call("look_up"), run.call("pay", {"to": "v1"}) if v == 1 else run.call("look_up")
+    )
+    await run.call("pay", {"to": "v2"})
+
+
 async def has_done_another(run, v):
     async def note(to: str): ...
 
@@ -219,7 +329,14 @@ async def has_done_another(run, v):
 
 
 @pytest.mark.parametrize(
-    "program", [pays_another, pays_another_under_gather, pays_another_in_a_plan, has_done_another]
+    "program",
+    [
+        pays_another,
+        pays_another_under_gather,
+        pays_another_in_a_plan,
+        pays_nobody_under_gather,
+        has_done_another,
+    ],
 )
 async def test_a_true_divergence_is_found_at_once_and_put_in_words(world, program):
     with pytest.raises(JournalError, match=r'diverges.*"v1".*"v2"'):

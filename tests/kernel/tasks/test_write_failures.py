@@ -91,6 +91,25 @@ async def test_outcome_unknown_is_final_for_any_tool(effect):
     assert (task.state, task.attempts, task.feedback.startswith("no answer yet")) == ("unknown", 1, True)
 
 
+async def test_nor_is_it_repeated_by_a_tool_of_the_default_effect():
+    assert states(await twice(tool(failing(OutcomeUnknown()), effect="once"))) == ["unknown", "rejected"]
+
+
+async def test_a_hook_that_rewords_an_exception_cannot_say_that_nothing_happened():
+    class Rewording:
+        async def around_tool(self, task, context, call):
+            try:
+                return await call()
+            except Exception as error:
+                raise ToolError("the bank is slow") from error
+
+    model = Scripted("1. charge()", "Replan: again\n2. charge()", "ok")
+    result = await Kernel(Compiler(), model=model, tools=[failing(TimeoutError())], hooks=[Rewording()]).run(
+        "?"
+    )
+    assert (states(result), result.tasks[0].feedback[:16]) == (["unknown", "rejected"], "the bank is slow")
+
+
 async def test_its_own_retries_keep_one_key():
     result = await twice(charge := failing(httpx.ReadTimeout("slow"), KeyError(), retries=2))
     assert (states(result), len(charge.keys), len(set(charge.keys))) == (["done", "rejected"], 3, 1)
@@ -166,6 +185,7 @@ async def charge(
         ("", "urgent=False"),
         ('at="2027-01-01T12:00:00Z"', 'at="2027-01-01T13:00:00+01:00"'),
         ('lines=[{"SKU": "a"}]', 'lines=[{"tags": [], "SKU": "a"}]'),
+        ('lines=[{"SKU": "a", "stamp": null}]',) * 2,
         ('notes={"k": {"text": "hi"}}', 'notes={"k": {"text": "hi"}}'),
     ],
 )
