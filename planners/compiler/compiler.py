@@ -143,26 +143,29 @@ class _Compilation:
         )
         reading = ReplyReading(run, reply, new_parser)
         async with run.plan() as plan:
-            linker = Linker(plan, run.tools, self._known, self._question, settings.max_each)
-            async for statement in reading:
-                if len(plan) >= max_tasks and statement.name != "finish":
-                    if max_tasks:
-                        cause = f"a plan may hold {max_tasks:,} tasks, so the rest of this one was not read"
-                        plan.reject(statement.name, cause, id=statement.number)
-                    reading.stop()
-                else:
-                    linker.link(statement)
-            if cut := reading.salvage(plan, answer=reading.parser.answer):
-                round.note = f"The plan is incomplete: {cut}."
-            linker.close()
+            finish, round.note = await self._link(reading, plan, max_tasks)
         self._messages.append(Message("assistant", own_words(reading.parser.text)))
         round.tasks = plan.tasks
         # The answer was written before an approver changed a call, so it may no longer be true.
-        if linker.finish is not None and all(
-            task.state == "done" and not is_edited(task) for task in round.tasks
-        ):
-            await self._finish(linker.finish, plan, round)
+        if finish is not None and all(task.state == "done" and not is_edited(task) for task in round.tasks):
+            await self._finish(finish, plan, round)
         return round, reading.parser
+
+    async def _link(self, reading: ReplyReading[P], plan: Plan, max_tasks: int) -> tuple[Finish | None, str]:
+        """Add the reply's statements to the plan. Give its `finish`, and a note if it was cut off."""
+        # The linker keeps every statement, so it must not last through the wait for the tasks.
+        linker = Linker(plan, self._run.tools, self._known, self._question, self._settings.max_each)
+        async for statement in reading:
+            if len(plan) >= max_tasks and statement.name != "finish":
+                if max_tasks:
+                    cause = f"a plan may hold {max_tasks:,} tasks, so the rest of this one was not read"
+                    plan.reject(statement.name, cause, id=statement.number)
+                reading.stop()
+            else:
+                linker.link(statement)
+        cut = reading.salvage(plan, answer=reading.parser.answer)
+        linker.close()
+        return linker.finish, f"The plan is incomplete: {cut}." if cut else ""
 
     async def _finish(self, finish: Finish, plan: Plan, round: _Round) -> None:
         try:
