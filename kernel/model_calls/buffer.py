@@ -1,11 +1,10 @@
 """Holding a reply's parts between the model, the planner and the journal."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from fanjoin.kernel.journal.entries import ReplyPart
 from fanjoin.kernel.model_calls.native_calls import CallJoiner
-from fanjoin.kernel.models.model import Opaque, ToolCall
+from fanjoin.kernel.models.model import ToolCall
 
 _MERGED_CHARS = 4096
 
@@ -15,7 +14,8 @@ class ReplyBuffer:
 
     def __init__(self) -> None:
         self.parts: list[ReplyPart] = []
-        self.unread: deque[str | ToolCall] = deque()
+        self.read = 0
+        """How many parts the reader has had."""
         self.recorded: int | None = None
         """How many parts the journal has, or `None` if it has not heard of this attempt."""
         self.logprobs: list[float] = []
@@ -35,27 +35,25 @@ class ReplyBuffer:
         """With `merge`, it joins the text before it if neither the reader nor the journal has had that."""
         self.chars += len(text)
         self.is_visible = True
-        unread, parts = self.unread, self.parts
-        if merge and unread and len(parts) != self.recorded:
+        parts = self.parts
+        if merge and len(parts) not in (self.read, self.recorded):
             last = parts[-1]
             if isinstance(last, str) and len(last) < _MERGED_CHARS:
-                unread[-1] = parts[-1] = last + text
+                parts[-1] = last + text
                 return
-        unread.append(text)
         parts.append(text)
 
-    def add_piece_of_call(self, piece: ToolCall) -> None:
+    def add_piece_of_call(self, piece: ToolCall) -> bool:
+        """Tell whether the call is now whole."""
         self.chars += 1
         self.is_visible = True
         if whole := self._joiner.add(piece):
-            self.extend([whole])
+            self.parts.append(whole)
+        return whole is not None
 
     def extend(self, parts: Iterable[ReplyPart]) -> None:
         """Add parts that are whole."""
-        for part in parts:
-            self.parts.append(part)
-            if not isinstance(part, Opaque):
-                self.unread.append(part)
+        self.parts += parts
 
     def complete(self) -> None:
         self.extend(self._joiner.rest())

@@ -25,8 +25,11 @@ class Reply:
         source = self._source
         while source.unwanted_after is None:
             buffer = source.buffer
-            if buffer.unread:
-                return buffer.unread.popleft()
+            while buffer.read < len(buffer.parts):
+                part = buffer.parts[buffer.read]
+                buffer.read += 1
+                if not isinstance(part, Opaque):
+                    return part
             if buffer.error is not None:
                 raise buffer.error
             if buffer.is_complete:
