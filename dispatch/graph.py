@@ -47,14 +47,14 @@ class Graph(Generic[Node]):
         self._unmet: dict[Node, dict[Node, None]] = {}  # ordered sets, so commands never depend on hashes
         self._dependents: defaultdict[Node, list[Node]] = defaultdict(list)
         self._succeeded: dict[Node, bool] = {}
-        self._lenient: set[Node] = set()
+        self._lenient: dict[Node, None] = {}  # mostly empty, and then smaller than a set
         self._weights: dict[Node, int] = {}
         self._may_have_cycles = False
 
     def add(self, node: Node, inputs: Iterable[Node], *, lenient: bool = False) -> list[Command[Node]]:
         """A `lenient` node needs its inputs only to end, whether or not they succeed."""
         if lenient:
-            self._lenient.add(node)
+            self._lenient[node] = None
             inputs = [each for each in inputs if each not in self._succeeded]
         unmet: dict[Node, None] = {}
         for each in inputs:

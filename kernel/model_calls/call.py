@@ -46,6 +46,7 @@ class LiveReply(RetriedCall[bool]):
         self.merges_text = self._is_read_early = False
         self.unwanted_after: int | None = None
         """How many characters had come when the reader had enough."""
+        self._reader: asyncio.Task[bool] | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._arrival = Notifier()
 
@@ -186,11 +187,12 @@ class LiveReply(RetriedCall[bool]):
             self._services.recorder.model_call_changed(self.call)
 
     def _cancel(self) -> None:
-        if not self._nursery.stopping:
+        if self._reader is not None and not self._nursery.stopping:
             self._reader.cancel()
 
     def _end(self, reader: asyncio.Task[bool]) -> None:
         call, buffer, services = self.call, self.buffer, self._services
+        self._reader = None  # the reply may stay open for as long as its planner runs
         call.reply = buffer.text
         call.logprob = sum(buffer.logprobs) / len(buffer.logprobs) if buffer.logprobs else None
         if self._linger is not None:

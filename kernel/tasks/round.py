@@ -86,7 +86,7 @@ class Round(PlanState):
         self.scope.services.recorder.task_changed(node.task)
         if inputs or tool.effect == "write":
             self._note_edges(inputs)
-        node.inputs = inputs
+        node.inputs = tuple(inputs)  # most have none, and the empty tuple takes no memory
         if tool.effect == "write":
             node.inputs = [*inputs, *self._write_after]
             check = CheckNode(node, node.check)
