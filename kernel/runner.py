@@ -96,7 +96,9 @@ class Runner:
                 if self._index.is_over:
                     return self._stored_result(scope, replay)
                 self._record_changes(scope, replay)
-            with self._observed(scope.services.recorder):
+            if (telemetry := self._kernel.telemetry) is None:
+                return await self._solve_and_store(scope)
+            with self._observed(telemetry, scope.services.recorder):
                 return await self._solve_and_store(scope)
         finally:
             if self._lease is not None:
@@ -225,10 +227,7 @@ class Runner:
                     self._edits[id] = replay.unchecked_edits[id] = edit
 
     @contextmanager
-    def _observed(self, recorder: Recorder) -> Iterator[None]:
-        if (telemetry := self._kernel.telemetry) is None:
-            yield
-            return
+    def _observed(self, telemetry: Observer, recorder: Recorder) -> Iterator[None]:
         watch = telemetry.watch(self._run_id, name_of(self._settings.planner), self._started.question)
         recorder.show_to(watch)
         try:

@@ -37,6 +37,9 @@ def state_of(model: Model) -> ModelState:
 class FallbackChain:
     """The models that one call may try, in turn. `model` is the one whose turn it is."""
 
+    _retries: Retries | None
+    """Made at the model's first fault, which most calls never meet."""
+
     def __init__(self, model: Model, deadline: float) -> None:
         self._deadline, self._now = deadline, asyncio.get_running_loop().time
         self._untried = {id(each): each for each in model.with_fallbacks()}
@@ -44,6 +47,9 @@ class FallbackChain:
 
     def delay_after(self, fault: Fault) -> float | None:
         """Seconds to wait before trying `model`, which may now be another one. `None` is to give up."""
+        self._retries = self._retries or Retries(
+            self.model.retries, self._deadline, waits_if_throttled=self.model.waits_if_throttled
+        )
         if (delay := self._retries.delay_after(fault)) is not None or fault.kind == "final":
             return delay
         if fault.kind != "refused" and not self._retries.out_of_time:  # those are about this call alone
@@ -63,4 +69,4 @@ class FallbackChain:
         if -math.inf < self.state.down_until <= now:
             # This call finds out whether it is back; the others stay away.
             self.state.down_until = now + _DOWN_SECONDS
-        self._retries = Retries(model.retries, self._deadline, waits_if_throttled=model.waits_if_throttled)
+        self._retries = None
