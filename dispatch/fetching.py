@@ -27,6 +27,8 @@ J = TypeVar("J", bound=Job)
 class FetchingUnit(Generic[J]):
     """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
 
+    __slots__ = ("_crash", "_graph", "_idle", "_nursery", "_running")
+
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
         self._graph = Graph[J]()

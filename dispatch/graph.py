@@ -43,6 +43,8 @@ Command = Start[Node] | Skip[Node] | Circular[Node]
 class Graph(Generic[Node]):
     """A dependency graph. It gives one command for each node, once its inputs have ended or one fails."""
 
+    __slots__ = ("_dependents", "_lenient", "_may_have_cycles", "_succeeded", "_unmet", "_weights")
+
     def __init__(self) -> None:
         self._unmet: dict[Node, dict[Node, None]] = {}  # ordered sets, so commands never depend on hashes
         self._dependents: defaultdict[Node, list[Node]] = defaultdict(list)

@@ -37,6 +37,8 @@ def state_of(model: Model) -> ModelState:
 class FallbackChain:
     """The models that one call may try, in turn. `model` is the one whose turn it is."""
 
+    __slots__ = ("_deadline", "_now", "_retries", "_untried", "model", "state")
+
     _retries: Retries | None
     """Made at the model's first fault, which most calls never meet."""
 

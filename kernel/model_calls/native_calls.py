@@ -45,6 +45,8 @@ class _Pieces:
 class CallJoiner:
     """The native calls of one reply, by their ids."""
 
+    __slots__ = ("_calls",)
+
     def __init__(self) -> None:
         self._calls: dict[str, _Pieces] = {}
 

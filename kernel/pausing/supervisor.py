@@ -12,6 +12,8 @@ _SECONDS_BEFORE_INTERRUPTING_A_TOOL = 300
 class Supervisor:
     """The watcher that pauses a run once approvals are all that it has left to wait for."""
 
+    __slots__ = ("_approvals", "_control", "_has_started", "_idle")
+
     def __init__(self, control: RunControl, idle: IdleTracker, approvals: Approvals) -> None:
         self._control, self._idle, self._approvals = control, idle, approvals
         self._has_started = False

@@ -24,15 +24,27 @@ from fanjoin.kernel.tools.tool import AnyTool
 class ToolAttempt:
     """One execution of a tool, under one permit of its quota."""
 
-    _thread: ThreadCall | None = None
-    _waits = 0
-    _has_returned = False
+    __slots__ = (
+        "_call",
+        "_deadline",
+        "_has_returned",
+        "_node",
+        "_permit",
+        "_racer",
+        "_services",
+        "_thread",
+        "_tool",
+        "_waits",
+    )
 
     def __init__(self, node: TaskNode, racer: Racer, call: RetriedCall[Any]) -> None:
         self._node, self._racer, self._call = node, racer, call
         self._tool, self._services = tool, _ = node.tool, node.plan.scope.services
         self._permit = Permit(tool.limits, node.plan.scope.caller(node)) if tool.limits else None
         self._deadline = None if tool.timeout is None else Deadline(tool.timeout)
+        self._thread: ThreadCall | None = None
+        self._waits = 0
+        self._has_returned = False
 
     async def run(self) -> Any:
         """Give the tool's value, or raise `TaskEnded`."""

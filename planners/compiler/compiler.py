@@ -66,7 +66,7 @@ def _system_message(*texts: str) -> Message:
     return Message("system", paragraphs(*texts))
 
 
-@dataclass
+@dataclass(slots=True)
 class _Round:
     """The outcome of one reply: its tasks, an answer, or a request to plan again."""
 
@@ -80,6 +80,8 @@ class _Round:
 
 class _Compilation:
     """The state of one compiler run: its conversation, and the tasks of every round by number."""
+
+    __slots__ = ("_known", "_messages", "_open_replies", "_question", "_run", "_settings", "_tool_names")
 
     def __init__(self, settings: Compiler, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._question, self._open_replies = settings, run, question, open_replies
