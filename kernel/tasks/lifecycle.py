@@ -22,7 +22,7 @@ not stopped.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, Literal
 
 from fanjoin.kernel.callbacks import consult
@@ -147,12 +147,17 @@ class LiveTask(TaskNode):
         await self._screen(Identity(self.tool.name, args))
         request.edited = args
 
-    async def _call(self) -> Any:
-        """Give the task's value, or raise `TaskEnded`."""
-        scope, effect = self.plan.scope, self.tool.effect
+    def _call(self) -> Awaitable[Any]:
+        """Give the task's value, or raise `TaskEnded`. As a coroutine it would cost each task a frame."""
         if self.each:
-            return await self.plan.fan_out(self)
-        if effect == "write":
+            return self.plan.fan_out(self)
+        if self.tool.effect == "write" or self.approval is not None:
+            return self._call_when_allowed()
+        return self._share_read() if self.tool.effect == "read" else ToolInvocation(self).run()
+
+    async def _call_when_allowed(self) -> Any:
+        scope, is_write = self.plan.scope, self.tool.effect == "write"
+        if is_write:
             await self.gate.wait(self)
             for outer in scope.enclosing:
                 await outer.gate.wait(outer)
@@ -165,14 +170,15 @@ class LiveTask(TaskNode):
                     self.end(TaskEnded("cancelled", "stopped", "the run was stopped"))
                 raise
             self.approval.apply_edit(self.task)
-        call = ToolInvocation(self).run
-        if effect == "read":
-            enclosing = [each.task for each in scope.enclosing] if scope.enclosing else ()
-            return await scope.services.reads.share(
-                self.tool, self.task, call, budget=scope.ledger, enclosing=enclosing, start=self.start
-            )
-        if effect == "write":
-            self.confirm_write()
-            async with scope.write_lock:
-                return await call()
-        return await call()
+        if not is_write:
+            return await (self._share_read() if self.tool.effect == "read" else ToolInvocation(self).run())
+        self.confirm_write()
+        async with scope.write_lock:
+            return await ToolInvocation(self).run()
+
+    def _share_read(self) -> Awaitable[Any]:
+        scope, call = self.plan.scope, ToolInvocation(self).run
+        enclosing = [each.task for each in scope.enclosing] if scope.enclosing else ()
+        return scope.services.reads.share(
+            self.tool, self.task, call, budget=scope.ledger, enclosing=enclosing, start=self.start
+        )

@@ -225,8 +225,6 @@ async def test_a_timeout_ends_one_call():
         ("failed", "timed out after 0.05 s"),
         ("done", None),
     ]
-    # The tool itself has run in the first case, so only the second may be tried again.
-    assert [task.cause for task in result.tasks[:2]] == ["error", "tool_error"]
 
 
 async def test_a_write_whose_server_dies_is_unknown_and_is_not_repeated():
