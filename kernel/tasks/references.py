@@ -11,6 +11,7 @@ from typing import Any
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.values.convert import data_fields, shorten
+from fanjoin.kernel.values.state import is_root_model
 
 _MAX_FIELDS_SHOWN = 20
 
@@ -135,7 +136,7 @@ def _field(value: Any, key: str | int, owner: Reference) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
-    return value.root if getattr(type(value), "__pydantic_root_model__", False) else value
+    return value.root if is_root_model(type(value)) else value
 
 
 def _readable_fields(value: Any) -> Mapping[Any, Any]:

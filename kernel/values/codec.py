@@ -15,7 +15,7 @@ from enum import Enum
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from fanjoin.kernel.values.classes import Classes, adapter_for, name_class
 from fanjoin.kernel.values.convert import MAX_DEPTH, Lost, data_fields, encode_json, readable_names, to_json
@@ -25,6 +25,7 @@ from fanjoin.kernel.values.shared import LARGE, SharedParts, WithShared
 from fanjoin.kernel.values.state import (
     MAX_STORED_CHARS,
     is_bulky,
+    is_root_model,
     plain_attributes,
     record_extras,
     record_fields,
@@ -147,7 +148,7 @@ class Encoder:
         stored: dict[str, Any] = {"excluded": [name for name in fields if name not in view.fields]}
         if computed := {name: each for name, each in view.fields.items() if name not in fields}:
             stored["computed"] = computed
-        if isinstance(record, RootModel):
+        if is_root_model(type(record)):
             stored["root"] = True
         # As text, since equality overlooks the order of keys, and takes 1 for 1.0.
         usual = view.fields.get("root") if "root" in stored else view.fields

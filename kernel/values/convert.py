@@ -15,11 +15,11 @@ from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from fanjoin.kernel.values.fingerprint import fingerprint
 from fanjoin.kernel.values.memo import View, current
-from fanjoin.kernel.values.state import State, is_bulky, record_fields, state_of
+from fanjoin.kernel.values.state import State, is_bulky, is_root_model, record_fields, state_of
 
 MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
@@ -254,7 +254,7 @@ def _with_views(value: Any, dumped: Any, uncomputed: Any) -> Any:
     """Pydantic knows nothing of views. Put back each model that has one, unless its holder has masked it."""
     if isinstance(value, BaseModel) and _view_of(value):
         return value if uncomputed == _dump_uncomputed(value) else dumped
-    value = value.root if isinstance(value, RootModel) else value
+    value = value.root if is_root_model(type(value)) else value
     if isinstance(dumped, dict) and isinstance(uncomputed, dict):
         held = value if isinstance(value, dict) else record_fields(value) or {}
         return {key: _with_views(held.get(key), each, uncomputed.get(key)) for key, each in dumped.items()}

@@ -10,11 +10,12 @@ from enum import EnumType
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from fanjoin.kernel.values.classes import Classes, adapter_for, field_names
 from fanjoin.kernel.values.convert import Lost, readable_names
 from fanjoin.kernel.values.memo import View, current
+from fanjoin.kernel.values.state import is_root_model
 
 _AS_USUAL: Any = object()
 
@@ -121,7 +122,7 @@ def _build(kind: Any, stored: StoredRecord) -> Any:
 
 def _build_model(kind: Any, stored: StoredRecord) -> Any:
     declared = {name: each for name, each in stored.fields.items() if name in kind.model_fields}
-    if issubclass(kind, RootModel):
+    if is_root_model(kind):
         model = kind.model_construct(declared["root"])
     else:
         model = kind.model_construct(**declared)

@@ -46,6 +46,11 @@ def is_bulky(value: object) -> bool:
     return isinstance(value, BaseModel | bytes)
 
 
+def is_root_model(kind: type) -> bool:
+    # Importing `RootModel` itself would add a tenth to the time that fanjoin takes to import.
+    return issubclass(kind, BaseModel) and kind.__pydantic_root_model__
+
+
 def record_fields(value: Any) -> dict[str, Any] | None:
     """All the fields of a record, excluded ones too, or `None` for any other value."""
     if isinstance(value, BaseModel):
