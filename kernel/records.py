@@ -137,6 +137,11 @@ def has_cause(task: Task, cause: Cause) -> bool:
     return task.cause == cause or any(item.cause == cause for item in task.items)
 
 
+def asked_args(task: Task) -> dict[str, Any]:
+    """Its arguments before any approver changed them."""
+    return task.args if task.original_args is None else task.original_args
+
+
 def mark_in_doubt(task: Task) -> None:
     task.state, task.cause, task.error, task.feedback = "unknown", "interrupted", IN_DOUBT, IN_DOUBT
 

@@ -1,7 +1,5 @@
 """Holding a reply's parts between the model, the planner and the journal."""
 
-from collections.abc import Iterable
-
 from fanjoin.kernel.journal.entries import ReplyPart
 from fanjoin.kernel.model_calls.native_calls import CallJoiner
 from fanjoin.kernel.models.model import ToolCall
@@ -51,12 +49,8 @@ class ReplyBuffer:
             self.parts.append(whole)
         return whole is not None
 
-    def extend(self, parts: Iterable[ReplyPart]) -> None:
-        """Add parts that are whole."""
-        self.parts += parts
-
     def complete(self) -> None:
-        self.extend(self._joiner.rest())
+        self.parts += self._joiner.rest()
         self.is_complete = True
 
     def take_unrecorded(self) -> list[ReplyPart]:

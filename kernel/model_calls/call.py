@@ -175,7 +175,7 @@ class LiveReply(RetriedCall[bool]):
                 buffer.chars += 1
             case Opaque():
                 racer.win()
-                buffer.extend([part])
+                buffer.parts.append(part)
             case LogProbs():
                 buffer.logprobs += part.values
 

@@ -9,7 +9,7 @@ from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.replay.reply import ReplayedReply
 from fanjoin.kernel.replay.task import ReplayedTask
 from fanjoin.kernel.scope import Scope
-from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.kernel.tools.tool import Toolbox, with_order
 from fanjoin.kernel.trace.recorder import ROOT
 
 
@@ -33,7 +33,7 @@ class ReplayExecutor(Executor):
     def toolbox(self, tools: Toolbox) -> Toolbox:
         """A recorded plan may give arguments by position, so the run keeps the order that it began with."""
         orders = self._replay.index.started.parameters
-        return Toolbox(each.with_order(orders[each.name]) if each.name in orders else each for each in tools)
+        return Toolbox(with_order(each, orders[each.name]) if each.name in orders else each for each in tools)
 
     def choices(self, path: str) -> Sequence[int]:
         """They stay expected until they are made, or a branch that lost would go live while it can."""

@@ -13,7 +13,7 @@ from fanjoin.kernel.journal.entries import ApprovalAsked, Entry, StepEntry, Task
 from fanjoin.kernel.journal.index import JournalIndex, PathHistory
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.pausing.approvals import Edit
-from fanjoin.kernel.records import Step, Task
+from fanjoin.kernel.records import Step, Task, asked_args
 from fanjoin.kernel.replay.decoder import Decoder
 from fanjoin.kernel.replay.namer import ReplayNamer
 from fanjoin.kernel.scope import Scope
@@ -106,8 +106,8 @@ class Replay:
         """Restore what a task left behind besides its outcome. `call` is the same call as it is made now."""
         services = self._services
         services.recorder.details |= called.details or {}
-        args = task.args if task.original_args is None else task.original_args
-        recorded = Identity(task.tool, args, called.defaults or (), None if call else called.written or None)
+        written = None if call else called.written or None
+        recorded = Identity(task.tool, asked_args(task), called.defaults or (), written)
         for identity in (recorded, *([call.identity] if call else ())):
             if is_barred(called.task):
                 services.writes.bar(task, identity)

@@ -86,7 +86,7 @@ class ReplayedReply(LiveReply):
 
     def _take_entry(self, entry: ReplyEntry) -> None:
         buffer, reason = self.buffer, entry.call.error or ""
-        buffer.extend(entry.parts)
+        buffer.parts += entry.parts
         self._ending_read, buffer.is_complete = entry.ending, entry.ending is not None
         error: RunError
         match entry.ending:

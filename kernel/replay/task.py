@@ -7,7 +7,7 @@ from fanjoin.kernel.errors import Rejected, TaskEnded
 from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.journal.index import PathHistory
 from fanjoin.kernel.pausing.approvals import ApprovalRequest, denial
-from fanjoin.kernel.records import IN_DOUBT, Pending, Task
+from fanjoin.kernel.records import IN_DOUBT, Pending, Task, asked_args
 from fanjoin.kernel.replay.replay import Replay, is_effect
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.state import PlanState
@@ -71,11 +71,12 @@ class ReplayedTask(LiveTask):
         history, called = self._claim(), self._called
         if history and not self._replay.index.has_lost_values:
             if called and is_effect(called):
-                decoder, self._is_orphan = self._replay.decoder, not self._replay.decoder.has_stand_ins
+                decoder, gate = self._replay.decoder, self.plan.origin.gate
+                self._is_orphan = not decoder.has_stand_ins
+                recorded = decoder.task(called.task)
                 if self._is_in_doubt:
-                    recorded, gate = decoder.task(called.task), self.plan.origin.gate
                     self._replay.restore_effects(called, recorded, gate, is_orphan=self._is_orphan)
-                if not (self._is_written_like(decoder.task(called.task)) or decoder.has_stand_ins):
+                if not (self._is_written_like(recorded) or decoder.has_stand_ins):
                     self._diverge(f"can no longer run ({error}), and is not the recorded call")
             elif self._is_awaited(history):
                 self._diverge(f"can no longer run ({error})")
@@ -159,7 +160,7 @@ class ReplayedTask(LiveTask):
         if self.each:  # each item is compared with its own record
             return "has other items"
         recorded = self._replay.decoder.task(called.task, self.tool)
-        args = recorded.args if recorded.original_args is None else recorded.original_args
+        args = asked_args(recorded)
         if self._has_outcome and _is_renamed(args, self.task.args):
             self._is_orphan = True
             return None
@@ -170,10 +171,8 @@ class ReplayedTask(LiveTask):
         task, call, recorded = self.task, self.own_call(), self._replay.decoder.task(called.task, self.tool)
         self._replay.restore_effects(called, recorded, self.plan.origin.gate, call)
         self.doubt = TaskEnded("unknown", "interrupted", IN_DOUBT)
-        if called.written == self.written_digest and call.differences(
-            recorded.original_args or recorded.args, called.defaults
-        ):
-            call.take_generated(recorded.original_args or recorded.args)
+        if called.written == self.written_digest and call.differences(asked_args(recorded), called.defaults):
+            call.take_generated(asked_args(recorded))
         is_as_shown = not call.take_defaults(recorded.args)
         if (original := recorded.original_args) is not None:
             changed = {
@@ -222,7 +221,7 @@ class ReplayedTask(LiveTask):
 
     def _is_written_like(self, recorded: Task) -> bool:
         """Compare what can be compared of a call that is not validated, and may hold references."""
-        args = recorded.args if recorded.original_args is None else recorded.original_args
+        args = asked_args(recorded)
         return recorded.tool == self.task.tool and all(
             name not in args
             or "$" in to_text(value)
@@ -236,12 +235,8 @@ class ReplayedTask(LiveTask):
             self._replay.restore_effects(
                 self._called, self._replay.decoder.task(self._called.task), self.gate
             )
-        self._called, self._has_outcome, self._is_in_doubt, self.was_started_before = (
-            None,
-            False,
-            False,
-            False,
-        )
+        self._called = None
+        self._has_outcome = self._is_in_doubt = self.was_started_before = False
 
     def _claim(self) -> PathHistory | None:
         """It is claimed only when it is needed, so that a task which never gets that far is missed."""

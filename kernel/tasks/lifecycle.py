@@ -97,7 +97,6 @@ class LiveTask(TaskNode):
         task, tool = self.task, self.tool
         if not self.each:
             self.calls = self.calls or [Call(task.path, tool, self.written or {}, task.args)]
-            self.defaults = self.calls[0].defaults
         elif tool.effect == "write":  # its items are authorized now, so that none starts if one is bad
             name, _ = self.each
             items = (task.args | {name: item} for item in task.args[name])

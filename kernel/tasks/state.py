@@ -17,7 +17,7 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.tasks.references import Each
-from fanjoin.kernel.tools.arguments import Call, Identity, Place
+from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.digests import digest_arguments
@@ -78,7 +78,6 @@ class TaskNode(Node):
     """The arguments before validation, until `calls` is made of them."""
     calls: Sequence[Call] | None = None
     """Its own call, or those of its `each`, if they must be authorized or recorded."""
-    defaults: Sequence[Place] = ()
     doubt: TaskEnded | None = None
     """The ending of an earlier attempt that may have taken effect."""
     arguments = written_digest = ""
@@ -245,7 +244,7 @@ class TaskNode(Node):
             task=task,
             position=self.position if self.plan.origin is self.plan else None,
             arguments=self.arguments,
-            defaults=self.defaults,
+            defaults=self.calls[0].defaults if self.calls and not self.each else (),
             written=self.written_digest,
             optional=task.state == "cancelled",
         )

@@ -117,20 +117,6 @@ class Tool(Generic[P, R]):
     def hints(self) -> list[Any]:
         return [result_hint(self.fn), *self._hints]
 
-    def with_order(self, earlier: Sequence[str]) -> "Tool[P, R]":
-        """The tool with its parameters in an `earlier` order. A new one takes a removed one's place."""
-        new = iter([name for name in self.parameters if name not in earlier])
-        order = [
-            *filter(None, (name if name in self.parameters else next(new, "") for name in earlier)),
-            *new,
-        ]
-        if order == self.parameters:
-            return self
-        moved, properties = copy(self), self.schema["properties"]
-        moved.signature, moved.parameters = copy(self.signature), order
-        moved.signature.schema = self.schema | {"properties": {name: properties[name] for name in order}}
-        return moved
-
     def apply(self, args: dict[str, Any]) -> Any:
         fn: Callable[..., Any] = self.fn
         if not (self._positional or self._bound):
@@ -299,3 +285,18 @@ def _wrap(fn: ToolLike) -> AnyTool:
 
 def parameter_orders(tools: Toolbox) -> dict[str, list[str]]:
     return tools._orders
+
+
+def with_order(tool: AnyTool, earlier: Sequence[str]) -> AnyTool:
+    """The tool with its parameters in an `earlier` order. A new one takes a removed one's place."""
+    new = iter([name for name in tool.parameters if name not in earlier])
+    order = [
+        *filter(None, (name if name in tool.parameters else next(new, "") for name in earlier)),
+        *new,
+    ]
+    if order == tool.parameters:
+        return tool
+    moved, properties = copy(tool), tool.schema["properties"]
+    moved.signature, moved.parameters = copy(tool.signature), order
+    moved.signature.schema = tool.schema | {"properties": {name: properties[name] for name in order}}
+    return moved

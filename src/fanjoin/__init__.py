@@ -27,7 +27,7 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.options import ResumeOptions, RunOptions
-from fanjoin.kernel.records import Cause, ModelCall, Pending, Task, TaskState
+from fanjoin.kernel.records import Cause, ModelCall, Pending, Task
 from fanjoin.kernel.run import Planner, Run, Strategy, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Each, Reference
@@ -146,7 +146,6 @@ __all__ = [
     "Task",
     "TaskEvent",
     "TaskFailed",
-    "TaskState",
     "Throttled",
     "Tool",
     "ToolContext",
