@@ -76,6 +76,8 @@ class ReplyEntry(Entry):
     afresh: bool
     """Whether these parts are the reply's first."""
     ending: Ending | None
+    written_in: int = FORMAT
+    """The format in which it was first stored. A reply is always read by the rules of that time."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -35,6 +35,8 @@ _ITEM = re.compile(r"\Aitem \d+: ")
 
 def upgrade_from_format_1(entry: dict[str, Any]) -> None:
     """Bring an entry, as JSON gives it, up to today's format."""
+    if entry["kind"] == "replied":
+        entry["written_in"] = 1
     if entry["kind"] == "called":
         for task in (entry["task"], *entry["task"]["items"]):
             _add_cause(task)

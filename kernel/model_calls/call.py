@@ -38,6 +38,7 @@ class LiveReply(RetriedCall[bool]):
     """The call of a model, through all its attempts. A task of its own reads the reply into `buffer`."""
 
     call: ModelCall
+    recorded_format: int | None = None
 
     def __init__(self, scope: Scope, nursery: Nursery, model: Model, request: Request) -> None:
         self.scope, self._services, self._nursery = scope, scope.services, nursery

@@ -46,6 +46,11 @@ class Reply:
         """What the provider wants back, in the `Message` that repeats this reply to it."""
         return tuple(each for each in self._source.buffer.parts if isinstance(each, Opaque))
 
+    @property
+    def recorded_format(self) -> int | None:
+        """The journal format in which it was recorded, if it is replayed. Then read it as it was read."""
+        return self._source.recorded_format
+
     async def text(self) -> str:
         """The whole reply. If it breaks off, it is asked for again."""
         while True:

@@ -69,6 +69,7 @@ class ReplayedReply(LiveReply):
         chunks = self._attempts.popleft() if self._attempts else []
         self._chunks = deque(each for each in chunks if each.entry.parts or each.entry.ending)
         self.buffer, self._ending_read = ReplyBuffer(), None
+        self.recorded_format = self._chunks[0].entry.written_in if self._chunks else None
 
     def _go_past_the_record(self) -> None:
         """Half a reply cannot be continued, so it is cut off. If nothing came, the model is asked now."""
@@ -82,7 +83,7 @@ class ReplayedReply(LiveReply):
             call.state, call.replayed = "pending", False
             call.error = call.first_token = call.ended = None
             self._begin()
-            self._is_recorded = False
+            self._is_recorded, self.recorded_format = False, None
 
     def _take_entry(self, entry: ReplyEntry) -> None:
         buffer, reason = self.buffer, entry.call.error or ""

@@ -16,6 +16,7 @@ from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.joiner_parser import JoinerParser
 from fanjoin.planners.language.linker import Finish, Linker
 from fanjoin.planners.language.plan_parser import PlanParser
+from fanjoin.planners.toolkit.history import earlier_turns
 from fanjoin.planners.toolkit.prompting import Example, is_edited, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.settings import check_settings
@@ -90,7 +91,7 @@ class _Compilation:
         self._messages = [
             _system_message(settings.planner_prompt, describe_tools(run.tools), run.instructions),
             *settings._example_turns,
-            *run.history,
+            *earlier_turns(run),
         ]
 
     async def solve(self) -> Any:

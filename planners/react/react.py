@@ -20,6 +20,7 @@ from fanjoin.planners.react.history import History
 from fanjoin.planners.react.native import NativeTurn
 from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
+from fanjoin.planners.toolkit.history import earlier_turns
 from fanjoin.planners.toolkit.prompting import Example, outcomes, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.settings import check_settings
@@ -74,7 +75,8 @@ class _Episode:
         self._ids = count(1)
         self._reminder = "" if self._native else reminder(question)
         question = paragraphs(question, run.output_request)
-        self._history = History([*self._opening(), *run.history], question, settings.max_history_chars)
+        opening = [*self._opening(), *earlier_turns(run, native=self._native)]
+        self._history = History(opening, question, settings.max_history_chars)
 
     async def solve(self) -> str:
         settings, repeats = self._settings, RepeatWatch("turns")

@@ -8,6 +8,7 @@ from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.values.convert import preview, shorten, to_text
+from fanjoin.planners.toolkit.history import earlier_turns
 
 
 class Example(NamedTuple):
@@ -57,7 +58,7 @@ def conversation(run: Run, prompt: str, *texts: str, examples: Iterable[Message]
     return [
         Message("system", paragraphs(prompt, run.instructions)),
         *examples,
-        *run.history,
+        *earlier_turns(run),
         Message("user", paragraphs(*texts)),
     ]
 
