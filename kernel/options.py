@@ -6,7 +6,8 @@ from typing import Any, Self, TypedDict
 
 from fanjoin.dispatch.checks import require_instance, require_known
 from fanjoin.kernel.budget import Budget, caps, require_price
-from fanjoin.kernel.models.model import Message, Model, read_messages, require_model
+from fanjoin.kernel.conversation.reading import History, read_messages
+from fanjoin.kernel.models.model import Message, Model, require_model
 from fanjoin.kernel.models.output import output_type
 from fanjoin.kernel.pausing.approvals import Approver, Decision, Edit
 from fanjoin.kernel.run import Planner, require_planner
@@ -34,8 +35,8 @@ class ResumeOptions(TypedDict, total=False):
 class RunOptions(ResumeOptions, total=False):
     """The options of `kernel.run`."""
 
-    history: Iterable[Message] | None
-    """The conversation so far, such as an earlier result's `messages`."""
+    history: History | None
+    """The conversation so far, such as an earlier result's `messages`, or dicts in OpenAI's form."""
     instructions: str | None
     run_id: str | None
 

@@ -11,12 +11,14 @@ from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.kernel.budget import Budget, Ledger, caps
 from fanjoin.kernel.callbacks import awaited, name_of
+from fanjoin.kernel.conversation.reading import History, read_messages
+from fanjoin.kernel.conversation.showing import earlier_turns
 from fanjoin.kernel.errors import Exhausted, RunError
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.journal.entries import StepEntry
 from fanjoin.kernel.model_calls.ask import ModelClient, Prompt, messages_of
 from fanjoin.kernel.model_calls.reply import Reply
-from fanjoin.kernel.models.model import Message, Model, Request, read_messages, require_model
+from fanjoin.kernel.models.model import Message, Model, Request, require_model
 from fanjoin.kernel.models.output import output_type
 from fanjoin.kernel.nesting import Branches, answer_of, within_deadline
 from fanjoin.kernel.records import ModelCall, Step, Task
@@ -94,6 +96,14 @@ class Run:
         """Why the budget has refused a call, if it has. An answer given after that is only `partial`."""
         return self._scope.ledger.exhausted
 
+    def earlier_turns(self, *, native: bool = False) -> list[Message]:
+        """The `history` as a model should be sent it, with the calls of each turn written out.
+
+        Args:
+            native: The request will offer this run's tools, so the history's native calls can stay native.
+        """
+        return earlier_turns(self._scope.history, self.tools, native=native and bool(self.tools.names))
+
     async def ask(
         self,
         prompt: Prompt,
@@ -105,7 +115,7 @@ class Run:
     ) -> Any:
         """Give the reply's text, or an `output` made from it.
 
-        Text is sent after the run's instructions and history. A list of messages is sent as it is.
+        Text is sent after the run's instructions and `earlier_turns`. A list of messages is sent as it is.
 
         Raises:
             Exhausted: The budget refused the call, or the reply was cut off.
@@ -158,7 +168,7 @@ class Run:
         tools: Iterable[ToolLike] | None = None,
         model: Model | None = None,
         instructions: str | None = None,
-        history: Iterable[Message] | None = None,
+        history: History | None = None,
         output: Any = None,
         budget: Budget | None = None,
         temperature: float | None = None,

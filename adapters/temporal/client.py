@@ -3,7 +3,6 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -19,8 +18,8 @@ from fanjoin.adapters.temporal.protocol import (
     workflow_id,
 )
 from fanjoin.dispatch.checks import require_instance, require_seconds
+from fanjoin.kernel.conversation.reading import History
 from fanjoin.kernel.journal.store import Journal
-from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.options import Approvals, Decisions, read_decisions, read_edits
 from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.replay.stored_runs import RunState, queue_run, read_state
@@ -59,9 +58,7 @@ class TemporalRuns:
         self._client, self._journal = client, journal
         self._task_queue, self._failover_seconds = task_queue, failover_seconds
 
-    async def submit(
-        self, question: str, *, run_id: str | None = None, history: Iterable[Message] = ()
-    ) -> str:
+    async def submit(self, question: str, *, run_id: str | None = None, history: History = ()) -> str:
         """Queue a run, and give its id. Repeating an id continues a run that failed or was cancelled."""
         from temporalio.common import WorkflowIDConflictPolicy
 

@@ -240,7 +240,9 @@ def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
             plain[name] = _plain(value, encoder)
         elif name == "items":
             plain[name] = [_plain(each, encoder) for each in value]
-        elif name in ("history", "parts"):
+        elif name == "history":  # without empty `calls`, so that a release which has none can read it
+            plain[name] = [{k: v for k, v in asdict(each).items() if v or k != "calls"} for each in value]
+        elif name == "parts":
             plain[name] = [each if isinstance(each, str) else asdict(each) for each in value]
         elif name == "call":
             plain[name] = asdict(value) | {"reply": ""}  # its parts say it
@@ -277,8 +279,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "pending": lambda plain: _record(Pending, plain),
     "call": lambda plain: _record(ModelCall, plain),
     "usage": lambda plain: Usage(**plain),
-    "history": lambda plain: tuple(_record(Message, each) for each in plain),
+    "history": lambda plain: tuple(Message(**each) for each in plain),
     "parts": _parts,
-    "tool_calls": _parts,
-    "opaque": _parts,
 }

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Nursery
+from fanjoin.kernel.conversation.reading import read_messages
+from fanjoin.kernel.conversation.showing import earlier_turns
 from fanjoin.kernel.model_calls.call import LiveReply
 from fanjoin.kernel.model_calls.reply import Reply
-from fanjoin.kernel.models.model import Message, Model, Request, read_messages
+from fanjoin.kernel.models.model import Message, Model, Request
 from fanjoin.kernel.models.output import output_type, without_thinking
 from fanjoin.kernel.scope import CallKind, Scope
 
@@ -19,9 +21,9 @@ ReplyFactory = Callable[[Scope, Nursery, Model, Request], LiveReply]
 
 def messages_of(prompt: Prompt, scope: Scope) -> tuple[Message, ...]:
     if not isinstance(prompt, str):
-        return read_messages(prompt)
+        return read_messages(prompt, "prompt")
     system = [Message("system", scope.instructions)] if scope.instructions else []
-    return (*system, *scope.history, Message("user", prompt))
+    return (*system, *earlier_turns(scope.history, scope.tools, native=False), Message("user", prompt))
 
 
 @dataclass(frozen=True, slots=True)

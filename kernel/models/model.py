@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, Literal, Protocol, TypedDict, get_args
 
 from fanjoin.dispatch.checks import require_choice, require_count, require_instance
@@ -11,7 +11,7 @@ from fanjoin.dispatch.hedging import hedge_share
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.models.tokens import Accounting
-from fanjoin.kernel.records import Usage
+from fanjoin.kernel.records import TaskState, Usage
 
 Role = Literal["system", "user", "assistant", "tool"]
 _ROLES = get_args(Role)
@@ -69,6 +69,23 @@ class Opaque:
 Part = str | ToolCall | Reasoning | Opaque | Usage | TokenCap | Accepted | LogProbs
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PastCall:
+    """A `Task` of an earlier turn, as text that a model may see. Long values are shortened."""
+
+    tool: str
+    args: str
+    original_args: str = ""
+    """What was asked for, if an approver has changed it."""
+    effect: str = ""
+    state: TaskState
+    outcome: str
+    """Its value if it is "done", or else why it is not."""
+
+    def __post_init__(self) -> None:
+        require_choice("state", self.state, get_args(TaskState))
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a conversation."""
@@ -80,10 +97,25 @@ class Message:
     tool_call_id: str | None = None
     """The call that a "tool" message answers."""
     opaque: tuple[Opaque, ...] = ()
+    calls: tuple[PastCall, ...] = field(default=(), compare=False, repr=False)
+    """Those that a run made for this question. Messages that differ only in them are equal."""
 
     def __post_init__(self) -> None:
         require_choice("role", self.role, _ROLES)
         require_instance("text", self.text, str)
+        for name, kind in (("tool_calls", ToolCall), ("opaque", Opaque), ("calls", PastCall)):
+            if (given := getattr(self, name)) != ():  # JSON gives them back as lists of dicts
+                object.__setattr__(self, name, tuple(_record(kind, each) for each in given or ()))
+
+
+def _record(kind: type[Any], given: Any) -> Any:
+    if not isinstance(given, Mapping):
+        require_instance("each part of a message", given, kind)
+        return given
+    record = kind(**given)
+    for each in fields(record):
+        require_instance(f"a {kind.__name__}'s {each.name}", getattr(record, each.name), str)
+    return record
 
 
 class ToolSpec(Protocol):
@@ -211,13 +243,6 @@ class WrapperModel(Model):
 
     async def aclose(self) -> None:
         await self.wrapped.aclose()
-
-
-def read_messages(messages: Iterable[Message]) -> tuple[Message, ...]:
-    read = tuple(messages)
-    for message in read:
-        require_instance("each message", message, Message)
-    return read
 
 
 def require_model(name: str, value: object) -> None:

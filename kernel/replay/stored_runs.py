@@ -1,16 +1,16 @@
 """A stored run without its kernel: queueing one, and reading how one stands."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import shielded
+from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.journal.entries import RunStarted, dump
 from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.store import Journal, RunBusy
-from fanjoin.kernel.models.model import Message, read_messages
 from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.records import Pending, Task
 from fanjoin.kernel.replay.decoder import Decoder
@@ -40,7 +40,7 @@ class RunState:
     models: list[str] = field(repr=False)
 
 
-async def queue_run(journal: Journal, run_id: str, question: str, history: Iterable[Message] = ()) -> None:
+async def queue_run(journal: Journal, run_id: str, question: str, history: History = ()) -> None:
     """Store a run for whichever kernel resumes it. One that exists already is left as it is."""
     require_instance("run_id", run_id, str)
     require_instance("question", question, str)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+from fanjoin.kernel.conversation.recording import outcomes_of
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.models.model import Message, Request
 from fanjoin.kernel.records import ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
@@ -133,11 +134,8 @@ class Recorder:
         streamed, text = self.answer, "" if error else to_text(answer)
         self.replace_answer(text)
 
-        messages = [*history, Message("user", question)]
-        partial = None
-        if error is None:
-            messages.append(Message("assistant", text))
-        else:
+        tasks, partial = self.tasks_under(()), None
+        if error is not None:
             partial = (streamed or None) if error.partial is None else error.partial
         result = Result(
             run_id=self.run_id,
@@ -147,11 +145,13 @@ class Recorder:
             reason=error.reason if error else None,
             usage=total_usage([call.usage for call in self.model_calls if call.started is not None]),
             seconds=self.now() if seconds is None else seconds,
-            tasks=self.tasks_under(()),
+            tasks=tasks,
             pending=list(pending),
             details=self.details,
-            messages=messages,
+            _history=history,
             _question=question,
+            _outcomes=list(outcomes_of(tasks)),
+            _answer_text=None if error else text,
             _queued=self.queued,
             _model_calls=self.model_calls,
             _steps=self.steps,

@@ -1,10 +1,12 @@
 """How a run ended, and its trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+from fanjoin.kernel.conversation.recording import Outcome, past_calls
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import ModelCall, Pending, Step, Task, Usage
@@ -39,9 +41,14 @@ class Result:
     """The calls that a paused run waits for, in plan order."""
     details: dict[str, dict[str, Any]] = field(repr=False)
     """What planners noted, by their paths."""
-    messages: list[Message] = field(repr=False)
-    """The `history` for the next run of this conversation."""
+    messages: list[Message] = field(
+        default=cast(Any, cached_property(lambda result: result._messages())), init=False, repr=False
+    )
+    """The `history` for the next run of this conversation. It is made when it is first read."""
+    _history: Sequence[Message] = field(repr=False)
     _question: str = field(repr=False)
+    _outcomes: list[Outcome] = field(repr=False)
+    _answer_text: str | None = field(repr=False)
     _queued: float = field(repr=False)
     _model_calls: list[ModelCall] = field(repr=False)
     _steps: list[Step] = field(repr=False)
@@ -56,11 +63,23 @@ class Result:
     @cached_property
     def trace(self) -> dict[str, Any]:
         """The whole run in JSON's types, ready for `json.dump`."""
-        token = current.set(self._memo)  # so that it shows a record as the run did
-        try:
+        with self._views():
             return self._trace(RepeatFinder())
+
+    @contextmanager
+    def _views(self) -> Iterator[None]:
+        """Within it, a record is written out as the run showed it."""
+        token = current.set(self._memo)
+        try:
+            yield
         finally:
             current.reset(token)
+
+    def _messages(self) -> list[Message]:
+        with self._views():
+            question = Message("user", self._question, calls=past_calls(self._outcomes))
+        answer = [] if self._answer_text is None else [Message("assistant", self._answer_text)]
+        return [*self._history, question, *answer]
 
     def _trace(self, finder: RepeatFinder) -> dict[str, Any]:
         trace = {

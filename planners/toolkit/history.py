@@ -6,4 +6,4 @@ from fanjoin.kernel.run import Run
 
 def earlier_turns(run: Run, *, native: bool = False) -> list[Message]:
     """`native` says that the request offers the run's tools for native calls."""
-    return run.history
+    return run.earlier_turns(native=native)

@@ -24,7 +24,7 @@ from fanjoin.kernel.hooks import CallModel, CallTool, Hook, ModelHook, ToolHook
 from fanjoin.kernel.journal.store import JournalError, RunBusy, UnknownRun
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.model_calls.reply import Reply
-from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.options import ResumeOptions, RunOptions
 from fanjoin.kernel.records import Cause, ModelCall, Pending, Task
@@ -117,6 +117,7 @@ __all__ = [
     "ModelHook",
     "OutcomeUnknown",
     "Overloaded",
+    "PastCall",
     "Paused",
     "Pending",
     "Plan",

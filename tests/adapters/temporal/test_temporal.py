@@ -295,7 +295,7 @@ async def test_a_run_takes_the_settings_of_the_worker_s_kernel(office):
         run.keep([run.instructions, run.history[0].text, await run.ask(question)])
         await run.ask(question)
 
-    run_id = await office.runs.submit("?", history=[Message("user", "Hello")])
+    run_id = await office.runs.submit("?", history=[{"role": "user", "content": "Hello"}])
     async with office.worker(twice, instructions="Be brief.", budget=Budget(model_calls=1)):
         state = await office.runs.wait(run_id)
     assert (state.status, state.partial) == ("exhausted", ["Be brief.", "Hello", "ok"])
