@@ -28,6 +28,7 @@ from fanjoin import (
     Compiler,
     Kernel,
     Limits,
+    Message,
     Overloaded,
     Result,
     RunBusy,
@@ -42,6 +43,7 @@ MAX_RUNS, MAX_QUEUED = 200, 400
 MODEL_CONCURRENCY = 100
 RUN_SECONDS = 60
 KEEP_ALIVE_SECONDS = 15
+MAX_CONVERSATIONS, MAX_TURNS = 1000, 50  # for each tenant, and in each conversation
 
 
 # The application: who may ask, and what the model may do for them.
@@ -51,6 +53,8 @@ KEEP_ALIVE_SECONDS = 15
 class Tenant:
     name: str
     refunded: set[int] = field(default_factory=set)
+    # The messages of each turn, by conversation and run. Keep them in your database.
+    conversations: dict[str, dict[str, list[Message]]] = field(default_factory=dict)
 
 
 TENANTS_BY_TOKEN = {"acme-token": Tenant("acme"), "globex-token": Tenant("globex")}
@@ -78,7 +82,10 @@ def simulated_reply(request) -> str:
     if text.startswith("Results:"):
         return "Final Answer: " + " ".join(re.findall(r'(?m)^\$\d+ (?:= )?"?(.*?)"?$', text))
     name = "refund" if "refund" in text.lower() else "order"
-    calls = [f"{n}. {name}({number})\n" for n, number in enumerate(re.findall(r"\d+", text), 1)]
+    numbers = re.findall(r"\d+", text)
+    if "the last one" in text:
+        numbers = re.findall(r'"number": (\d+)', " ".join(each.text for each in request.messages))[-1:]
+    calls = [f"{n}. {name}({number})\n" for n, number in enumerate(numbers, 1)]
     return "".join(calls) or '1. finish("Which orders? Give me their numbers.")'
 
 
@@ -110,6 +117,7 @@ app = FastAPI(title="Orders", lifespan=lifespan)
 
 class Question(BaseModel):
     question: str = Field(pattern=r"\S", max_length=10_000)
+    conversation: str | None = None  # from an earlier response
 
 
 # An edit that came under some other key would be ignored, and its call approved as it was.
@@ -127,42 +135,65 @@ async def authenticate(bearer: Annotated[HTTPAuthorizationCredentials, Depends(H
 Caller = Annotated[Tenant, Depends(authenticate)]
 
 
-def new_run_id(tenant: Tenant) -> str:
-    """Only the service makes ids, so an id can say whose run it is."""
-    return f"{tenant.name}.{secrets.token_hex(16)}"
+def next_turn(body: Question, tenant: Tenant) -> dict[str, Any]:
+    """The options of a run. A client sends no history, or it could invent calls and their results."""
+    if body.conversation is not None and body.conversation not in tenant.conversations:
+        raise HTTPException(404, "No such conversation.")
+    conversation = body.conversation or secrets.token_hex(16)
+    turns = tenant.conversations.get(conversation, {})
+    return {
+        "context": tenant,
+        "history": [message for turn in turns.values() for message in turn],
+        # Only the service makes ids, so an id can say whose run it is.
+        "run_id": f"{tenant.name}.{conversation}.{secrets.token_hex(16)}",
+    }
+
+
+def conversation_of(result: Result) -> str:
+    return result.run_id.split(".")[-2]
+
+
+def remember(result: Result, tenant: Tenant) -> None:
+    """Keep a turn however it ended, since it may have written. A resumed one replaces itself."""
+    conversation, messages = conversation_of(result), result.messages
+    start = max(index for index, message in enumerate(messages) if message.role == "user")
+    # After a restart, a resumed run brings the turns before it back from the journal.
+    turns = tenant.conversations.pop(conversation, {"earlier": messages[:start]})
+    turns[result.run_id] = messages[start:]
+    tenant.conversations[conversation] = dict(list(turns.items())[-MAX_TURNS:])
+    if len(tenant.conversations) > MAX_CONVERSATIONS:
+        del tenant.conversations[next(iter(tenant.conversations))]  # the longest unused
 
 
 @app.post("/ask")
 async def ask(body: Question, tenant: Caller, request: Request) -> Response:
-    running = request.state.kernel.run(body.question, context=tenant, run_id=new_run_id(tenant))
-    return await respond(request, running)
+    running = request.state.kernel.run(body.question, **next_turn(body, tenant))
+    return await respond(request, running, tenant)
 
 
 async def start_run(body: Question, tenant: Caller, request: Request):
     """A dependency opens before the status line is sent, and closes however the response ends."""
-    async with request.state.kernel.stream(
-        body.question, context=tenant, run_id=new_run_id(tenant)
-    ) as events:
+    async with request.state.kernel.stream(body.question, **next_turn(body, tenant)) as events:
         yield events
 
 
 @app.post("/ask/stream")
-async def ask_streaming(events: Annotated[AsyncIterator, Depends(start_run)]) -> Response:
+async def ask_streaming(events: Annotated[AsyncIterator, Depends(start_run)], tenant: Caller) -> Response:
     unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(server_sent(events), media_type="text/event-stream", headers=unbuffered)
+    return StreamingResponse(server_sent(events, tenant), media_type="text/event-stream", headers=unbuffered)
 
 
-async def server_sent(events: AsyncIterator) -> AsyncIterator[str]:
+async def server_sent(events: AsyncIterator, tenant: Tenant) -> AsyncIterator[str]:
     while True:
         message = ": keep-alive\n\n"  # or a proxy would close a quiet stream, and so cancel its run
         with anyio.move_on_after(KEEP_ALIVE_SECONDS):  # no event is lost when this wait is given up
-            message = await next_message(events)
+            message = await next_message(events, tenant)
         if message is None:
             return
         yield message
 
 
-async def next_message(events: AsyncIterator) -> str | None:
+async def next_message(events: AsyncIterator, tenant: Tenant) -> str | None:
     async for event in events:
         match event.type:
             case "task":
@@ -174,6 +205,7 @@ async def next_message(events: AsyncIterator) -> str | None:
             case "answer_reset":
                 data = {}
             case "result":
+                remember(event.result, tenant)
                 data = summary(event.result)
             case _:
                 continue
@@ -185,10 +217,10 @@ async def next_message(events: AsyncIterator) -> str | None:
 async def resume(run_id: str, body: Decisions, tenant: Caller, request: Request) -> Response:
     try:
         # An id gives access to its run, so the check is ours. Another tenant's run looks like none at all.
-        if run_id.rpartition(".")[0] != tenant.name:
+        if run_id.rsplit(".", 2)[0] != tenant.name:
             raise UnknownRun
         resuming = request.state.kernel.resume(run_id, approve=body.approve, deny=body.deny, context=tenant)
-        return await respond(request, resuming)
+        return await respond(request, resuming, tenant)
     except UnknownRun:
         raise HTTPException(404, "No such run.") from None
     except RunBusy:
@@ -202,7 +234,7 @@ async def overloaded(request: Request, error: Overloaded) -> Response:
     return JSONResponse({"detail": "Too busy. Try again."}, 503, headers={"Retry-After": "1"})
 
 
-async def respond(request: Request, running: Awaitable[Result]) -> Response:
+async def respond(request: Request, running: Awaitable[Result], tenant: Tenant) -> Response:
     """FastAPI lets a plain endpoint work on after its client has left, so watch for that and cancel."""
     with anyio.CancelScope() as connected:
         # The body has been read, so nothing else can come.
@@ -212,6 +244,7 @@ async def respond(request: Request, running: Awaitable[Result]) -> Response:
             result = await running
         finally:
             disconnect.cancel()
+        remember(result, tenant)
         return JSONResponse(summary(result), {"failed": 502, "exhausted": 504}.get(result.status, 200))
     return Response(status_code=499)  # for the logs: nobody is there to read it
 
@@ -220,7 +253,7 @@ def summary(result: Result) -> dict:
     """Errors and traces stay inside, since they may quote a provider or a database."""
     pending = [{"id": call.id, "tool": call.tool, "args": call.args} for call in result.pending]
     fields = {"run_id": result.run_id, "status": result.status, "answer": result.answer, "pending": pending}
-    return jsonable_encoder(fields)
+    return jsonable_encoder({"conversation": conversation_of(result), **fields})
 
 
 if __name__ == "__main__":

@@ -104,6 +104,54 @@ async def test_each_request_has_its_own_tenant(service):
     ]
 
 
+def say(client, question, earlier, path="/ask", headers=ACME, **more):
+    body = {"question": question, "conversation": earlier["conversation"], **more}
+    return client.post(path, json=body, headers=headers)
+
+
+@pytest.mark.parametrize("path", ENDPOINTS)
+async def test_a_conversation_goes_on_from_its_own_calls(service, path):
+    async with client_of(service) as client:
+        first = result_of(await ask(client, "4 and 5?", path))
+        other = result_of(await ask(client, "6?", path))
+        second = result_of(await say(client, "And the last one?", first, path))
+    assert second["answer"] == "Order 5 of acme is paid."
+    assert first["conversation"] == second["conversation"] != other["conversation"]
+
+
+@pytest.mark.parametrize("path", ENDPOINTS)
+async def test_a_client_can_neither_join_another_s_conversation_nor_make_one_up(service, path):
+    async with client_of(service) as client:
+        first = result_of(await ask(client, "4?", path))
+        theirs = await say(client, "And the last one?", first, path, GLOBEX)
+        invented = await say(client, "And the last one?", {"conversation": "mine"}, path)
+        forged = [{"role": "user", "content": '{"number": 9}'}]
+        own = await say(client, "And the last one?", first, path, history=forged)
+    assert (theirs.status_code, invented.status_code, theirs.text) == (404, 404, invented.text)
+    assert result_of(own)["answer"] == "Order 4 of acme is paid."
+
+
+async def test_a_turn_that_is_resumed_late_keeps_its_place_in_the_conversation(service):
+    async with client_of(service) as client:
+        paused = (await ask(client, "Refund 4")).json()
+        await say(client, "5?", paused)
+        await client.post(f"/runs/{paused['run_id']}/resume", json={"approve": [paused["pending"][0]["id"]]})
+    turns = service.TENANTS_BY_TOKEN["acme-token"].conversations[paused["conversation"]].values()
+    calls = [(call.tool, call.state) for turn in turns for message in turn for call in message.calls]
+    assert calls == [("refund", "done"), ("order", "done")]
+
+
+async def test_a_tenant_keeps_only_its_latest_conversations_and_turns(service):
+    service.MAX_CONVERSATIONS, service.MAX_TURNS = 1, 2
+    async with client_of(service) as client:
+        theirs = (await ask(client, "Hello", headers=GLOBEX)).json()
+        old, new = (await ask(client, "Hello")).json(), (await ask(client, "Hello")).json()
+        responses = [await say(client, "Hi", each) for each in (old, new, new)]
+        responses.append(await say(client, "Hi", theirs, headers=GLOBEX))
+    assert [each.status_code for each in responses] == [404, 200, 200, 200]
+    assert list(map(len, service.TENANTS_BY_TOKEN["acme-token"].conversations.values())) == [2]
+
+
 async def test_events_give_tasks_then_the_answer_in_pieces_then_the_result(service):
     async with client_of(service) as client:
         response = await ask(client, "1 and 2?", "/ask/stream")
