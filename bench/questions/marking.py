@@ -15,6 +15,8 @@ _NUMBER = re.compile(
     r"(?<![A-Za-z\d.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
 )
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+_RESTATED = re.compile(r"(?i)\A\W*(?:between|of|out of|among)\b[^:\n]{0,200}?\b(?:and|or)\b[^,:\n]*[,:]")
+_CONCLUDES = re.compile(r"(?i)[.\n]\s|\b(?:so|therefore|thus|hence)\b")
 _ARTICLES = ("a", "an", "the")
 _VERDICTS = {"yes": True, "true": True, "no": False, "false": False}
 
@@ -35,13 +37,27 @@ def _gives(said: str, expected: str, asked: str, tolerance: float) -> bool:
     if len(wanted) == 1 and wanted[0] in _VERDICTS:
         verdict = next((_VERDICTS[word] for word in words[:1] + words[-1:] if word in _VERDICTS), None)
         return verdict == _VERDICTS[wanted[0]]
-    if (place := _find(wanted, words)) is None:
-        return False
     if _find(wanted, _words(asked)) is None:
-        return True
-    # The question offers a choice, and "B is older than A" names both. The first that is named counts.
+        return _find(wanted, words) is not None
+    return _chooses(said, wanted, asked)
+
+
+def _chooses(said: str, wanted: list[str], asked: str) -> bool:
+    """The question offers a choice, and "B is older than A" names both. The first that is named counts."""
     names = {word for word in _words(asked, str) if word[0].isupper() and word.casefold() not in wanted}
-    return names.isdisjoint(_words(said, str)[:place])
+    for part in (_conclusion(said), _RESTATED.sub("", said), said):
+        if (place := _find(wanted, _words(part))) is not None:
+            return names.isdisjoint(_words(part, str)[:place])
+        if not names.isdisjoint(_words(part, str)):
+            break
+    return False
+
+
+def _conclusion(said: str) -> str:
+    """What follows the figures in "A has 5 and B has 7, so B is larger"."""
+    figures = list(_NUMBER.finditer(said))
+    mark = _CONCLUDES.search(said, figures[-1].end()) if len(figures) > 1 else None
+    return said[mark.end() :] if mark else ""
 
 
 def _gives_number(said: str, expected: Decimal, asked: str, tolerance: float) -> bool:
