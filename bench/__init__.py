@@ -4,7 +4,7 @@ from fanjoin.bench.comparison.results import Comparison, Speedup, Summary, Trial
 from fanjoin.bench.comparison.running import compare
 from fanjoin.bench.pages.view import view
 from fanjoin.bench.questions.files import read_questions
-from fanjoin.bench.questions.question import Question
+from fanjoin.bench.questions.question import FollowUp, Question
 from fanjoin.bench.simulation.enforcement import ProviderQuota
 from fanjoin.bench.simulation.provider import Faults, Latency, SimulatedProvider
 from fanjoin.bench.simulation.solver import Habits
@@ -19,6 +19,7 @@ from fanjoin.bench.tuning.tuner import tune
 __all__ = [
     "Comparison",
     "Faults",
+    "FollowUp",
     "Forecast",
     "Habits",
     "Latency",

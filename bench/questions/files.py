@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fanjoin.bench.questions import records, tables
-from fanjoin.bench.questions.question import QUESTION_NAMES, BadLine, Question, places_of
+from fanjoin.bench.questions.question import QUESTION_NAMES, BadLine, Question, places_of, with_follow_ups
 
 _OPENS_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"|\s*\[\s*"')
 _FENCE = re.compile(r"\A```\w*$|^```\s*\Z", re.MULTILINE)  # around what was pasted from a chat
@@ -17,6 +17,8 @@ _COMMENT = re.compile(r"#+(?:\s|$)")
 
 def read_questions(path: str | os.PathLike[str]) -> list[Question]:
     """Read text with a question a line, JSON lines, a JSON list, or a table with a header.
+
+    Records or rows with the same `conversation` are its turns, and each after the first is a `FollowUp`.
 
     Raises:
         ValueError: The file cannot be read, or holds no questions. The message names the line.
@@ -45,9 +47,9 @@ def _decode(data: bytes) -> str:
 
 def _parse(text: str, suffix: str) -> Iterable[Question]:
     if suffix in (".json", ".jsonl", ".ndjson") or _OPENS_JSON.match(text):
-        return records.read(text)
+        return with_follow_ups(records.read(text))
     if suffix in (".csv", ".tsv") or tables.has_columns(text):
-        return tables.read(text)
+        return with_follow_ups(tables.read(text))
     lines = [line.strip() for line in text.split("\n")]
     return [
         Question(line)

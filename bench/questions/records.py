@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from fanjoin.bench.questions.question import ANSWER_NAMES, QUESTION_NAMES, BadLine, Question, places_of
+from fanjoin.bench.questions.question import (
+    ANSWER_NAMES,
+    CONVERSATION_NAMES,
+    QUESTION_NAMES,
+    BadLine,
+    Question,
+    Row,
+    places_of,
+)
 
 _GAP = re.compile(r"(?:[\s,]|(?:#|//).*)*+")
 _DECODER = json.JSONDecoder(
@@ -14,11 +22,11 @@ _DECODER = json.JSONDecoder(
 )  # the last 0 of 1.50 tells how exact it is
 
 
-def read(text: str) -> Iterator[Question]:
+def read(text: str) -> Iterator[Row]:
     for line, record in _records(text):
         listed = _field(QUESTION_NAMES, record, line) if isinstance(record, dict) else None
         for each in listed if isinstance(listed, list) else [record]:
-            yield _question(each, line)
+            yield Row(line, _question(each, line), _conversation(each, line) or _conversation(record, line))
 
 
 def _records(text: str) -> Iterator[tuple[int, Any]]:
@@ -61,6 +69,11 @@ def _question(record: Any, line: int) -> Question:
         raise BadLine(line, "an answer is text, a number or a list of those")
     right = tuple(filter(None, (str(each).strip() for each in answers)))
     return Question(text.strip(), right[0] if len(right) == 1 else right or None)
+
+
+def _conversation(record: Any, line: int) -> str:
+    name = _field(CONVERSATION_NAMES, record, line) if isinstance(record, dict) else None
+    return str(name).strip() if isinstance(name, str | Decimal) else ""
 
 
 def _field(names: Sequence[str], record: dict[str, Any], line: int) -> Any:

@@ -6,7 +6,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from fanjoin.bench.questions.question import ANSWER_NAMES, QUESTION_NAMES, BadLine, Question, places_of
+from fanjoin.bench.questions.question import (
+    ANSWER_NAMES,
+    CONVERSATION_NAMES,
+    QUESTION_NAMES,
+    BadLine,
+    Question,
+    Row,
+    places_of,
+)
 
 _ONE_COLUMN = "\0"  # no text holds it, so commas need no quotes
 _DELIMITERS = (_ONE_COLUMN, ",", ";", "\t", "|")
@@ -23,16 +31,17 @@ class _Header(NamedTuple):
 
 def has_columns(text: str) -> bool:
     header = _find_header(text.split("\n"))
-    return header is not None and bool(places_of(ANSWER_NAMES, header.names) or header.delimiter == "\t")
+    others = ANSWER_NAMES + CONVERSATION_NAMES
+    return header is not None and bool(places_of(others, header.names) or header.delimiter == "\t")
 
 
-def read(text: str) -> Iterator[Question]:
+def read(text: str) -> Iterator[Row]:
     if not text.strip():
         return
     lines = text.split("\n")
     header = _find_header(lines) or _implied_header(lines)
-    asks, answers = places_of(QUESTION_NAMES, header.names), places_of(ANSWER_NAMES, header.names)
-    for places in (asks, answers):
+    columns = [places_of(names, header.names) for names in (QUESTION_NAMES, ANSWER_NAMES, CONVERSATION_NAMES)]
+    for places in columns:
         if len(places) > 1:
             raise BadLine(header.line, f"two columns are named {header.names[places[0]]!r}; keep one")
     named = max(place for place, name in enumerate(header.names, 1) if name)
@@ -44,11 +53,11 @@ def read(text: str) -> Iterator[Question]:
                 f"put quotes around text that holds {header.delimiter!r}",
             )
         cells += [""] * len(header.names)
-        question, answer = cells[asks[0]], cells[answers[0]] if answers else ""
+        question, answer, conversation = (cells[places[0]] if places else "" for places in columns)
         if not question:
-            raise BadLine(line, f"this row has nothing under {header.names[asks[0]]!r}")
+            raise BadLine(line, f"this row has nothing under {header.names[columns[0][0]]!r}")
         if not places_of(QUESTION_NAMES, [question]):  # or else it is the header again
-            yield Question(question, answer or None)
+            yield Row(line, Question(question, answer or None), conversation)
 
 
 def _find_header(lines: list[str]) -> _Header | None:

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from fanjoin.bench import read_questions
+from fanjoin.bench import FollowUp, read_questions
 from fanjoin.bench.questions.marking import is_right
 from fanjoin.bench.questions.question import Question
+from support import REPOSITORY
 from support.data import PUBLIC, public
 
 ASKED = ["Is Tromsø, or Oslo, larger?", "What is 6 times 7?"]
@@ -68,6 +69,29 @@ def test_a_file_is_read_however_it_was_saved(name, tmp_path):
         assert read_questions(tmp_path / name) == expected
 
 
+TURNS = [("a", "A?"), ("A", "B?"), ("", "C?"), ("", "D?"), (7, "E?"), (7, "F?"), (7, "G?")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "conversation,question\n" + "".join(f"{name},{text}\n" for name, text in TURNS)),
+        ("a.txt", "Question;Conversation ID\n" + "".join(f"{text};{name}\n" for name, text in TURNS)),
+        ("a.jsonl", "\n".join(json.dumps({"conversation": name, "question": text}) for name, text in TURNS)),
+        (
+            "a.json",
+            '[{"conversation": "a", "questions": ["A?", "B?"]}, "C?", "D?",'
+            ' {"conversation": 7, "questions": ["E?", {"question": "F?"}, "G?"]}]',
+        ),
+    ],
+)
+def test_later_turns_of_a_conversation_are_follow_ups(name, text, tmp_path):
+    (tmp_path / name).write_text(text)
+    questions = read_questions(tmp_path / name)
+    assert questions == [(text, None) for _, text in TURNS]
+    assert [each.text for each in questions if isinstance(each, FollowUp)] == ["B?", "F?", "G?"]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -77,6 +101,8 @@ def test_a_file_is_read_however_it_was_saved(name, tmp_path):
         ("a.csv", "Title\nquestion,answer\n,Lima", "line 3: this row has nothing under 'question'"),
         ("a.csv", 'question,answer\nA?,x\n"B?,y\nC?,z', "line 3: a cell that opens with a quote"),
         ("a.csv", "question,Answer,answer\nA?,x,y", "line 1: two columns are named 'Answer'"),
+        ("a.csv", "conversation,question\n1,A?\n2,B?\n1,C?", "line 4: the conversation '1' began earlier"),
+        ("a.csv", "conversation,question\n1,A?\n,B?", "line 3: it is unclear whether this continues"),
         ("a.csv", "question,answer\n", "holds no questions"),
         ("a.csv", "", "holds no questions"),
         ("a.csv", "question\nOslo?\nTromsø?".encode("cp1252"), "line 3: this is not UTF-8"),
@@ -121,6 +147,18 @@ def test_the_paper_s_sets_are_read_and_their_answers_are_marked_right(name, tmp_
         ("Same?", "no", ["No, they differ.", "The answer is no", False], ["Yes, no doubt.", "I do not know"]),
         ("Is Oslo or Lima larger?", "Lima", ["Lima is larger than Oslo."], ["Oslo is larger than Lima."]),
         ("Oslo or Lima?", "Lima", ["The larger is Lima."], ["Oslo is larger than Lima."]),
+        (
+            "Oslo or Lima?",
+            "Lima",
+            ["Between Oslo and Lima, Lima is larger.", "Of Lima and Oslo, the first."],
+            ["Between Lima and Oslo, Oslo is larger."],
+        ),
+        (
+            "Oslo or Lima?",
+            "Lima",
+            ["Oslo has 1 and Lima 9, so Lima is.", "Oslo: 1. Lima: 9. Lima.", "Lima, by 9 to 1. So there."],
+            ["Lima has 9 and Oslo 1, so Oslo is."],
+        ),
         ("Like Alien?\nFargo\nHeat", "Fargo", ["Alien is odd, so the answer is Fargo."], ["Heat, not Fargo"]),
         ("6 times 7?", "42", ["6 times 7 is 42.", 42.0, "42.3"], ["420", "-42", "4.2", "B42", "1, 42 or 3"]),
         ("How many?", "5931.80", ["5,931.8 m", "$5931.801"], ["5931", "5931.9"]),
@@ -144,3 +182,12 @@ def test_a_tolerance_widens_numbers():
         True,
         False,
     ]
+
+
+def test_the_held_out_questions_can_be_marked():
+    questions = read_questions(REPOSITORY / "bench" / "cases" / "places.jsonl")
+    answers = [each.answer if isinstance(each.answer, str) else each.answer[0] for each in questions]
+    # Counts, so that a failure does not show the questions to someone who is tuning prompts.
+    right = sum(map(is_right, questions, (f"I looked it up, and it is {each}." for each in answers)))
+    guessed = sum(is_right(each, "I cannot say.") for each in questions)
+    assert (right, guessed) == (30, 0)
