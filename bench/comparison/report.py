@@ -6,10 +6,17 @@ from typing import Any, NamedTuple
 
 from fanjoin.bench.comparison.estimates import NEVER
 from fanjoin.bench.comparison.results import Comparison, Speedup, Summary
+from fanjoin.kernel.values.convert import shorten
 
 REPORT_VERSION = 1
 
-HEADINGS = ("Planner", "Failed", "p50", "p95", "1st token", "Calls", "Tokens in", "Out", "Cost", "Right")
+_MOST_REASONS = 3
+_MAX_REASON_CHARS = 200
+
+HEADINGS = (
+    *("Planner", "Failed", "p50", "p95", "1st token", "Calls", "Tokens in", "Out", "Cost", "Right"),
+    "Tool faults",
+)
 
 _ASSUMED = {
     "first_token": "the first token after a median of {first_token:g} s (sigma {first_token_sigma:g})",
@@ -65,8 +72,11 @@ class Report:
         summaries = [each for section in self.sections for each in section.comparison.planners.values()]
         yield (
             "1st token is the median time until the answer begins. Model calls, tokens and cost are a run's "
-            "mean. A speed-up is the median over the questions, with its confidence interval."
+            "mean. A speed-up is the median over the questions, with its confidence interval. Tool "
+            "faults are the tool calls that failed or were rejected, out of those of all runs."
         )
+        if any(trial.turn > 1 for section in self.sections for trial in section.comparison.trials):
+            yield "Each turn of a conversation is a run, but a speed-up compares whole conversations."
         if any(each.failed for each in summaries):
             yield "A run that failed counts as wrong, and as slower than any that finished."
         if any(each.tokens_estimated for each in summaries):
@@ -86,7 +96,22 @@ def summary_row(name: str, summary: Summary) -> list[str]:
         f"{about}{summary.output_tokens:,.0f}",
         "unknown" if summary.cost is None else f"{about}{summary.cost:.6f}",
         "-" if summary.accuracy is None else _percent(summary.accuracy),
+        f"{summary.failed_calls + summary.rejected_calls}/{summary.tool_calls}",
     ]
+
+
+def faults(comparison: Comparison) -> Iterator[str]:
+    """Why runs failed, and why tool calls did."""
+    for name, summary in comparison.planners.items():
+        for reason, count in _commonest(summary.failures):
+            yield f"{count} failed under {name}: {reason}"
+    for name, summary in comparison.planners.items():
+        if summary.call_faults:
+            reasons = "; ".join(f"{reason} ({count})" for reason, count in _commonest(summary.call_faults))
+            yield (
+                f"Tool calls under {name}: {summary.failed_calls} failed and {summary.rejected_calls} "
+                f"rejected, of {summary.tool_calls}. {reasons}"
+            )
 
 
 def seconds(time: float) -> str:
@@ -97,14 +122,21 @@ def times(speedup: Speedup) -> str:
     """Such as "2.10x (95%: 1.98 to 2.31)"."""
     if speedup.median is None:
         return "unknown (no question finished under both)"
+    if speedup.meaningless:
+        return "meaningless (too many runs had only failed or rejected tool calls)"
     if speedup.median == NEVER:
         cause = f"{speedup.over} failed too often" if speedup.failed else f"{speedup.planner} took no time"
         return f"unknown ({cause})"
+    failed = f"; {speedup.failed} with a failure" * bool(speedup.failed)
+    failed += f"; {speedup.with_call_faults} with tool faults" * bool(speedup.with_call_faults)
     if speedup.high is None:
-        return f"{speedup.median:.2f}x (one question, so no interval)"
+        return f"{speedup.median:.2f}x (one question, so no interval{failed})"
     high = "or more" if speedup.high == NEVER else f"to {speedup.high:.2f}"
-    failed = f"; {speedup.failed} with a failure" if speedup.failed else ""
     return f"{speedup.median:.2f}x ({speedup.confidence:.0%}: {speedup.low:.2f} {high}{failed})"
+
+
+def _commonest(reasons: dict[str, int]) -> list[tuple[str, int]]:
+    return [(shorten(reason, _MAX_REASON_CHARS), count) for reason, count in reasons.items()][:_MOST_REASONS]
 
 
 def _percent(share: float) -> str:

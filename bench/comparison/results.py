@@ -5,9 +5,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any, Self
 
+from fanjoin.bench.comparison.calls import Call, calls_of
 from fanjoin.bench.comparison.estimates import NEVER, interval_of_median, median_ratio, percentile, ratio
 from fanjoin.bench.questions.question import Question
 from fanjoin.kernel.trace.result import Result
@@ -21,6 +22,8 @@ class Trial:
     planner: str
     number: int
     """The question's number, from 1."""
+    turn: int = 1
+    """Its place in its conversation, from 1."""
     repeat: int
     question: Question
     result: Result
@@ -55,6 +58,12 @@ class Summary:
     accuracy: float | None
     failures: dict[str, int]
     """How often each reason ended a run."""
+    tool_calls: int = 0
+    """In all its runs together, with those that failed or were rejected."""
+    failed_calls: int = 0
+    rejected_calls: int = 0
+    call_faults: dict[str, int] = field(default_factory=dict)
+    """How often a tool call failed or was rejected for each reason."""
 
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> Self:
@@ -76,12 +85,16 @@ class Summary:
             cost=_mean_cost(trials),
             accuracy=statistics.fmean(marks) if marks else None,
             failures=dict(failures.most_common()),
+            **_call_counts(trials),
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Speedup:
-    """The ratio by which `planner` is faster than `over` on the median question, with an interval."""
+    """The ratio by which `planner` is faster than `over` on the median question, with an interval.
+
+    The turns of a conversation depend on each other, so it counts as one question, by their total time.
+    """
 
     planner: str
     over: str
@@ -93,22 +106,34 @@ class Speedup:
     low: float | None = None
     high: float | None = None
     confidence: float | None = None
+    with_call_faults: int = 0
+    """Pairs of runs in which a tool call failed or was rejected."""
+    meaningless: bool = False
+    """Whether a planner's calls all went wrong in at least half of the pairs that called tools."""
 
     @classmethod
     def of(cls, trials: Sequence[Trial], *, over: Sequence[Trial]) -> Self:
-        pairs = list(zip(over, trials, strict=True))
+        pairs = list(zip(_conversations(over), _conversations(trials), strict=True))
         # The repeats of a question are alike, so together they are one observation.
         repeats = defaultdict(list)
         for before, after in pairs:
-            repeats[after.number].append(ratio(before.seconds, after.seconds))
+            repeats[after[0].number].append(ratio(_seconds(before), _seconds(after)))
         ratios = [median_ratio(each) for each in repeats.values()]
-        failed = sum(not (before.finished and after.finished) for before, after in pairs)
+        failed = sum(not all(trial.finished for trial in before + after) for before, after in pairs)
         estimate = {}
         if failed < len(pairs):
             interval = interval_of_median(ratios)
             estimate = {"median": median_ratio(ratios), **(interval._asdict() if interval else {})}
+        calls = [(_calls(before), _calls(after)) for before, after in pairs]
+        stumped = sum(any(map(_came_to_nothing, pair)) for pair in calls)
         return cls(
-            planner=trials[0].planner, over=over[0].planner, questions=len(ratios), failed=failed, **estimate
+            planner=trials[0].planner,
+            over=over[0].planner,
+            questions=len(ratios),
+            failed=failed,
+            with_call_faults=sum(any(call.is_fault for call in before + after) for before, after in calls),
+            meaningless=stumped > 0 and 2 * stumped >= sum(map(any, calls)),
+            **estimate,
         )
 
 
@@ -144,6 +169,33 @@ class Comparison:
         }
 
 
+def _conversations(trials: Sequence[Trial]) -> list[list[Trial]]:
+    starts = [place for place, trial in enumerate(trials) if trial.turn == 1 or place == 0]
+    return [list(trials[start:end]) for start, end in pairwise([*starts, len(trials)])]
+
+
+def _seconds(trials: Sequence[Trial]) -> float:
+    return sum(trial.seconds for trial in trials)
+
+
+def _calls(trials: Sequence[Trial]) -> list[Call]:
+    return [call for trial in trials for call in calls_of(trial.result.tasks)]
+
+
+def _came_to_nothing(calls: Sequence[Call]) -> bool:
+    return any(call.is_fault for call in calls) and not any(call.outcome == "done" for call in calls)
+
+
+def _call_counts(trials: Sequence[Trial]) -> dict[str, Any]:
+    calls = _calls(trials)
+    return {
+        "tool_calls": len(calls),
+        "failed_calls": sum(call.outcome == "failed" for call in calls),
+        "rejected_calls": sum(call.outcome == "rejected" for call in calls),
+        "call_faults": dict(Counter(str(call) for call in calls if call.is_fault).most_common()),
+    }
+
+
 def _mean_cost(trials: Sequence[Trial]) -> float | None:
     """A run's mean cost, summed by call: one refused call would leave its run's own total unknown."""
     usages = [call["usage"] for trial in trials for call in trial.result.trace["model_calls"]]
@@ -160,6 +212,7 @@ def _run_json(trial: Trial) -> dict[str, Any]:
     return {
         "planner": trial.planner,
         "number": trial.number,
+        "turn": trial.turn,
         "repeat": trial.repeat,
         "question": trial.question.text,
         "status": result.status,
@@ -170,4 +223,5 @@ def _run_json(trial: Trial) -> dict[str, Any]:
         "expected": trial.question.answer,
         "right": trial.right,
         "usage": result.trace["usage"],
+        **_call_counts([trial]),
     }

@@ -1,17 +1,19 @@
 """Running a comparison: one run at a time, with the planners taking turns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
 from fanjoin.bench.comparison.estimates import NEVER
 from fanjoin.bench.comparison.results import Comparison, Trial
 from fanjoin.bench.questions.marking import is_right
-from fanjoin.bench.questions.question import Question
+from fanjoin.bench.questions.question import WARM_UP, FollowUp, Question, conversations
+from fanjoin.bench.simulation.transports import InProcessModel
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.kernel import Kernel
-from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.models.model import Message, Model, WrapperModel
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
 from fanjoin.kernel.trace.result import Result
@@ -37,34 +39,47 @@ async def compare(
     context: Any = None,
     mark: Callable[[Question, Any], bool] = is_right,
     allow_writes: bool = False,
+    warm_up: bool = True,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Comparison:
     """Put each question to each planner, and measure.
 
     Args:
-        questions: Each alone, or paired with its right answer.
+        questions: Each alone, or paired with its right answer. A `FollowUp` is asked with the history
+            of its conversation, as that went under the same planner.
         planners: By name, baselines first.
         mark: `mark(question, answer)` tells whether an answer is right, where the right one is known.
         allow_writes: Every planner makes its own calls, so a side effect happens once for each.
+        warm_up: Whether each planner first makes one model call that is neither timed nor counted, so
+            that the provider has its prompt in the cache. A simulated model has no cache, and gets none.
         on_trial: Is given each run as it ends.
     """
-    asked, toolbox = _read(questions), Toolbox(tools)
+    asked = [each for turns in conversations(_read(questions)) for each in enumerate(turns, 1)]
+    toolbox = Toolbox(tools)
     _check(planners, repeats)
     if not allow_writes:
         refuse_writes(toolbox, "allow_writes=True")
     names, trials = list(planners), []
+    histories: dict[str, list[Message]] = {}
     async with Kernel(
         planners[names[0]], model=model, tools=toolbox, instructions=instructions, budget=budget
     ) as kernel:
-        for turn, (repeat, (number, question)) in enumerate(product(range(repeats), enumerate(asked, 1))):
-            for name in _order(names, turn):
-                result, first_token = await _run(kernel, planners[name], question.text, context)
+        if warm_up and not _is_simulated(model):
+            for planner in planners.values():
+                await _warm_up(kernel, planner, context)
+        rounds = product(range(repeats), enumerate(asked, 1))
+        for round, (repeat, (number, (turn, question))) in enumerate(rounds):
+            for name in _order(names, round):
+                history = histories[name] if turn > 1 else []
+                result, first_token = await _run(kernel, planners[name], question.text, history, context)
+                histories[name] = result.messages
                 right = None
                 if question.answer is not None:
                     right = result.status == "finished" and bool(mark(question, result.answer))
                 trial = Trial(
                     planner=name,
                     number=number,
+                    turn=turn,
                     repeat=repeat + 1,
                     question=question,
                     result=result,
@@ -85,17 +100,33 @@ def refuse_writes(tools: Toolbox, permission: str) -> None:
         )
 
 
-def _order(names: Sequence[str], turn: int) -> Sequence[str]:
-    """The planners' order for one turn. Each precedes each other half the time, as caches warm up."""
-    first = turn // 2 % len(names)
+def _is_simulated(model: Model) -> bool:
+    """A warm-up would use up one of its random draws, and so change every time after it."""
+    return (
+        _is_simulated(model.wrapped) if isinstance(model, WrapperModel) else isinstance(model, InProcessModel)
+    )
+
+
+async def _warm_up(kernel: Kernel, planner: Planner, context: Any) -> None:
+    """The budget refuses every tool call. If the model is down, the timed runs will say so."""
+    budget = Budget(model_calls=1, tool_calls=0)
+    with suppress(Exception):  # a user's planner may know only the real questions
+        await kernel.run(WARM_UP, planner=planner, context=context, budget=budget)
+
+
+def _order(names: Sequence[str], round: int) -> Sequence[str]:
+    """The planners' order for one question. Each precedes each other half the time, as caches warm up."""
+    first = round // 2 % len(names)
     order = [*names[first:], *names[:first]]
-    return order[::-1] if turn % 2 else order
+    return order[::-1] if round % 2 else order
 
 
-async def _run(kernel: Kernel, planner: Planner, question: str, context: Any) -> tuple[Result, float]:
+async def _run(
+    kernel: Kernel, planner: Planner, question: str, history: list[Message], context: Any
+) -> tuple[Result, float]:
     """Gives the result, and when its answer began."""
     first_token = NEVER
-    async with kernel.stream(question, planner=planner, context=context) as events:
+    async with kernel.stream(question, planner=planner, history=history, context=context) as events:
         async for event in events:
             if event.type == "answer_delta":
                 first_token = min(first_token, event.time)
@@ -111,13 +142,14 @@ def _read(questions: Iterable[str | tuple[str, Any]]) -> list[Question]:
         raise TypeError("questions must be a list; read_questions(path) reads one from a file")
     asked = []
     for each in questions:
+        kind = FollowUp if isinstance(each, FollowUp) else Question
         match each:
             case str(text) | [str(text), None] if text.strip():
-                asked.append(Question(text))
+                asked.append(kind(text))
             case [str(text), [*answers]] if text.strip():
-                asked.append(Question(text, tuple(map(str, answers)) or None))
+                asked.append(kind(text, tuple(map(str, answers)) or None))
             case [str(text), answer] if text.strip():
-                asked.append(Question(text, str(answer)))
+                asked.append(kind(text, str(answer)))
             case _:
                 raise ValueError(f"a question must be text, or a pair of text and its answer, not {each!r}")
     if not asked:

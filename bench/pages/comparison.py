@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from fanjoin.bench.comparison.estimates import NEVER
-from fanjoin.bench.comparison.report import HEADINGS, Report, seconds, summary_row, times
+from fanjoin.bench.comparison.report import HEADINGS, Report, faults, seconds, summary_row, times
 from fanjoin.bench.comparison.results import Comparison, Trial
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.pages.page import note, notice, page, section, side_by_side, table
@@ -29,6 +29,7 @@ def comparison_page(report: Report) -> str:
 
 def _findings(comparison: Comparison) -> Iterator[Element]:
     yield table(HEADINGS, (summary_row(*each) for each in comparison.planners.items()))
+    yield from map(notice, faults(comparison))
     curves = {name: _finished_by(comparison, name) for name in comparison.planners}
     if comparison.speedups:
         yield _speedups(comparison)
@@ -49,12 +50,14 @@ def _findings(comparison: Comparison) -> Iterator[Element]:
 def _speedups(comparison: Comparison) -> Element:
     names, bars = list(comparison.planners), []
     for each in comparison.speedups:
-        low, high = _drawable(each.low), _drawable(each.high)
+        low, median, high = (
+            None if each.meaningless else _drawable(value) for value in (each.low, each.median, each.high)
+        )
         figure, _, remark = times(each).partition(" ")
         bars.append(
             Bar(
                 f"{each.planner} over {each.over} {remark}",
-                _drawable(each.median),
+                median,
                 figure,
                 None if low is None or high is None else (low, high),
                 colour(names.index(each.planner)),

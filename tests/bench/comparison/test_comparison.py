@@ -6,17 +6,20 @@ import math
 import random
 import re
 import statistics
+from contextlib import suppress
 from itertools import combinations
 
 import pytest
 
-from fanjoin import Budget, Exhausted, tool
+from fanjoin import Budget, Compiler, Exhausted, TaskFailed, ToolError, tool
 from fanjoin.adapters import FunctionModel
-from fanjoin.bench import Faults, SimulatedProvider, Workload, compare
+from fanjoin.bench import Faults, FollowUp, SimulatedProvider, Workload, compare
 from fanjoin.bench.cases.ablations import ABLATIONS, measure
+from fanjoin.bench.comparison.calls import calls_of
 from fanjoin.bench.comparison.estimates import interval_of_median
 from fanjoin.bench.comparison.report import summary_row, times
 from fanjoin.kernel.models.price import Price
+from fanjoin.kernel.records import Task
 from support import REPOSITORY
 
 SECONDS = [str(number) for number in range(1, 21)]
@@ -132,6 +135,136 @@ async def test_a_refused_call_leaves_a_priced_cost_known():
         assert each.cost == pytest.approx((each.input_tokens + 4 * each.output_tokens) / 1e6)
 
 
+async def test_each_planner_continues_its_own_conversation():
+    def echo(name):
+        async def solve(run, question):
+            return f"{name}({' '.join(each.text for each in run.history)})"
+
+        return solve
+
+    questions = ["1", FollowUp("2", "x"), "3"]
+    found = await race(questions, planners={"x": echo("x"), "y": echo("y")}, repeats=2)
+    answers = [(each.turn, each.result.answer, each.right) for each in found.trials if each.planner == "y"]
+    assert answers == [(1, "y()", None), (2, "y(1 y())", False), (1, "y()", None)] * 2
+    assert found.planners["x"].accuracy == 1
+
+
+async def test_a_speedup_compares_whole_conversations():
+    async def steady(run, question):
+        await asyncio.sleep(2)
+
+    found = await race(["1", FollowUp("1"), FollowUp("10")], planners={"it": sleeper(1), "steady": steady})
+    assert (found.planners["it"].p50, found.speedups[0].median, found.speedups[0].questions) == (1, 2, 1)
+
+
+async def test_the_warm_up_sends_each_prefix_once_runs_no_tool_and_is_not_counted():
+    requests, sent = [], []
+
+    @tool(effect="write")
+    async def send() -> None:
+        sent.append(requests[-1].messages[-1].text)
+
+    async def model(request):
+        is_cold = request.messages[0] not in [each.messages[0] for each in requests]
+        requests.append(request)
+        await asyncio.sleep(100 if is_cold else 1)
+        yield '1. send()\n2. finish("sent")'
+
+    planners = {"a": Compiler(), "b": Compiler(planner_prompt="Plan.")}
+    options = {"model": FunctionModel(model), "tools": [send], "planners": planners, "allow_writes": True}
+    found = await compare(["Timed?"], **options)
+    assert [(each.p50, each.model_calls, each.tool_calls) for each in found.planners.values()] == [
+        (1, 1, 1)
+    ] * 2
+    assert [each.messages[:-1] for each in requests[:2]] == [each.messages[:-1] for each in requests[2:]]
+    assert (sent, "Timed?" in str(requests[:2])) == (["Timed?"] * 2, False)
+
+    requests.clear()
+    assert (await compare(["Timed?"], warm_up=False, **options)).planners["a"].p50 == 100
+
+
+async def test_the_warm_up_survives_a_planner_that_calls_a_tool_first_or_raises():
+    called = []
+
+    async def note(text: str) -> None:
+        called.append(text)
+
+    async def eager(run, question):
+        await run.call("note", {"text": question})
+
+    async def unused(request):
+        yield ""
+
+    await compare(["1"], model=FunctionModel(unused), tools=[note], planners={"a": eager, "b": sleeper(1)})
+    assert called == ["1"]
+
+
+async def test_a_simulated_model_is_not_warmed_up():
+    work = Workload("chain", size=1)
+    found = await compare(work.questions, model=work.provider.model(), tools=work.tools)
+    assert len(work.provider.log) == sum(each.model_calls for each in found.planners.values())
+
+
+@pytest.mark.parametrize(
+    ("broken", "worded"),
+    [
+        (0, "1.00x (95%: 1.00 to 1.00)"),
+        (1, "1 with tool faults)"),
+        (2, "meaningless"),
+        (4, "meaningless"),
+    ],
+)
+async def test_a_speedup_says_when_tool_calls_went_wrong(broken, worded):
+    async def look(number: int) -> None:
+        if number < broken:
+            raise ToolError("down")
+
+    async def solve(run, question):
+        await asyncio.sleep(1)
+        if int(question) < 4:
+            with suppress(TaskFailed):
+                await run.call("look", {"number": int(question)})
+
+    found = await race([str(each) for each in range(9)], planners={"a": solve, "b": solve}, tools=[look])
+    assert worded in times(found.speedups[0])
+    report = found.report["planners"]["a"]
+    assert (report["failed"], report["tool_calls"], report["failed_calls"]) == (0, 4, broken)
+    assert report["call_faults"] == ({"look failed: down": broken} if broken else {})
+
+
+def task(state, *items, tool="look", attempts=1, cause=None):
+    return Task(
+        id=1,
+        path="1",
+        tool=tool,
+        args={},
+        planned=0,
+        state=state,
+        items=items,
+        attempts=attempts,
+        cause=cause,
+    )
+
+
+@pytest.mark.parametrize(
+    ("made", "outcomes"),
+    [
+        (task("failed", task("done"), task("failed"), task("rejected")), ["done", "failed", "rejected"]),
+        (task("done", attempts=0), []),  # each() of an empty list, or a read that was shared
+        (task("unknown"), ["failed"]),
+        (task("skipped", cause="dependency"), []),
+        (task("skipped", cause="not_taken"), []),
+        (task("skipped", cause="unsound_plan"), ["rejected"]),
+        (task("done", tool="expression"), []),
+        (task("rejected", tool="expression"), ["rejected"]),
+        (task("done", task("done"), task("skipped", cause="not_taken"), tool="expression"), ["done"]),
+        (task("rejected", task("done"), tool="expression"), ["done", "rejected"]),
+    ],
+)
+def test_only_real_calls_count(made, outcomes):
+    assert [call.outcome for call in calls_of([made])] == outcomes
+
+
 async def test_writes_need_permission():
     sent = []
 
@@ -155,6 +288,7 @@ async def test_writes_need_permission():
         ("questions.csv", {}, "read_questions"),
         ([], {}, "no questions"),
         ([" "], {}, "must be text"),
+        ([FollowUp("And?")], {}, "needs a question before it"),
         (["?"], {"planners": {}}, "no planners"),
         (["?"], {"planners": [sleeper(1)]}, "must be a Mapping"),
         (["?"], {"repeats": 0}, "repeats"),
