@@ -3,7 +3,7 @@
 import random
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +19,12 @@ class ResultOf:
 
     step: int
     each: bool = False
+    item: int | None = None
+    """The index of the one item that is wanted of a list."""
+
+    def values(self, results: Sequence[Any]) -> Sequence[Any]:
+        result = results[self.step - 1]
+        return list(result) if self.each else [result if self.item is None else result[self.item]]
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ class Step:
     def fans_out(self) -> bool:
         return any(needed.each for needed in self.inputs)
 
+    def written_out(self, results: Sequence[Any]) -> "list[Step]":
+        """Its calls, with the results in place of its references."""
+        choices: list[dict[str, Any]] = [{}]
+        for name, value in self.args.items():
+            values = value.values(results) if isinstance(value, ResultOf) else [value]
+            choices = [args | {name: each} for args in choices for each in values]
+        return [Step(self.fact, args) for args in choices]
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -46,6 +60,8 @@ class Problem:
     """Those that can be made sooner come first."""
     conclude: Callable[[Sequence[Any]], Any] | None = None
     """Takes the result of every call, in order. Without it, the last result is the answer."""
+    opening: str | None = None
+    """The question that began its conversation, if this is a later turn. Its first step was made then."""
 
     def calls(self, results: Sequence[Any]) -> list[Step]:
         """The calls that have no result yet and can be written out, given the results of the first few."""
@@ -53,14 +69,23 @@ class Problem:
         for step in self.steps:
             if any(needed.step > len(results) for needed in step.inputs):
                 break
-            choices: list[dict[str, Any]] = [{}]
-            for name, value in step.args.items():
-                values = [value]
-                if isinstance(value, ResultOf):
-                    values = results[value.step - 1] if value.each else [results[value.step - 1]]
-                choices = [args | {name: each} for args in choices for each in values]
-            calls += [Step(step.fact, args) for args in choices]
+            calls += step.written_out(results)
         return calls[len(results) :]
+
+    def knowing(self, first: Any) -> "Problem":
+        """What is left to do for a model that has the result of the first step."""
+
+        def earlier(value: Any) -> Any:
+            return replace(value, step=value.step - 1) if isinstance(value, ResultOf) else value
+
+        steps: list[Step] = []
+        for step in self.steps[1:]:
+            if all(needed.step == 1 for needed in step.inputs):
+                steps += step.written_out([first])
+            else:
+                steps.append(Step(step.fact, {name: earlier(value) for name, value in step.args.items()}))
+        conclude = self.conclude
+        return Problem(self.question, steps, conclude and (lambda results: conclude([first, *results])))
 
     def answer_from(self, results: Sequence[Any]) -> str:
         return str(self.conclude(results) if self.conclude else results[-1])
@@ -123,11 +148,6 @@ def chain(rng: random.Random) -> Problem:
 def fan_out(rng: random.Random) -> Problem:
     """A lookup for each of the two to eight items that a first lookup gives."""
     band = invent_name(rng)
-
-    def oldest(results: Sequence[Any]) -> Any:
-        members, *years = results
-        return min(zip(years, members, strict=True), key=itemgetter(0))[1]
-
     steps = [Step(world.members, {"band": band}), Step(world.born, {"person": ResultOf(1, each=True)})]
     return Problem(f"Who is the oldest member of the band {band}?", steps, oldest)
 
@@ -136,6 +156,11 @@ SHAPES: dict[str, Callable[[random.Random], Problem]] = {
     shape.__name__.replace("_", "-"): shape
     for shape in (two_lookups, eight_lookups, arithmetic, chain, fan_out)
 }
+
+
+def oldest(results: Sequence[Any]) -> Any:
+    members, *years = results
+    return min(zip(years, members, strict=True), key=itemgetter(0))[1]
 
 
 def _searches(titles: Sequence[str]) -> list[Step]:

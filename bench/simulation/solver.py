@@ -1,7 +1,8 @@
 """A model that is always right.
 
 It knows which calls each question needs. All else it reads from the request: which planner is asking,
-what has been done so far, and the results, from which alone it works out the answer.
+what has been done so far, and the results, from which alone it works out the answer. It uses a
+result of an earlier turn only if the request shows it, and otherwise makes that call again.
 """
 
 import json
@@ -10,6 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fanjoin.bench.questions.question import WARM_UP
+from fanjoin.bench.simulation.conversation import small_talk
 from fanjoin.bench.simulation.shapes import Problem, ResultOf, Step
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.planners.compiler.prompts import PLANNER
@@ -17,6 +20,7 @@ from fanjoin.planners.rewoo import rewoo
 
 _FILLER = " is the answer, going by the results of the calls that I made"
 _NO_ANSWER = "I could not find out"
+_LABEL = "Final Answer: "
 _NOT_DONE = re.compile(r"(?:failed|rejected|skipped): ")
 _EVIDENCE = re.compile(r"^#E\d+ = (?!\w+\[)(.*)$", re.MULTILINE)
 _RESULT = re.compile(r"^\$\d+ (?:= (.*)|\(.*)$", re.MULTILINE)
@@ -40,7 +44,10 @@ class Solver:
     def __init__(
         self, problems: Iterable[Problem], *, habits: Habits, answer_chars: int, thought_chars: int
     ) -> None:
-        self._problems = {problem.question: problem for problem in problems}
+        # By question, and then by the opening of its conversation, since follow-ups share their words.
+        self._problems: dict[str, dict[str | None, Problem]] = {}
+        for problem in (*problems, small_talk(WARM_UP)):
+            self._problems.setdefault(problem.question, {})[problem.opening] = problem
         self._habits, self._answer_chars = habits, answer_chars
         self._thought = (
             "<think>".ljust(thought_chars - len("</think>"), ".") + "</think>" if thought_chars else ""
@@ -51,12 +58,17 @@ class Solver:
         return self._thought + reply if isinstance(reply, str) else [self._thought, *reply]
 
     def _reply(self, request: Request) -> str | list[ToolCall]:
+        prompt = request.messages[0].text
+        if prompt.startswith(rewoo.WORK):
+            return "Nothing."
         problem, since = self._find_question(request.messages)
         if request.tools:
             return self._react(problem, since, parallel=request.parallel_tool_calls)
-        prompt = request.messages[0].text
         if prompt.startswith(PLANNER):
-            return self._join(problem, since) if since else self._plan(problem)
+            # It spends tokens on a closing line or a label only if it is told to.
+            ending = ["join()"] * ("join()" in prompt)
+            label = _LABEL * (_LABEL.strip() in prompt + request.messages[-1].text)
+            return self._join(problem, since, ending, label) if since else self._plan(problem, ending)
         if prompt.startswith(rewoo.PLAN):
             return _evidence_plan(problem)
         if prompt.startswith(rewoo.SOLVE):
@@ -66,8 +78,21 @@ class Solver:
     def _find_question(self, messages: Sequence[Message]) -> tuple[Problem, Sequence[Message]]:
         for index, message in reversed(list(enumerate(messages))):
             if asked := self._problems.keys() & message.text.splitlines():
-                return self._problems[min(asked)], messages[index + 1 :]
+                shown = "\n".join(message.text for message in messages[: index + 1])
+                return self._in_view_of(shown, min(asked)), messages[index + 1 :]
         raise ValueError("the simulated model knows only the questions of its workload")
+
+    def _in_view_of(self, shown: str, question: str) -> Problem:
+        meanings = self._problems[question]
+        if None in meanings:
+            return meanings[None]
+        problem = next((meanings[line] for line in shown.splitlines() if line in meanings), None)
+        if problem is None:
+            return Problem(question, [], lambda _: _NO_ANSWER)
+        # Looking for the items, and not for a layout, serves any way of showing an earlier result.
+        first = problem.steps[0]
+        items = first.fact(**first.args)
+        return problem.knowing(items) if all(item in shown for item in items) else problem
 
     def _react(self, problem: Problem, since: Sequence[Message], *, parallel: bool) -> str | list[ToolCall]:
         texts = [message.text for message in since if message.role == "tool"]
@@ -77,28 +102,30 @@ class Solver:
             for number, call in enumerate(calls if parallel else calls[:1], len(texts) + 1)
         ] or self._answer(problem, texts)
 
-    def _plan(self, problem: Problem) -> str:
+    def _plan(self, problem: Problem, ending: Sequence[str]) -> str:
+        if not problem.steps:
+            return self._answer(problem, [])
         habits = self._habits
         steps = [step for step in problem.steps if habits.each or not step.fans_out]
         if habits.finish and problem.conclude is None:
             # The sentence is as long as any other answer will be, once the result stands in it.
             answer = problem.true_answer()
             sentence = self._sentence(answer).replace(answer, f"${{{len(steps)}}}", 1)
-            return _numbered(steps, 1, f"finish({json.dumps(sentence)})")
-        return _numbered(steps, 1)
+            return _numbered(steps, 1, [f"finish({json.dumps(sentence)})"])
+        return _numbered(steps, 1, ending)
 
-    def _join(self, problem: Problem, since: Sequence[Message]) -> str:
+    def _join(self, problem: Problem, since: Sequence[Message], ending: Sequence[str], label: str) -> str:
         texts = [
             text for message in since if message.role == "user" for text in _RESULT.findall(message.text)
         ]
         if not all(texts):
-            return f"Final Answer: {self._sentence(_NO_ANSWER)}"
+            return label + self._sentence(_NO_ANSWER)
         results = list(map(_value, texts))
         if any("each(" in message.text for message in since if message.role == "assistant"):
             results += results.pop()
         if not (calls := problem.calls(results)):
-            return f"Final Answer: {self._sentence(problem.answer_from(results))}"
-        plan = _numbered(calls, len(results) + 1)
+            return label + self._sentence(problem.answer_from(results))
+        plan = _numbered(calls, len(results) + 1, ending)
         if not _RESULT.search(since[-1].text):  # the planner is being asked again
             return plan
         return f"Replan:\n{plan}" if self._habits.one_call_replans else "Replan:"
@@ -113,20 +140,21 @@ class Solver:
         return answer + _FILLER[:room].ljust(room, ".")
 
 
-def _numbered(steps: Sequence[Step], first: int, ending: str = "join()") -> str:
+def _numbered(steps: Sequence[Step], first: int, ending: Sequence[str]) -> str:
     calls = [f"{step.fact.__name__}({', '.join(map(_written, step.args.values()))})" for step in steps]
-    return "\n".join(f"{number}. {call}" for number, call in enumerate([*calls, ending], first))
+    return "\n".join(f"{number}. {call}" for number, call in enumerate([*calls, *ending], first))
 
 
 def _evidence_plan(problem: Problem) -> str:
-    """ReWOO has neither `each` nor a replan, so it must leave out calls whose number it cannot know."""
+    """ReWOO has no `each`, no index and no replan, so it must stop at a call that needs one."""
     lines = []
     for number, step in enumerate(problem.steps, 1):
         args = {n: f"#E{v.step}" if isinstance(v, ResultOf) else v for n, v in step.args.items()}
-        if not step.fans_out:
-            text = _compact(args) if len(args) > 1 else "".join(args.values())
-            lines.append(f"#E{number} = {step.fact.__name__}[{text}]")
-    return "\n".join(lines)
+        if any(needed.each or needed.item is not None for needed in step.inputs):
+            break
+        text = _compact(args) if len(args) > 1 else "".join(args.values())
+        lines.append(f"#E{number} = {step.fact.__name__}[{text}]")
+    return "\n".join(lines) or "#E1 = LLM[What is there to look up?]"  # it refuses a plan without steps
 
 
 def _compact(args: dict[str, Any]) -> str:
@@ -135,7 +163,8 @@ def _compact(args: dict[str, Any]) -> str:
 
 def _written(value: Any) -> str:
     if isinstance(value, ResultOf):
-        return f"each(${value.step})" if value.each else f"${value.step}"
+        reference = f"${value.step}" + f"[{value.item}]" * (value.item is not None)
+        return f"each({reference})" if value.each else reference
     return json.dumps(value)
 
 

@@ -14,6 +14,7 @@ from rich.console import Console
 from fanjoin import Kernel, Limits
 from fanjoin.bench.comparison.running import PLANNERS
 from fanjoin.bench.pages.tuning import tuning_page
+from fanjoin.bench.questions.question import FollowUp
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import WORKLOADS, Workload
 from fanjoin.bench.traces.reading import Trace, read_traces
@@ -23,6 +24,7 @@ from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
 from fanjoin.cli.terminal.waterfall import one_line
 from fanjoin.dispatch.checks import require_choice
+from fanjoin.kernel.trace.result import Result
 
 _WIDTH = 100
 _TOOL_SETTINGS = ("concurrency", "rpm", "burst")
@@ -109,7 +111,11 @@ def _runs(traces: list[str] | None, workload: str | None, planner: str | None) -
 
 async def _record(work: Workload, planner: str) -> list[Trace]:
     async with Kernel(PLANNERS[planner], model=work.provider.model(), tools=work.tools) as kernel:
-        return read_traces([await kernel.run(question.text) for question in work.questions])
+        results: list[Result] = []
+        for question in work.questions:
+            history = results[-1].messages if isinstance(question, FollowUp) else []
+            results.append(await kernel.run(question.text, history=history))
+        return read_traces(results)
 
 
 def _tool_quotas(texts: list[str]) -> dict[str, Limits]:

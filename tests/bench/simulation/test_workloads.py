@@ -6,11 +6,14 @@ import statistics
 
 import pytest
 
-from fanjoin import ChainOfThought, Compiler, Kernel, ReAct, ReWOO, ToolError, tool
+from fanjoin import ChainOfThought, Compiler, Kernel, Message, ReAct, ReWOO, ToolError, tool
 from fanjoin.adapters import OpenAIChat
-from fanjoin.bench import Latency
+from fanjoin.bench import FollowUp, Latency, compare
+from fanjoin.bench.questions.question import conversations
+from fanjoin.bench.simulation import world
+from fanjoin.bench.simulation.shapes import SHAPES
 from fanjoin.bench.simulation.solver import Habits
-from fanjoin.bench.simulation.workload import WORKLOADS, Workload
+from fanjoin.bench.simulation.workload import Workload
 from fanjoin.bench.simulation.world import ToolTime
 from support import real_time
 
@@ -27,7 +30,7 @@ def tool_times(result):
     return {(call.tool, str(call.args)): call.ended - call.started for call in calls}
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", SHAPES)
 async def test_every_planner_makes_the_same_calls_in_the_same_times_and_is_right(name):
     work = Workload(name, size=3)
     for index, question in enumerate(work.questions):
@@ -93,7 +96,7 @@ async def test_tool_times_are_log_normal_as_assumed():
     assert statistics.stdev(logs) == pytest.approx(0.8, rel=0.1)
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", SHAPES)
 async def test_rewoo_is_right_unless_the_width_comes_from_data(name):
     work = Workload(name, size=1)
     expected = "I could not find out" if name == "fan-out" else work.questions[0].answer
@@ -110,6 +113,46 @@ async def test_only_a_hedge_draws_a_time_of_its_own(hedge):
 
     first, second = await asyncio.gather(timed(), timed())
     assert (first != second) == hedge
+
+
+async def test_every_planner_is_right_in_every_turn_of_a_conversation():
+    work = Workload("conversation", size=4, latency=Latency(tokens_per_chunk=100))
+    found = await compare(work.questions, model=work.provider.model(), tools=work.tools)
+    assert [(each.failed, each.accuracy, each.call_faults) for each in found.planners.values()] == [
+        (0, 1, {})
+    ] * 3
+    assert len({each.tool_calls for each in found.planners.values()}) == 1
+    assert not any(each.result.tasks for each in found.trials if each.question.answer is None)
+
+
+async def test_rewoo_gets_through_a_conversation():
+    work = Workload("conversation", size=2, latency=Latency(tokens_per_chunk=100))
+    found = await compare(
+        work.questions, model=work.provider.model(), tools=work.tools, planners={"it": ReWOO()}
+    )
+    assert found.planners["it"].failures == {}
+
+
+def test_about_half_of_a_conversation_needs_no_tool():
+    questions = Workload("conversation", size=300).questions
+    without = [each.answer is None or each.text == "What is the first one called?" for each in questions]
+    assert statistics.fmean(without) == pytest.approx(0.52, abs=0.01)
+    assert {len(turns) for turns in conversations(questions)} == set(range(4, 10))
+
+
+@pytest.mark.parametrize("planner", PLANNERS)
+async def test_a_follow_up_uses_an_earlier_result_only_if_the_request_shows_it(planner):
+    work = Workload("conversation", size=5)
+    index = [each.text for each in work.questions].index("Who taught the teacher of the second one?")
+    opening = next(each.text for each in work.questions[index::-1] if not isinstance(each, FollowUp))
+    members = world.members(opening.removeprefix("How many members does the band ").removesuffix(" have?"))
+    for said, lookups in (("Several.", ["members"]), (", ".join(members), [])):
+        result = await run(
+            work, planner, index, history=[Message("user", opening), Message("assistant", said)]
+        )
+        assert [task.tool for task in result.tasks] == [*lookups, "teacher", "teacher"]
+        assert result.answer.startswith(work.questions[index].answer)
+    assert (await run(work, planner, index)).answer.startswith("I could not find out")
 
 
 async def test_another_planner_fails_with_the_cause():
