@@ -68,8 +68,13 @@ async def test_the_simulation_is_labelled_and_shows_progress_in_a_terminal():
     )
     os.close(theirs)
     shown = await asyncio.to_thread(read_all, ours)
-    assert (await process.wait(), "15/15" in shown, "Simulated model and tools" in shown) == (0, True, True)
-    assert shown.count("Speed-up of compiler over react-parallel") == 5
+    runs = 3 * (5 + len(Workload("conversation", size=1).questions))
+    assert (await process.wait(), f"{runs}/{runs}" in shown, "Simulated model and tools" in shown) == (
+        0,
+        True,
+        True,
+    )
+    assert shown.count("Speed-up of compiler over react-parallel") == 6
 
 
 def read_all(terminal):
@@ -172,6 +177,51 @@ async def test_an_interruption_reports_the_questions_that_were_complete(files):
     )
 
 
+@real_time
+async def test_a_speedup_is_called_meaningless_if_every_tool_raised(files):
+    (files / "tools.py").write_text(
+        TOOLS.format("read").replace("return len(city)", "raise OSError('\\x1b<b>')")
+    )
+
+    def persistent(request):
+        messages = request.json["messages"]
+        return "Final Answer: 4" if "failed" in messages[-1]["content"] else agent(request)
+
+    async with provider(persistent) as (url, _):
+        code, out, err = await execute(*COMPARE, *own(url), "--limit", "2", "--html", "it.html", cwd=files)
+    page = (files / "it.html").read_text()
+    assert (code, "a first tool call went wrong" in err, "\x1b" in out + err, "<b>" in page) == (
+        0,
+        True,
+        False,
+        False,
+    )
+    for shown in (out, page):
+        assert shown.count("meaningless") >= 3
+        assert "Tool calls under compiler: 2 failed and 0 rejected, of 2. size failed: OSError" in shown
+
+
+@real_time
+@pytest.mark.parametrize("context", ['{"user": "ann"}', "ANN"])
+async def test_tools_get_the_context_in_every_turn_of_a_conversation(context, files):
+    (files / "tools.py").write_text(
+        "from fanjoin import ToolContext, tool\n"
+        "ANN = {'user': 'ann'}\n"
+        "@tool(effect='read')\n"
+        "async def size(city: str, ctx: ToolContext) -> int:\n"
+        "    return len(ctx.context['user']) + 1\n"
+    )
+    (files / "ours.csv").write_text("conversation,question\na,Oslo?\na,Again?\nb,Lima?\nb,Again?\n")
+    async with provider(agent) as (url, _):
+        _, out, _ = await execute(
+            *COMPARE, *own(url), "--context", context, "--limit", "1", "--json", cwd=files
+        )
+    runs = json.loads(out)["workloads"][0]["runs"]
+    assert [(run["turn"], run["tool_calls"], run["failed_calls"]) for run in runs] == [(1, 1, 0)] * 3 + [
+        (2, 1, 0)
+    ] * 3
+
+
 OWN = "--model openai:m --base-url http://127.0.0.1:9/v1 --questions ours.csv"
 
 
@@ -180,6 +230,8 @@ OWN = "--model openai:m --base-url http://127.0.0.1:9/v1 --questions ours.csv"
     [
         ("--questions ours.csv", "--questions needs --model"),
         ("--tools tools.py", "--tools needs --questions"),
+        ("--context 1", "--context needs --questions"),
+        (f"{OWN} --tools tools.py --context USER", "--context takes JSON"),
         ("--workloads ten", "--workloads must be one of"),
         ("--planners react,fast", "--planners must be one of"),
         ("--planners react,react", "'react' twice"),

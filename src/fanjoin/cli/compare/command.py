@@ -37,13 +37,18 @@ def compare(
     base_url: Annotated[str | None, _option("Of the model's server.", "URL")] = None,
     questions: Annotated[Path | None, _option("Text, JSONL, JSON or CSV.", "FILE")] = None,
     tools: Annotated[str | None, _option("A .py file or a module. By default, those of `run`.")] = None,
+    context: Annotated[
+        str | None, _option("For the tools: JSON, or the name of an object in --tools.", "JSON|NAME")
+    ] = None,
     workloads: Annotated[
         str | None, _option(f"In place of --questions, a list of {', '.join(WORKLOADS)}. All by default.")
     ] = None,
     planners: Annotated[str, _option("As `run` names them, baselines first.")] = ",".join(PLANNERS),
     protocol: Annotated[str | None, _option("ReAct's: native or text.")] = None,
     instructions: Annotated[str | None, _option("Added to every planner's prompt.")] = None,
-    limit: Annotated[int | None, _option("How many questions of the file, or of each workload.")] = None,
+    limit: Annotated[
+        int | None, _option("How many questions or conversations of the file, or of each workload.")
+    ] = None,
     repeats: Annotated[int, _option("How often each question is asked.")] = 1,
     timeout: Annotated[float, _option("Seconds after which a run fails.")] = DEFAULT_CAPS["seconds"],
     tolerance: Annotated[float, _option("The share by which a number may be off and be right.")] = 0,
@@ -69,7 +74,7 @@ def compare(
     with display.stdout_reserved():
         try:
             _require("--model", model, {"--questions": questions, "--base-url": base_url})
-            _require("--questions", questions, {"--tools": tools})
+            _require("--questions", questions, {"--tools": tools, "--context": context})
             _check_numbers(limit, repeats, timeout, tolerance)
             assumed = Assumptions(
                 first_token=first_token,
@@ -87,7 +92,7 @@ def compare(
                 size = limit or (_PAID_QUESTIONS if model else _SIMULATED_QUESTIONS)
                 work = jobs.built_in(workloads, assumed, size)
             elif workloads is None:
-                work = [jobs.own(questions, tools, limit, allow_writes=allow_writes)]
+                work = [jobs.own(questions, tools, context, limit, allow_writes=allow_writes)]
             else:
                 raise ValueError("give --questions or --workloads, not both")
             protocol = protocol or ("text" if model and model.startswith("local") else "native")

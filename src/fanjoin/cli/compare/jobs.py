@@ -1,13 +1,14 @@
 """What is to be asked: the user's questions with their tools, or built-in workloads."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fanjoin import ReAct
 from fanjoin.bench.comparison.running import PLANNERS, refuse_writes
 from fanjoin.bench.questions.files import read_questions
-from fanjoin.bench.questions.question import Question
+from fanjoin.bench.questions.question import Question, conversations
 from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.cli.compare.assumptions import Assumptions
 from fanjoin.cli.options import strategies, toolkits
@@ -28,6 +29,7 @@ class Job(NamedTuple):
     questions: list[Question]
     toolkit: toolkits.Toolkit
     simulated_model: Model | None = None
+    context: Any = None
 
 
 def built_in(names: str | None, assumed: Assumptions, size: int) -> list[Job]:
@@ -40,8 +42,9 @@ def built_in(names: str | None, assumed: Assumptions, size: int) -> list[Job]:
     return jobs
 
 
-def own(path: Path, tools: str | None, limit: int | None, *, allow_writes: bool) -> Job:
-    questions = read_questions(path)[:limit]
+def own(path: Path, tools: str | None, context: str | None, limit: int | None, *, allow_writes: bool) -> Job:
+    asked = conversations(read_questions(path))[:limit]
+    questions = [question for turns in asked for question in turns]
     toolkit = toolkits.built_in() if tools is None else toolkits.load(tools)
     if not allow_writes:
         refuse_writes(toolkit.tools, "--allow-writes")
@@ -52,9 +55,25 @@ def own(path: Path, tools: str | None, limit: int | None, *, allow_writes: bool)
     if toolkit.notice:
         display.tell(toolkit.notice)
     answered = sum(question.answer is not None for question in questions)
-    return Job(
-        path.stem, f"Questions: {len(questions)}, of which with an answer: {answered}.", questions, toolkit
-    )
+    description = f"Questions: {len(questions)}, of which with an answer: {answered}."
+    if several := sum(len(turns) > 1 for turns in asked):
+        description += f" Conversations: {several}."
+    return Job(path.stem, description, questions, toolkit, context=_context(context, toolkit))
+
+
+def _context(text: str | None, toolkit: toolkits.Toolkit) -> Any:
+    """An object comes from the module that the tools came from, so that they share its classes and state."""
+    if text is None:
+        return None
+    if toolkit.module is not None and text in vars(toolkit.module):
+        return vars(toolkit.module)[text]
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        # The text is not repeated, as a context may hold a secret.
+        raise ValueError(
+            """--context takes JSON, such as '{"user": "ann"}', or the name of an object in --tools"""
+        ) from None
 
 
 def require_simulable(planners: Mapping[str, Planner]) -> None:

@@ -6,18 +6,15 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from fanjoin.bench.comparison.report import HEADINGS, Report, Section, summary_row, times
+from fanjoin.bench.comparison.report import HEADINGS, Report, Section, faults, summary_row, times
 from fanjoin.bench.comparison.results import Trial
 from fanjoin.bench.pages.comparison import comparison_page
 from fanjoin.cli.options import saved
 from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BAD_INPUT, stop
 from fanjoin.cli.terminal.waterfall import one_line
-from fanjoin.kernel.values.convert import shorten
 
 _WIDTH = 100
-_MOST_REASONS = 3
-_MAX_REASON_CHARS = 200
 
 
 def check_targets(*, html: Path | None, traces: Path | None, questions: Path | None) -> None:
@@ -77,6 +74,4 @@ def _section(section: Section) -> Iterator[str]:
     yield from display.aligned([HEADINGS, *(summary_row(*each) for each in comparison.planners.items())])
     for speedup in comparison.speedups:
         yield one_line(f"Speed-up of {speedup.planner} over {speedup.over}: {times(speedup)}")
-    for name, summary in comparison.planners.items():
-        for reason, count in list(summary.failures.items())[:_MOST_REASONS]:
-            yield one_line(f"{count} failed under {name}: {shorten(reason, _MAX_REASON_CHARS)}")
+    yield from map(one_line, faults(comparison))

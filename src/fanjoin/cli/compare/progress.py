@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from fanjoin.bench.comparison.calls import calls_of
 from fanjoin.bench.comparison.report import Report, Section
 from fanjoin.bench.comparison.results import Comparison, Trial
 from fanjoin.bench.comparison.running import compare
@@ -37,6 +38,7 @@ class CompareProgress:
         self._report, self._jobs, self._planners = report, jobs, planners
         self._repeats, self._price, self._traces = repeats, price, traces
         self._failed = 0
+        self._has_call_faults = False
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -75,6 +77,7 @@ class CompareProgress:
                 tools=job.toolkit.tools,
                 planners=self._planners,
                 repeats=self._repeats,
+                context=job.context,
                 on_trial=record,
                 **options,
             )
@@ -88,5 +91,9 @@ class CompareProgress:
             display.tell(
                 f"a first run has failed ({trial.planner}), and the rest go on: {trial.result.reason}"
             )
+        faults = [call for call in calls_of(trial.result.tasks) if call.is_fault]
+        if faults and not self._has_call_faults:
+            self._has_call_faults = True
+            display.tell(f"a first tool call went wrong ({trial.planner}), and the runs go on: {faults[0]}")
         label = one_line(job.name) + f", {self._failed} failed" * bool(self._failed)
         self._progress.update(self._bar, description=label, advance=1)

@@ -11,8 +11,11 @@ from fanjoin.kernel.run import Planner
 Make = Callable[[dict[str, Any], dict[str, Any]], Planner]
 """Takes the toolkit's examples as options, and all the options for a ReAct."""
 
+_NATIVE: dict[str, Any] = {"protocol": "native"}
+
 NAMED: dict[str, Make] = {
     "compiler": lambda examples, _: fanjoin.Compiler(**examples),
+    "compiler-native": lambda examples, _: fanjoin.Compiler(**examples, **_NATIVE),
     "react": lambda _, react: fanjoin.ReAct(**react),
     "react-parallel": lambda _, react: fanjoin.ReAct(parallel=True, **react),
     "rewoo": lambda examples, _: fanjoin.ReWOO(**examples),

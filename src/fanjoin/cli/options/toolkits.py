@@ -49,6 +49,8 @@ class Toolkit:
     notice: str = ""
     servers: tuple[str, ...] = ()
     trusts_servers: bool = False
+    module: ModuleType | None = None
+    """The user's file or module, if the tools are from one."""
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[Toolbox]:
@@ -131,7 +133,7 @@ def load(source: str) -> Toolkit:
         examples = read_examples(getattr(module, "EXAMPLES", ()))
     if not tools:
         raise BadToolkit(f"{source} has no tools: define a function in it, or a list named TOOLS")
-    return Toolkit(tools, examples)
+    return Toolkit(tools, examples, module=module)
 
 
 def load_planner(source: str, name: str) -> Planner:
