@@ -19,7 +19,7 @@ from fanjoin.kernel.values.shared import SharedParts, WithShared
 FORMAT = 2
 
 ReplyPart = str | ToolCall | Opaque
-Ending = Literal["done", "cut", "interrupted", "failed", "refused"]
+Ending = Literal["done", "cut", "interrupted", "failed", "overflow", "refused"]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
