@@ -24,6 +24,8 @@ class Fault:
     retry_after: float | None = None
     advertised: Mapping[str, int] = field(default_factory=dict)
     """The limits that the provider says it has, by their names in `Limits`."""
+    context_full: bool = False
+    """Whether the request was too long for the model, so that a shorter one may work."""
 
 
 class Throttled(Exception):

@@ -224,7 +224,8 @@ class HttpModel(Model):
                 response.status_code, response.headers, await _error_body(response, watchdog)
             )
             # llama-cpp-python answers a field that it does not know with 500.
-            if response.status_code in (400, 422, 500) and self._adapt(request, body, error.reason):
+            may_be_a_field = response.status_code in (400, 422, 500) and not error.fault.context_full
+            if may_be_a_field and self._adapt(request, body, error.reason):
                 error.fault = Fault("stale")
             raise error
         if "html" in response.headers.get("content-type", ""):

@@ -29,6 +29,13 @@ _OUT_OF_CREDIT = re.compile(
 _WRONG_KEY = re.compile(r"authentication_error|permission_error|API_KEY_INVALID|valid API key")
 _NEVER_FITS = re.compile(r"request too large", re.IGNORECASE)
 _THROTTLED = re.compile(r"rate_?limit|too_many_requests|slow_down|resource_exhausted", re.IGNORECASE)
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|too_many_prompt_tokens|(?:prompt|input) (?:is )?too long"
+    r"|max(?:imum)? (?:context|model|prompt) length|context size has been exceeded"
+    r"|input token count.{0,40}exceeds"
+    r"|exceeds? (?:the )?(?:available )?context (?:window|size|limit)|reduce the length of the messages",
+    re.IGNORECASE,
+)
 _BAD_REQUEST = re.compile(r"invalid_request|context_length|exceed_context")
 _FORBIDDEN = re.compile(r"invalid_prompt|_policy|content_filter|request_too_large|residency_mismatch")
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d{1,9}(?:\.\d+)?)s"')
@@ -62,6 +69,8 @@ def _fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
         return Fault("unavailable")  # whatever the status, no wait will help, but another model may
     if status in (413, 429) and _NEVER_FITS.search(body):
         return Fault("refused")
+    if status != 429 and _OVERFLOW.search(body):
+        return Fault("final", context_full=True)
     if status >= 500 and _BAD_REQUEST.search(body):
         return Fault("final")
     fault = status_fault(status, headers)

@@ -234,7 +234,9 @@ class LiveReply(RetriedCall[bool]):
 
     def _ending(self) -> Ending | None:
         if self.call.state == "failed":
-            return "refused" if isinstance(self.buffer.error, Exhausted) else "failed"
+            if not isinstance(error := self.buffer.error, ModelError):
+                return "refused" if isinstance(error, Exhausted) else "failed"
+            return "overflow" if error.fault.context_full else "failed"
         return self.call.state if self.call.state in ("done", "cut") else None
 
     def _unrecorded_entry(self) -> Entry | None:

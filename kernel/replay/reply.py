@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 from fanjoin.dispatch.concurrency import Nursery
+from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import CutOff, Exhausted, ModelError, RunError
 from fanjoin.kernel.journal.entries import Ending, ReplyEntry
 from fanjoin.kernel.model_calls.buffer import ReplyBuffer
@@ -95,6 +96,8 @@ class ReplayedReply(LiveReply):
                 error = CutOff(reason, partial=buffer.text or None)
             case "failed":
                 error = ModelError(reason)
+            case "overflow":
+                error = ModelError(reason, fault=Fault("final", context_full=True))
             case "refused":
                 error = Exhausted(reason)
             case _:

@@ -5,9 +5,11 @@ from email.utils import formatdate
 import httpx
 import pytest
 
+from fanjoin import ModelError
 from fanjoin.adapters.http.provider_errors import status_error, stream_error
 from fanjoin.dispatch.http_faults import advertised_limits, status_fault
 from support import data
+from support.dialects import ADAPTERS, Wire, error, parts_of
 
 
 def body(**error):
@@ -40,7 +42,7 @@ def test_a_response_s_kind(status, headers, said, kind):
 
 
 @pytest.mark.parametrize(
-    ("error", "kind"),
+    ("said", "kind"),
     [
         ({"code": 429}, "throttled"),
         ({"type": "rate_limit_error"}, "throttled"),
@@ -51,8 +53,8 @@ def test_a_response_s_kind(status, headers, said, kind):
         ({"code": "bio_policy"}, "final"),
     ],
 )
-def test_the_kind_of_an_error_after_http_200(error, kind):
-    assert stream_error(error).fault.kind == kind
+def test_the_kind_of_an_error_after_http_200(said, kind):
+    assert stream_error(said).fault.kind == kind
 
 
 @pytest.mark.parametrize(
@@ -113,3 +115,27 @@ def test_recorded_errors_are_retried_only_if_they_are_throttles():
     for row in data.public("provider_wire/errors.jsonl"):
         kind = status_error(row["status"], row["headers"], row["body"].encode()).fault.kind
         assert kind in (("throttled",) if row["status"] == 429 else ("final", "unavailable")), row["body"]
+
+
+def test_a_full_context_is_told_from_every_other_recorded_error():
+    for row in data.public("provider_wire/errors.jsonl"):
+        fault = status_error(row["status"], row["headers"], row["body"].encode()).fault
+        assert fault.context_full == ("context_length" in row["path"] and row["status"] == 400), row["body"]
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+@pytest.mark.parametrize(
+    "response",
+    [
+        error(400, "Your input exceeds the context window of this model.", code="context_length_exceeded"),
+        error(400, "prompt is too long: 3333404 tokens > 200000 maximum"),
+        error(400, "This model's maximum context length is 4096 tokens. However, you requested 5000 tokens"),
+        error(400, "The decoder prompt (length 5000) is longer than the maximum model length of 4096."),
+        error(500, "request (2331 tokens) exceeds the available context size (1024 tokens)"),
+        [b'event: error\ndata: {"error": {"code": 500, "message": "Context size has been exceeded."}}\n\n'],
+    ],
+)
+async def test_every_adapter_says_when_the_context_is_full(adapter, response):
+    with pytest.raises(ModelError) as raised:
+        await parts_of(Wire(response).model(adapter))
+    assert (raised.value.fault.kind, raised.value.fault.context_full) == ("final", True)
