@@ -6,12 +6,11 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from copy import deepcopy
 from datetime import date, time
 from enum import Enum
-from itertools import takewhile
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,7 +24,9 @@ MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
 
 _WORTH_REUSING = 10_000
-_MORE = " [... shortened ...]"
+_MOST_FIELDS = 100  # a mapping with more is shortened like a list
+_LEAST_SHARE = 60  # characters; in fewer, a shortened value would be all marks
+_COUNT_MARK = re.compile(r"\.\.\. shortened: [\d,]+ of [\d,]+ items")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
@@ -117,17 +118,46 @@ def digest(value: object) -> str:
 
 
 def preview(value: object, limit: int) -> str:
-    """`to_text`, shortened. Its cost depends on `limit`, not on the size of a list or mapping."""
+    """`to_text`, shortened. A list keeps whole items and gives its length, also within a record.
+
+    Its cost depends on `limit`, not on the size of a list or mapping.
+    """
     if type(value) is str or _is_small_number(value):
         return shorten(str(value), limit)
-    room = [2 * limit]
+    plain = value if _is_container(value) else to_json(value)
     try:
-        trimmed = value if isinstance(value, str) else _trimmed(value, room, 0)
-    except Exception:
+        return shorten(plain if isinstance(plain, str) else _abridged(plain, limit, 0), limit)
+    except Exception:  # reading a tool's value can run its code
         return shorten(to_text(value), limit)
-    if room[0] >= 0:
-        return shorten(to_text(value), limit)
-    return (to_text(trimmed)[: max(limit - len(_MORE), 0)] + _MORE)[:limit]
+
+
+def fair_share(lengths: list[int], total: int) -> int:
+    """The length to which the longest must be cut, so that all together are not over `total`."""
+    room = total
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := room // (len(lengths) - done)):
+            return max(share, 1)
+        room -= length
+    return total
+
+
+def first_that_fit(texts: Iterable[str | None], room: int) -> list[str]:
+    """With two characters between each and the next. `None` stands for a text that is too long."""
+    taken = []
+    for text in texts:
+        if text is None or (room := room - len(text) - 2) < 0:
+            break
+        taken.append(text)
+    return taken
+
+
+def count_mark(shown: int, length: int, unit: str = "items") -> str:
+    """What stands for the rest of a list."""
+    return f"... shortened: {shown:,} of {length:,} {unit}"
+
+
+def has_count_mark(text: str) -> bool:
+    return bool(_COUNT_MARK.search(text))
 
 
 def copy_arguments(args: dict[str, Any]) -> dict[str, Any]:
@@ -167,15 +197,57 @@ def _is_small_number(value: Any) -> bool:
     return type(value) in (int, float) and -1e100 < value < 1e100
 
 
-def _trimmed(value: Any, room: list[int], depth: int) -> Any:
-    """The start of `value`. `room` counts down the characters that are still wanted."""
-    room[0] -= 2 + (len(value) if isinstance(value, str) else 0)
-    if depth < MAX_DEPTH and isinstance(value, list | tuple | dict) and not hasattr(value, "_fields"):
-        wanted = takewhile(lambda _: room[0] >= 0, value)
-        if isinstance(value, dict):
-            return {key: _trimmed(value[key], room, depth + 1) for key in wanted}
-        return [_trimmed(each, room, depth + 1) for each in wanted]
-    return value[: len(value) + min(room[0], 0) + 2] if isinstance(value, str) else value
+def _is_container(value: object) -> bool:
+    return isinstance(value, list | tuple | dict) and not hasattr(value, "_fields")
+
+
+def _abridged(value: Any, limit: int, depth: int) -> str:
+    """JSON, with marks where parts are left out. It is over `limit` only if that is too small for a mark."""
+    if (whole := _json_within(value, limit)) is not None:
+        return whole
+    if not _is_container(value) and not _is_container(value := to_json(value)):
+        return shorten(encode_json(value), max(limit, _LEAST_SHARE // 4))
+    is_record = isinstance(value, dict)
+    if is_record and len(value) <= _MOST_FIELDS and depth < MAX_DEPTH:
+        keys = [_key(each) for each in value]
+        fields = [_json_within(each, limit) for each in value.values()]
+        room = limit - sum(len(key) + 2 for key in keys)
+        share = fair_share([limit if each is None else len(each) for each in fields], room)
+        if share >= _LEAST_SHARE:
+            pairs = zip(keys, value.values(), strict=True)
+            return "{" + ", ".join(key + _abridged(each, share, depth + 1) for key, each in pairs) + "}"
+
+    brackets, unit = ("{}", "keys") if is_record else ("[]", "items")
+    room = limit - len(count_mark(len(value), len(value), unit)) - 2
+
+    def entries() -> Iterator[tuple[str, Any]]:
+        return ((_key(key), value[key]) for key in value) if is_record else (("", each) for each in value)
+
+    texts = first_that_fit(
+        ((text := _json_within(each, room)) and key + text for key, each in entries()), room
+    )
+    if value and not texts and depth < MAX_DEPTH:  # a part of the first tells more than nothing
+        key, first = next(entries())
+        if (room := room - len(key) - 2) >= _LEAST_SHARE:
+            texts = [key + _abridged(first, room, depth + 1)]
+    if len(texts) < len(value):
+        texts.append(count_mark(len(texts), len(value), unit))
+    return brackets[0] + ", ".join(texts) + brackets[1]
+
+
+def _key(key: object) -> str:
+    return f"{encode_json(to_text(key))}: "
+
+
+def _json_within(value: Any, limit: int) -> str | None:
+    """Its JSON, if that is not over `limit`. A value that is far larger is not written out to learn that."""
+    room, unseen = limit, [value]
+    while unseen and room >= 0:
+        if isinstance(each := unseen.pop(), str):
+            room -= len(each)
+        elif _is_container(each) and (room := room - 2 * len(each)) >= 0:
+            unseen += each.values() if isinstance(each, dict) else each
+    return text if room >= 0 and len(text := encode_json(to_json(value))) <= limit else None
 
 
 def _convert(

@@ -4,8 +4,9 @@ from collections import deque
 from dataclasses import replace
 
 from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.values.convert import fair_share, shorten
 from fanjoin.planners.react.prompts import OMITTED
-from fanjoin.planners.toolkit.prompting import fit, paragraphs
+from fanjoin.planners.toolkit.prompting import paragraphs
 
 
 class History:
@@ -27,6 +28,10 @@ class History:
         note = OMITTED.format(count=self._dropped) if self._dropped else ""
         question = Message("user", paragraphs(self._question, note))
         return [*self._opening, question, *(message for turn in self._turns for message in turn)]
+
+    def room_beside(self, turn: list[Message]) -> int:
+        """The room for results in a turn that lacks them. `add` would cut through a list's items."""
+        return max(self._max_chars - _size(turn), self._max_chars // 2, 1)
 
     def add(self, turn: list[Message]) -> None:
         if _size(turn) > self._max_chars:
@@ -51,5 +56,5 @@ def _shrunk(turn: list[Message], limit: int) -> list[Message]:
     if sum(len(call.arguments) for call in first.tool_calls) > limit // 2:
         first = replace(first, tool_calls=tuple(replace(call, arguments="{}") for call in first.tool_calls))
     room = max(limit - sum(len(call.arguments) for call in first.tool_calls), 1)
-    texts = fit([message.text for message in turn], each=room, total=room)
-    return [replace(message, text=text) for message, text in zip([first, *rest], texts, strict=True)]
+    share = fair_share([len(message.text) for message in turn], room)
+    return [replace(message, text=shorten(message.text, share)) for message in (first, *rest)]

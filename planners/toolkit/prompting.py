@@ -1,13 +1,22 @@
 """What every planner's prompts are built from: examples, and the outcomes of tasks."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.values.convert import preview, shorten, to_text
+from fanjoin.kernel.values.convert import (
+    count_mark,
+    fair_share,
+    first_that_fit,
+    has_count_mark,
+    preview,
+    shorten,
+    to_text,
+)
 from fanjoin.planners.toolkit.history import earlier_turns
 
 
@@ -34,6 +43,8 @@ COMPARISON = Example(
 
 _MAX_REMINDER_CHARS = 300
 _MAX_CHANGE_CHARS = 1000
+_LEAST_ITEM_CHARS = 100
+_SLICE_HINT = " (An expression can filter or slice all of ${}.)"
 
 
 def read_examples(examples: Iterable[Sequence[Any]]) -> tuple[Example, ...]:
@@ -55,8 +66,9 @@ def paragraphs(*texts: str) -> str:
 
 def conversation(run: Run, prompt: str, *texts: str, examples: Iterable[Message] = ()) -> list[Message]:
     """A role's prompt with the run's instructions, its examples, the history, and what the role is given."""
+    system = paragraphs(prompt, run.instructions)
     return [
-        Message("system", paragraphs(prompt, run.instructions)),
+        *([Message("system", system)] if system else []),
         *examples,
         *earlier_turns(run),
         Message("user", paragraphs(*texts)),
@@ -77,25 +89,50 @@ def reminder(question: str) -> str:
     return f"Question: {shorten(question, _MAX_REMINDER_CHARS)}"
 
 
-def outcomes(tasks: Sequence[Task], *, each: int, total: int, quoted: bool = False) -> list[str]:
-    """Each task's outcome as text for a model. `quoted` keeps a value from posing as further lines."""
+def outcomes(
+    tasks: Sequence[Task], *, each: int, total: int, quoted: bool = False, sliceable: bool = False
+) -> list[str]:
+    """Each task's outcome as text for a model. The longest are shortened first.
+
+    Args:
+        quoted: Keep a value from posing as further lines.
+        sliceable: Where a list is shortened, say that an expression can filter or slice it.
+    """
+    return _sharing(tasks, partial(outcome, quoted=quoted, sliceable=sliceable), each, total)
+
+
+def outcome(task: Task, limit: int, *, quoted: bool = False, sliceable: bool = False) -> str:
+    """One of `outcomes`, in at most `limit` characters."""
+    edits = _edits(task)
+    room = max(limit - len(edits), limit // 2, 1)
+    text = _ending(task, room, quoted)
+    if sliceable and has_count_mark(text):
+        hint = _SLICE_HINT.format(task.id)
+        text = _ending(task, room - len(hint), quoted) + hint if room > 2 * len(hint) else text
+    return shorten(edits + text, limit)
+
+
+def _sharing(tasks: Sequence[Task], write: Callable[[Task, int], str], each: int, total: int) -> list[str]:
     limit = min(each, max(10 * total // max(len(tasks), 1), 1))  # so that many huge values stay cheap
-    return fit([_outcome(task, limit, quoted) for task in tasks], each=each, total=total)
+    texts = [write(task, limit) for task in tasks]
+    share = fair_share([len(text) for text in texts], total)
+    return [
+        text if len(text) <= share else write(task, share) for task, text in zip(tasks, texts, strict=True)
+    ]
 
 
 def is_edited(task: Task) -> bool:
     return any(map(is_edited, task.items)) if task.items else task.original_args is not None
 
 
-def _outcome(task: Task, limit: int, quoted: bool) -> str:
-    ending = _ending(task, limit, quoted)
+def _edits(task: Task) -> str:
     if not is_edited(task):
-        return ending
+        return ""
     changes = (
         [(f"item {index}: ", item) for index, item in enumerate(task.items)] if task.items else [("", task)]
     )
     said = "; ".join(f"{which}{_changes(each)}" for which, each in changes if each.original_args is not None)
-    return f"(approved only with changed arguments: {said}) {ending}"
+    return f"(approved only with changed arguments: {said}) "
 
 
 def _changes(task: Task) -> str:
@@ -111,21 +148,29 @@ def _changes(task: Task) -> str:
 def _ending(task: Task, limit: int, quoted: bool) -> str:
     if task.state == "done":
         text = preview(task.value, limit)
-        return json.dumps(text, ensure_ascii=False) if quoted and ("\n" in text or not text) else text
-    share = max(limit // max(len(task.items), 1), 100)
-    items = "; ".join(f"[{index}] {_ending(item, share, quoted)}" for index, item in enumerate(task.items))
-    return f"{task.state}: {' '.join((task.feedback or '').split())}" + (
-        f" (items: {items})" if items else ""
-    )
+        if quoted and ("\n" in text or not text):
+            return shorten(json.dumps(to_text(task.value), ensure_ascii=False), limit)
+        return text
+    cause = f"{task.state}: {' '.join((task.feedback or '').split())}"
+    if not task.items:
+        return shorten(cause, limit)
+    head = f"{shorten(cause, max(limit // 4, _LEAST_ITEM_CHARS))} (items: "
+    return f"{head}{_items(task.items, limit - len(head) - 1, quoted)})"
 
 
-def fit(texts: list[str], *, each: int, total: int) -> list[str]:
-    """Shorten the longest texts until none is over `each`, and all together are not over `total`."""
-    limit, room = each, total
-    for done, length in enumerate(sorted(min(len(text), each) for text in texts)):
-        share = room // (len(texts) - done)
-        if length > share:
-            limit = max(share, 1)
-            break
-        room -= length
-    return [shorten(text, limit) for text in texts]
+def _items(items: Sequence[Task], room: int, quoted: bool) -> str:
+    """If there is no room for all, those that are done come first: the task's own cause tells of the rest."""
+
+    def write(item: Task, limit: int) -> str:
+        return _ending(item, max(limit, _LEAST_ITEM_CHARS), quoted)
+
+    labels = [f"[{index}] " for index in range(len(items))]
+    endings = _sharing(items, write, room, room - sum(len(label) + 2 for label in labels))
+    texts = [label + ending for label, ending in zip(labels, endings, strict=True)]
+    if len(first_that_fit(texts, room)) < len(texts):
+        order = sorted(range(len(items)), key=lambda index: items[index].state != "done")
+        texts = first_that_fit(
+            (texts[each] for each in order), room - len(count_mark(len(items), len(items)))
+        )
+        texts.append(count_mark(len(texts), len(items)))
+    return "; ".join(texts)
