@@ -3,8 +3,9 @@
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.run import Planner, Run, require_planner
+from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.extraction import without_label
 from fanjoin.planners.toolkit.judging import Critique
 from fanjoin.planners.toolkit.prompting import conversation, section
@@ -26,7 +27,13 @@ _STORED_NAME = "_ask"
 
 
 async def _ask(run: Run, question: str) -> Any:
-    return await run.ask(question, output=run.output, purpose="draft")
+    return await _write(run, conversation(run, "", question), purpose="draft")
+
+
+async def _write(run: Run, messages: list[Message], **options: Any) -> Any:
+    if run.output not in (None, str):
+        return await run.ask(messages, output=run.output, **options)
+    return await ask_for_text(run, messages, read=str, may_be_empty=True, **options)
 
 
 @dataclass(frozen=True)
@@ -74,5 +81,5 @@ class Reflection:
             messages = conversation(
                 run, self.reviser_prompt, task, shown, section("Critique", critique.feedback)
             )
-            revised = await run.ask(messages, output=run.output, model=self.writer_model, purpose="revise")
+            revised = await _write(run, messages, model=self.writer_model, purpose="revise")
             draft = without_label(revised) if isinstance(revised, str) else revised

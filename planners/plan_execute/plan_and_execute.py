@@ -1,6 +1,7 @@
 """Plan a stage, carry it out, and replan only for a named reason."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,17 +13,19 @@ from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.kernel.tools.tool import tool
-from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.values.convert import to_json, to_text
 from fanjoin.planners.plan_execute import prompts
 from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
 from fanjoin.planners.react.react import ReAct
-from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text
 from fanjoin.planners.toolkit.callbacks import run_callback
-from fanjoin.planners.toolkit.prompting import Example, conversation, outcomes, paragraphs, section
-from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.prompting import Example, conversation, paragraphs, section
+from fanjoin.planners.toolkit.reading import own_words
+from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.toolkit.stopping import give_up
+from fanjoin.planners.toolkit.stray_calls import tries_to_call
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
 _MAX_REPORT_CHARS = 100_000
@@ -111,6 +114,7 @@ class _Solver:
         self._known: dict[str, Entry] = {}
         self._entries: list[Entry] = []
         self._replanning = False
+        self._results = Results(question)
         prompt = paragraphs(settings.planner_prompt, describe_tools(run.tools))
         examples = prompts.example_turns(settings.examples, run.tools)
         self._messages = conversation(run, prompt, question, examples=examples)
@@ -162,9 +166,18 @@ class _Solver:
         settings, run, outcome = self._settings, self._run, _Outcome()
         steps: list[Step] = []
         first_number = self._next_number
-        async with run.stream(self._messages, model=model, purpose=purpose) as reply, run.plan() as plan:
+        async with AsyncExitStack() as opened:
+            reading = await ask_and_read(
+                run,
+                opened,
+                self._messages,
+                lambda: StepParser(first_number),
+                results=self._results,
+                model=model,
+                purpose=purpose,
+            )
+            plan = await opened.enter_async_context(run.plan())
             stage = Stage(settings, run, plan, self._known, replanning=self._replanning)
-            reading = ReplyReading(run, reply, lambda: StepParser(first_number))
             async for step in reading:
                 if len(steps) + len(stage.faults) >= settings.max_steps:
                     outcome.more = True
@@ -196,6 +209,11 @@ class _Solver:
         ]
         outcome.more |= reading.parser.more
         outcome.response = None if steps or outcome.triggers else reading.parser.response
+        if reading.reply.recorded_format != 1 and tries_to_call(to_text(outcome.response), run.tools.names):
+            outcome.response, outcome.triggers = (
+                None,
+                ["its response is a tool call, which only a step can make"],
+            )
         nothing_left = reading.parser.listed and bool(self._entries) and not outcome.triggers
         return outcome, bool(steps) or nothing_left
 
@@ -215,19 +233,26 @@ class _Solver:
         messages = conversation(
             run, settings.aggregator_prompt, self._report(), f"Task:\n{self._question}", run.output_request
         )
-        return await ask_for_text(run, messages, purpose="aggregate", model=settings.aggregator_model)
+        return await ask_for_text(
+            run, messages, purpose="aggregate", results=self._results, model=settings.aggregator_model
+        )
 
     async def _missed_goal(self, answer: Any) -> str | None:
         if not self._settings.check_goal:
             return None
         verdict = await check(
-            self._settings, self._run, self._report(), prompts.GOAL.format(question=self._question), answer
+            self._settings,
+            self._run,
+            self._report(),
+            prompts.GOAL.format(question=self._question),
+            answer,
+            self._results,
         )
         return None if verdict.passed else f"the answer missed the goal: {verdict.feedback}"
 
     def _report(self) -> str:
         entries = self._entries
-        texts = outcomes(
+        texts = self._results.show(
             [each.work.task for each in entries],
             each=self._settings.max_result_chars,
             total=_MAX_REPORT_CHARS,

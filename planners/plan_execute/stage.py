@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 from fanjoin.kernel.budget import Budget
@@ -13,8 +14,10 @@ from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import Tool
 from fanjoin.kernel.values.convert import preview, to_text
 from fanjoin.planners.plan_execute.steps import Step
+from fanjoin.planners.toolkit.asking import with_room
 from fanjoin.planners.toolkit.judging import Check
 from fanjoin.planners.toolkit.prompting import conversation, paragraphs, section
+from fanjoin.planners.toolkit.results import Results
 
 _REFERENCE = re.compile(r"\$\{([\w-]+)\}|\$([\w-]+)(?![.,]?\d)")
 _MAX_INPUT_CHARS = 100_000
@@ -226,8 +229,16 @@ class Stage:
         return True
 
 
-async def check(settings: StepSettings, run: Run, context: str, requirement: str, result: Any) -> Check:
+async def check(
+    settings: StepSettings,
+    run: Run,
+    context: str,
+    requirement: str,
+    result: Any,
+    results: Results | None = None,
+) -> Check:
     shown = section("Result", result, settings.max_result_chars) or "The result is empty."
     messages = conversation(run, settings.checker_prompt, context, f"Requirement:\n{requirement}", shown)
-    verdict: Check = await run.ask(messages, output=Check, model=settings.checker_model, purpose="check")
+    ask = partial(run.ask, output=Check, model=settings.checker_model, purpose="check")
+    verdict: Check = await with_room(ask, messages, results)
     return verdict

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Literal
+from typing import Any, Literal
 
 from fanjoin.dispatch.checks import require_choice, require_instance
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
@@ -20,11 +19,14 @@ from fanjoin.planners.react.history import History
 from fanjoin.planners.react.native import NativeTurn
 from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
+from fanjoin.planners.toolkit.asking import ask_and_read
 from fanjoin.planners.toolkit.history import earlier_turns
-from fanjoin.planners.toolkit.prompting import Example, outcomes, paragraphs, reminder
+from fanjoin.planners.toolkit.prompting import Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
 from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.toolkit.stray_calls import tries_to_call
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
 
@@ -63,78 +65,101 @@ class ReAct:
     async def solve(self, run: Run, question: str) -> str:
         # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
         async with AsyncExitStack() as open_replies:
-            return await _Episode(self, run, question, open_replies).solve()
+            answer: str = await Episode(self, run, question, open_replies).solve()
+            return answer
 
 
-class _Episode:
+class Episode:
     """The state of one ReAct run: its conversation, and the numbering of its tasks."""
 
     def __init__(self, settings: ReAct, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._open_replies = settings, run, open_replies
         self._native = settings.protocol == "native"
         self._ids = count(1)
+        self._results = Results(question)
         self._reminder = "" if self._native else reminder(question)
         question = paragraphs(question, run.output_request)
         opening = [*self._opening(), *earlier_turns(run, native=self._native)]
         self._history = History(opening, question, settings.max_history_chars)
 
-    async def solve(self) -> str:
-        settings, repeats = self._settings, RepeatWatch("turns")
+    async def solve(self) -> Any:
+        repeats = RepeatWatch("turns")
         while True:
-            reply, reading = await self._ask(self._history.messages, streamed=True)
-            tasks, note = await self._run_actions(reading)
-            turn = reading.parser
-            if tasks:
-                texts = outcomes(tasks, each=settings.max_result_chars, total=settings.max_history_chars)
-                texts = [text or '""' for text in texts]
-                texts[-1] = paragraphs(texts[-1], note, self._reminder)
-                self._history.add(turn.messages(texts, reply.opaque))
-            elif turn.answer:
-                return turn.answer
-            else:
-                self._history.add(
-                    [Message("assistant", own_words(turn.text)), Message("user", prompts.NUDGE)]
-                )
+            reading = await self._ask(self._history.messages, streamed=True)
+            tasks, answers = await self._take_turn(reading)
+            if answers:
+                return answers[0]
             if reason := self._run.exhausted or repeats.check(tasks):
                 raise await give_up(reason, self._last_call(reason))
 
-    async def _run_actions(self, reading: ReplyReading[Turn]) -> tuple[list[Task], str]:
-        """Carry out a turn's actions. Gives their tasks, and a note if the reply ended early."""
+    async def _take_turn(self, reading: ReplyReading[Turn]) -> tuple[list[Task], list[Any]]:
+        """Give the turn's tasks, and its answer if it has one. If not, it is added to the history."""
+        turn = reading.parser
         async with self._run.plan() as plan:
-            earlier: list[Reference] = []
-            async for action in reading:
-                if len(plan) >= self._settings.max_tasks:
-                    action = Action(action.name, fault=f"a turn may make {self._settings.max_tasks:,} calls")
-                    reading.stop()
-                if reading.broken and not action.fault:
-                    # The action ended only because the reply broke off, so it may be incomplete.
-                    action = Action(action.name, fault="cut off: the reply ended inside the call")
-                after = [plan.ended(*earlier)] if earlier else []
-                handle = self._add(action, plan, after)
-                # The model was asked for one call. If it makes more, run them in order.
-                if not self._settings.parallel:
-                    earlier = [*after, handle]
-            cut = reading.salvage(plan, answer=None if len(plan) else reading.parser.answer)
-        return plan.tasks, f"Your turn is incomplete: {cut}." if cut else ""
+            note = await self._add_actions(reading, plan)
+        if len(plan):
+            self._observe(reading, plan.tasks, note)
+        elif answer := self._answer(reading):
+            return [], [answer]
+        else:
+            self._run.answer_reset()
+            stray = prompts.STRAY_NATIVE if self._native else prompts.STRAY_TEXT
+            nudge = Message("user", stray if turn.answer else prompts.NUDGE)
+            self._history.add([Message("assistant", own_words(turn.text)), nudge])
+        return plan.tasks, []
+
+    async def _add_actions(self, reading: ReplyReading[Turn], plan: Plan) -> str:
+        """Add a turn's actions to its plan as they come. Gives a note if the reply ended early."""
+        earlier: list[Reference] = []
+        async for action in reading:
+            if len(plan) >= self._settings.max_tasks:
+                action = Action(action.name, fault=f"a turn may make {self._settings.max_tasks:,} calls")
+                reading.stop()
+            if reading.broken and not action.fault:
+                # The action ended only because the reply broke off, so it may be incomplete.
+                action = Action(action.name, fault="cut off: the reply ended inside the call")
+            after = [plan.ended(*earlier)] if earlier else []
+            handle = self._add(action, plan, after)
+            # The model was asked for one call. If it makes more, run them in order.
+            if not self._settings.parallel:
+                earlier = [*after, handle]
+        cut = reading.salvage(plan, answer=None if len(plan) else self._answer(reading))
+        return f"Your turn is incomplete: {cut}." if cut else ""
+
+    def _observe(self, reading: ReplyReading[Turn], tasks: list[Task], note: str) -> None:
+        turn, ending = reading.parser, paragraphs(note, self._reminder)
+        room = self._history.room_beside([*turn.messages(['""'] * len(tasks), ()), Message("user", ending)])
+        texts = self._results.show(tasks, each=self._settings.max_result_chars, total=room)
+        texts = [text or '""' for text in texts]
+        texts[-1] = paragraphs(texts[-1], ending)
+        self._history.add(turn.messages(texts, reading.reply.opaque))
+
+    def _answer(self, reading: ReplyReading[Turn]) -> str:
+        """The text of a turn that has no action, unless that was meant as one."""
+        turn = reading.parser
+        is_call = reading.reply.recorded_format != 1 and tries_to_call(turn.text, self._run.tools.names)
+        return "" if is_call else turn.answer
 
     async def _last_call(self, reason: str) -> str:
-        _, reading = await self._ask(
+        reading = await self._ask(
             [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], streamed=False
         )
         async for _ in reading:
             return ""
-        return reading.parser.answer
+        return self._answer(reading)
 
-    async def _ask(self, messages: list[Message], *, streamed: bool) -> tuple[Reply, ReplyReading[Turn]]:
-        stream = self._run.stream(
+    async def _ask(self, messages: list[Message], *, streamed: bool) -> ReplyReading[Turn]:
+        return await ask_and_read(
+            self._run,
+            self._open_replies,
             messages,
+            lambda: self._new_turn(streamed=streamed),
+            results=self._results,
             model=self._settings.model,
             purpose="react",
             tools=self._run.tools if self._native else (),
             parallel_tool_calls=self._settings.parallel,
         )
-        reply = await self._open_replies.enter_async_context(stream)
-        return reply, ReplyReading(self._run, reply, lambda: self._new_turn(streamed=streamed))
 
     def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle:
         try:

@@ -1,32 +1,86 @@
-"""Asking a role for text that it must not leave empty."""
+"""Asking a role: again if its reply is no answer, and with shorter results if its context is full."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
 
-from fanjoin.kernel.errors import InvalidOutput
+from fanjoin.kernel.errors import InvalidOutput, ModelError
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.models.output import MAX_REPAIRS
+from fanjoin.kernel.models.output import MAX_REPAIRS, without_thinking
 from fanjoin.kernel.run import Run
 from fanjoin.planners.toolkit.extraction import without_label
-from fanjoin.planners.toolkit.reading import own_words
+from fanjoin.planners.toolkit.reading import P, ReplyReading, own_words
+from fanjoin.planners.toolkit.results import Results
+from fanjoin.planners.toolkit.stray_calls import STRAY_CALL, tries_to_call
+
+T = TypeVar("T")
+
+_MAX_CUTS = 4  # each leaves a third, so the longest report comes down to some 1,200 characters
+
+_EMPTY = "That held no answer. Give one, as asked."
+_NO_TOOLS = f"{STRAY_CALL} No tool can be called here, so reply as asked, from what you have."
 
 
 async def ask_for_text(
     run: Run,
-    messages: list[Message],
+    messages: Sequence[Message],
     *,
     purpose: str,
     read: Callable[[str], str] = without_label,
+    may_be_empty: bool = False,
+    results: Results | None = None,
     **options: Any,
 ) -> str:
-    """Give what `read` finds in the reply. If it finds nothing, ask again."""
+    """Give what `read` finds in the reply. If it finds nothing, or the reply calls a tool, ask again."""
+
+    async def ask(sent: Sequence[Message]) -> tuple[str, bool]:
+        async with run.stream(sent, purpose=purpose, **options) as reply:
+            text = without_thinking(await reply.text())
+            return text, reply.recorded_format != 1 and tries_to_call(text, run.tools.names)
+
     for _ in range(1 + MAX_REPAIRS):
-        reply = await run.ask(messages, purpose=purpose, **options)
-        if text := read(reply):
+        reply, is_call = await with_room(ask, messages, results)
+        if not is_call and ((text := read(reply)) or may_be_empty):
             return text
-        messages = [
-            *messages,
-            Message("assistant", own_words(reply)),
-            Message("user", "That held no answer. Give one, as asked."),
-        ]
-    raise InvalidOutput(f"the {purpose!r} reply was still empty after {MAX_REPAIRS} repairs")
+        nudge = Message("user", _NO_TOOLS if is_call else _EMPTY)
+        messages = [*messages, Message("assistant", own_words(reply)), nudge]
+    fault = "a tool call" if is_call else "empty"
+    raise InvalidOutput(f"the {purpose!r} reply was still {fault} after {MAX_REPAIRS} repairs")
+
+
+async def ask_and_read(
+    run: Run,
+    open_replies: AsyncExitStack,
+    messages: Sequence[Message],
+    new_parser: Callable[[], P],
+    *,
+    results: Results | None = None,
+    **options: Any,
+) -> ReplyReading[P]:
+    """Stream a reply, which stays open in `open_replies`, until its parser finds something or it ends."""
+
+    async def ask(sent: Sequence[Message]) -> ReplyReading[P]:
+        reply = await open_replies.enter_async_context(run.stream(sent, **options))
+        reading = ReplyReading(run, reply, new_parser)
+        await reading.wait()
+        if isinstance(reading.broken, ModelError) and reading.broken.fault.context_full:
+            run.answer_reset()
+            raise reading.broken
+        return reading
+
+    return await with_room(ask, messages, results)
+
+
+async def with_room(
+    ask: Callable[[Sequence[Message]], Awaitable[T]], messages: Sequence[Message], results: Results | None
+) -> T:
+    """`ask(messages)`, and again with shorter `results` for as long as the model's context is full."""
+    if results is None:
+        return await ask(messages)
+    for _ in range(_MAX_CUTS):
+        try:
+            return await ask(results.within(messages))
+        except ModelError as error:
+            if not (error.fault.context_full and results.make_room(messages)):
+                raise
+    return await ask(results.within(messages))

@@ -26,7 +26,7 @@ class ReplyReading(Generic[P]):
     """
 
     def __init__(self, run: Run, reply: Reply, new_parser: Callable[[], P]) -> None:
-        self._run, self._reply, self._new_parser = run, reply, new_parser
+        self._run, self.reply, self._new_parser = run, reply, new_parser
         reply.merge_text()
         self.parser = new_parser()
         self._found_any = False
@@ -45,6 +45,11 @@ class ReplyReading(Generic[P]):
             await self._read_part()
         self._found_any = True
         return self._found.pop()
+
+    async def wait(self) -> None:
+        """Read on until something is found or the reply ends."""
+        while not (self._found or self._over):
+            await self._read_part()
 
     def stop(self) -> None:
         self._found.clear()
@@ -68,9 +73,9 @@ class ReplyReading(Generic[P]):
 
     async def _read_part(self) -> None:
         try:
-            part = await anext(self._reply, None)
+            part = await anext(self.reply, None)
         except (CutOff, ModelError) as error:
-            if not self._found_any and self._reply.retry():
+            if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
                 self.parser = self._new_parser()
                 return
@@ -87,7 +92,7 @@ class ReplyReading(Generic[P]):
 
     def _end(self) -> None:
         self._over = True
-        self._reply.enough()
+        self.reply.enough()
 
 
 def own_words(text: str) -> str:

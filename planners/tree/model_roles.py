@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from fanjoin.kernel.errors import InvalidOutput
 from fanjoin.kernel.model_calls.reply import Reply
@@ -15,6 +16,7 @@ from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.judging import Score, choice
 from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
 from fanjoin.planners.toolkit.reading import ReplyReading
+from fanjoin.planners.toolkit.stray_calls import tries_to_call
 from fanjoin.planners.tree.problem import Emit, Path
 
 PROPOSE = (
@@ -96,7 +98,13 @@ class ModelRoles:
         while True:
             reading, emitted = ReplyReading(run, reply, _ThoughtParser), 0
             async for thought in reading:
-                if reading.broken is None and self._fits(path, thought):  # a broken line may be cut short
+                is_call = (
+                    reply.recorded_format != 1
+                    and is_answer(thought)
+                    and tries_to_call(thought, run.tools.names)
+                )
+                # A broken line may be cut short.
+                if reading.broken is None and self._fits(path, thought) and not is_call:
                     emit(emitted, thought)
                     if (emitted := emitted + 1) == self.branches:
                         break
@@ -112,7 +120,7 @@ class ModelRoles:
             return reply.strip() if self._fits(path, reply) else ""
 
         async def sample(run: Run, index: int) -> None:
-            options = {"model": self.proposer_model, "temperature": self.temperature}
+            options: dict[str, Any] = {"model": self.proposer_model, "temperature": self.temperature}
             emit(index, await ask_for_text(run, messages, purpose="propose", read=read, **options))
 
         await run.map(sample, range(self.branches), name=_STORED_SAMPLE_NAME)

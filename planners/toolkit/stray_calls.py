@@ -1,0 +1,93 @@
+"""Telling an answer from a tool call that is written in a form which nothing reads."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Any
+
+from fanjoin.planners.language.labels import strip_thinking
+
+STRAY_CALL = "That was written as a tool call, but not in a form that runs, so nothing ran. It is no answer."
+
+_MAX_LINES = 1000  # each may be read to the end of the text
+
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
+_WRAPPER_KEYS = ("tool_calls", "tool_call", "function", "function_call")
+
+_ANSWER_LABEL = re.compile(r"^[ \t*#]{0,8}final answer\**:\**\s*", re.IGNORECASE | re.MULTILINE)
+_TAG = re.compile(
+    r"(?<!`)(?:<(?:tool_?call|tool_use|function_call)s?>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=)"
+    r"(?:\s*+[{\[<]|\s*+[\w.-]++[(\[{>\n])",
+    re.IGNORECASE,
+)
+_LINE = re.compile(r"^ {0,3}(?:(?P<fence>```)(?:\w*+[ \t]*+(?P<bare>\r?$))?|(?=\S))", re.MULTILINE)
+_CALL = re.compile(
+    r"[`*]{0,3}(?P<item>(?:\d{1,9}[.)]|[-*]) +`?)?(?:Action:\** *`?)?"
+    r"(?:\[|print\()?(?P<name>[^\W\d][\w.-]*+)\(",
+    re.IGNORECASE,
+)
+_BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[()]""", re.DOTALL)
+_AFTER_CALL = re.compile(r"[ \t`*.;)\]]*+(?:$|\r|#|,\s*+(?:\Z|[\w.-]++\())", re.MULTILINE)
+_BROKEN_JSON = re.compile(r'[\[{\s]++"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|parameters)"\s*:')
+_decode = json.JSONDecoder(strict=False).raw_decode
+
+
+def tries_to_call(text: str, tool_names: Collection[str]) -> bool:
+    """Whether a reply holds a call in tags, or on lines of its own as `tool(...)` or as JSON.
+
+    A call within a sentence, a list or other code is only quoted. So is one within a labelled answer.
+    """
+    if not tool_names:
+        return False
+    names = {name.lower() for name in tool_names}
+    before, *answer = _ANSWER_LABEL.split(strip_thinking(text), maxsplit=1)
+    return (
+        bool(_TAG.search(before))
+        or any(_is_call(before, at, names, is_first=not index) for index, at in enumerate(_starts(before)))
+        or any(_TAG.match(each) or _is_call(each, next(_starts(each), 0), names) for each in answer)
+    )
+
+
+def _starts(text: str) -> Iterator[int]:
+    """Where each line begins. Of the lines in a code fence, only the first counts."""
+    in_fence, counts = False, True
+    for line in islice(_LINE.finditer(text), _MAX_LINES):
+        if line["fence"]:
+            in_fence, counts = not in_fence, True
+        if counts and line["bare"] is None:
+            yield line.end()
+            counts = not in_fence
+
+
+def _is_call(text: str, at: int, names: set[str], *, is_first: bool = True) -> bool:
+    if call := _CALL.match(text, at):
+        is_known = call["name"].lower().removeprefix("functions.") in names
+        return is_known and (is_first or not call["item"]) and _ends_its_line(text, call.end())
+    if not text.startswith(("{", "["), at):
+        return False
+    try:
+        return _is_json_call(_decode(text, at)[0], names)
+    except (ValueError, RecursionError):
+        return bool((head := _BROKEN_JSON.match(text, at)) and head[1].lower() in names)
+
+
+def _ends_its_line(text: str, at: int) -> bool:
+    """Whether no words follow the call whose arguments begin here."""
+    depth = 1
+    for found in _BRACKET.finditer(text, at):
+        if not (depth := depth + (found.group() == "(") - (found.group() == ")")):
+            return bool(_AFTER_CALL.match(text, found.end()))
+    return True
+
+
+def _is_json_call(value: Any, names: set[str]) -> bool:
+    if isinstance(value, list):
+        return bool(value) and _is_json_call(value[0], names)
+    if not isinstance(value, dict):
+        return False
+    is_named = any(isinstance(name := value.get(key), str) and name.lower() in names for key in _NAME_KEYS)
+    if is_named and any(key in value for key in _ARGUMENT_KEYS):
+        return True
+    return any(_is_json_call(value.get(key), names) for key in _WRAPPER_KEYS)
