@@ -40,6 +40,10 @@ class FetchingUnit(Generic[J]):
         """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
         self._carry_out(self._graph.add(job, inputs, lenient=lenient))
 
+    def extend(self, job: J, inputs: Iterable[J]) -> None:
+        """A job that runs may give more inputs to one that waits for it."""
+        self._carry_out(self._graph.extend(job, inputs))
+
     def outcome(self, job: J, *, succeeded: bool) -> None:
         """Settle a job that ran here, or one that never will."""
         if commands := self._graph.succeed(job) if succeeded else self._graph.fail(job):
@@ -58,6 +62,8 @@ class FetchingUnit(Generic[J]):
         """Wait until nothing runs. After `close`, every job has then settled."""
         while self._running and self._crash is None:
             await self._idle.wait()
+            if not (self._running or self._crash or self._nursery.stopping):
+                self.close()  # the jobs that ran may have added a cycle
         if self._crash is not None:
             raise self._crash
         if self._nursery.stopping:

@@ -75,6 +75,21 @@ class Graph(Generic[Node]):
             self._may_have_cycles = True
         return []
 
+    def extend(self, node: Node, inputs: Iterable[Node]) -> list[Command[Node]]:
+        """Give more inputs to a node that is still waiting."""
+        if (unmet := self._unmet.get(node)) is None:
+            return []
+        self._may_have_cycles = True
+        self._weights.clear()
+        for each in inputs:
+            if each not in self._succeeded and each not in unmet:
+                unmet[each] = None
+                self._dependents[each].append(node)
+            elif self._succeeded.get(each) is False and node not in self._lenient:
+                del self._unmet[node]
+                return [Skip(node, each), *self.fail(node)]
+        return []
+
     def succeed(self, node: Node) -> list[Command[Node]]:
         self._succeeded[node] = True
         dependents = self._dependents.pop(node, None)
@@ -95,7 +110,7 @@ class Graph(Generic[Node]):
         return commands
 
     def close(self) -> list[Command[Node]]:
-        """No more nodes will come: give up on those that wait for themselves."""
+        """Give up on the nodes that wait for themselves. Every input that was named must have been added."""
         commands: list[Command[Node]] = []
         while self._may_have_cycles and (circular := self._cycles_among(self._stuck())):
             for node in circular:

@@ -18,9 +18,13 @@ Cause = Literal[
     "timeout",  # the tool took longer than its timeout
     "interrupted",  # it was started, and its outcome was lost
     "dependency",  # a task that it waited for did not succeed
+    "not_taken",  # its condition was false, or it uses the value of such a task; this is no fault
     "unsound_plan",  # it is a write, and its plan was cut short or holds a rejected task
     "stopped",  # its plan was stopped first
 ]
+
+EXPRESSION = "expression"
+"""The `tool` of a task that is computed from other tasks, and is no call itself."""
 
 IN_DOUBT = "it was started, and was stopped before its outcome was recorded"
 
@@ -50,7 +54,7 @@ class Task:
     denial_reason: str | None = None
     """What the approver gave as the reason for denying it, if anything."""
     items: "tuple[Task, ...]" = ()
-    """The single calls of a task with an `each` argument."""
+    """The single calls of an expression, or of a task with an `each` argument."""
     attempts: int = 0
     """With retries and hedges. None were needed if it shared the result of an identical read."""
     queued: float = 0
@@ -133,7 +137,7 @@ class Step:
 
 
 def has_cause(task: Task, cause: Cause) -> bool:
-    """Whether the task, or any item of its `each`, ended for this cause."""
+    """Whether the task, or any of its items, ended for this cause."""
     return task.cause == cause or any(item.cause == cause for item in task.items)
 
 

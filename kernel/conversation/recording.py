@@ -24,7 +24,7 @@ def outcomes_of(tasks: Iterable[Task]) -> Iterator[Outcome]:
     for task in tasks:
         if task.items:
             yield from outcomes_of(task.items)
-        elif task.tool != "expression" and str(task.cause) != "not_taken":
+        elif task.tool != "expression" and task.cause != "not_taken":
             value = task.value
             is_copied = type(value) in (list, dict, set) and len(value) <= _MAX_COPIED_ITEMS
             yield task, value.copy() if is_copied else value

@@ -7,7 +7,7 @@ from fanjoin.kernel.errors import Rejected, TaskEnded
 from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.journal.index import PathHistory
 from fanjoin.kernel.pausing.approvals import ApprovalRequest, denial
-from fanjoin.kernel.records import IN_DOUBT, Pending, Task, asked_args
+from fanjoin.kernel.records import EXPRESSION, IN_DOUBT, Pending, Task, asked_args
 from fanjoin.kernel.replay.replay import Replay, is_effect
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.state import PlanState
@@ -80,9 +80,17 @@ class ReplayedTask(LiveTask):
                     self._diverge(f"can no longer run ({error}), and is not the recorded call")
             elif self._is_awaited(history):
                 self._diverge(f"can no longer run ({error})")
-            elif called and called.task.tool != self.task.tool:
+            elif called and called.task.tool not in (self.task.tool, EXPRESSION):
                 self._forget_outcome()
         super().reject(error)
+
+    def succeed(self, value: Any) -> None:
+        """An expression is always worked out again, from calls that are replayed one by one."""
+        task = self.task
+        called = self._called if self.is_expression and task.state == "pending" and self._claim() else None
+        if called and called.task.state == "done" and all(each.replayed for each in task.items):
+            self._restore(value=value)
+        super().succeed(value)
 
     def end(self, ending: TaskEnded) -> None:
         task = self.task
@@ -249,21 +257,22 @@ class ReplayedTask(LiveTask):
                 self._is_in_doubt = is_effect(called) and not self._has_outcome
         return self._history
 
-    def _restore(self) -> None:
+    def _restore(self, **computed: Any) -> None:
         assert self._called is not None
         call = self.calls[0] if self.calls and not self.each else None
         recorded = self._replay.decoder.task(self._called.task, self.tool if self.task.effect else None)
         if self.arguments == self._called.arguments != "" and recorded.original_args is None:
             recorded.args = self.task.args
         for each in fields(Task):
-            setattr(self.task, each.name, getattr(recorded, each.name))
+            setattr(self.task, each.name, computed.get(each.name, getattr(recorded, each.name)))
         self._replay.restore_effects(
             self._called, self.task, self.plan.origin.gate, call, is_orphan=self._is_orphan
         )
         self._announce_end()
 
     def _announce_end(self) -> None:
-        self._replay.restore_subtree(self.task.path)
+        if not self.is_expression:  # its calls look for their own records, and may not have done so yet
+            self._replay.restore_subtree(self.task.path)
         super()._announce_end()
 
     def _diverge(self, how: str) -> None:

@@ -5,6 +5,7 @@ A task is "pending" throughout. It takes these steps in order, and may end at an
     step                                   sets      may end as   with the cause
     wait for its inputs                              skipped      dependency
     fill in and validate its arguments     ready     rejected     invalid
+                                                     skipped      not_taken
     check that it is no repeat                       rejected     repeat
     ask its guard                                    rejected     guard
     a write: wait for the end of its plan            skipped      unsound_plan
@@ -41,20 +42,20 @@ class LiveTask(TaskNode):
 
     async def run(self) -> bool:
         """Take the task to its end, now that its inputs exist. Tell whether it is done."""
-        if self.tool.effect != "write":  # a write has been checked already, by a node of its own
+        if self.task.effect != "write":  # a write has been checked already, by a node of its own
             await self.check()
         if self.task.state == "pending":
             try:
                 self.succeed(await self._call())
             except TaskEnded as ending:
                 self.end(ending)
-        return self.task.state == "done"
+        return self.task.state == "done" or self.succeeded()
 
     async def check(self) -> bool:
         """Work out the final arguments, and tell whether they may be used."""
-        task, tool, services = self.task, self.tool, self.plan.scope.services
-        if task.state != "pending":
+        if (task := self.task).state != "pending":
             return self.succeeded()
+        tool, services = self.tool, self.plan.scope.services
         task.ready = services.recorder.now()
         try:
             self._resolve()

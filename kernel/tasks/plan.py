@@ -1,16 +1,18 @@
 """What a planner holds inside `async with run.plan()`."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from typing import Any, NoReturn
 
 from fanjoin.kernel.errors import Exhausted, Rejected, TaskFailed
-from fanjoin.kernel.records import Task, has_cause
+from fanjoin.kernel.records import EXPRESSION, Task, has_cause
 from fanjoin.kernel.scope import CALL, ROUND
+from fanjoin.kernel.tasks.expressions import Block, DeferredValue, Key
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.nodes import Node, PromiseNode
 from fanjoin.kernel.tasks.references import (
     Derived,
     Each,
+    NotTaken,
     Reference,
     resolve,
     shown,
@@ -23,6 +25,8 @@ from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tools.tool import Tool, ToolLike
 
 MAX_EACH = 1000
+
+_SKIP: Any = object()
 
 
 class Handle(Reference):
@@ -50,7 +54,9 @@ class Handle(Reference):
         return f"${self.task.id}"
 
     def _resolve(self) -> Any:
-        return self.task.value
+        if (task := self._node.task).cause is not None:
+            raise NotTaken(f"not taken, as it uses task {task.id}")
+        return task.value
 
     def _sources(self) -> list[Node]:
         return [self._node]
@@ -85,8 +91,8 @@ class Promise(Reference):
 class Plan:
     """An open plan. Each task that is added starts the moment its inputs exist."""
 
-    def __init__(self, _round: Round) -> None:
-        self._round = _round
+    def __init__(self, _round: Round, _block: Block | None = None) -> None:
+        self._round, self._block = _round, _block or _round.block
         self._path: str | None = None
 
     def __len__(self) -> int:
@@ -102,7 +108,7 @@ class Plan:
         args: Mapping[str, Any] | None = None,
         *,
         after: Iterable[Reference] = (),
-        id: int | None = None,
+        id: int | Key | None = None,
     ) -> Handle:
         """Plan a call, to start the moment its inputs exist. A call that cannot run is recorded as rejected.
 
@@ -111,6 +117,7 @@ class Plan:
             args: By parameter name. Handles may stand anywhere in their lists and dicts.
             after: Tasks that must be done first, though their values are not used.
             id: The task's number in a numbered plan, which then names it in its path.
+                Within `compute` it is required, and is a tuple of numbers that timing cannot change.
         """
         args, after = dict(args or {}), list(after)
         if after and not all(isinstance(each, Reference) for each in after):
@@ -123,6 +130,8 @@ class Plan:
                     each, given = (name, value), args | {name: value.items}
                     break
             template, data = with_sources(given)  # a copy, safe from later edits
+            if self._block.deferred is not None:
+                data.append(self._block.deferred)
             inputs = data + sources(after) if after else data
             if inputs:
                 _require_reachable(inputs, self._round)
@@ -133,13 +142,83 @@ class Plan:
             self._round.reject(node := self._list(name, args, shown(args), id, inputs), error)
             return Handle(node)
 
+        if found.may_write:
+            self._require_place_among_writes()
         if data or each:
             node = self._list(found.name, args, shown(args), id, inputs)
-            self._round.submit(node, found, inputs, template, each)
+            self._round.submit(node, found, self._block, inputs, template, each)
         else:
             node = self._list(found.name, args, template, id, inputs)
-            self._round.submit(node, found, inputs)
+            self._round.submit(node, found, self._block, inputs)
         return Handle(node)
+
+    def compute(
+        self,
+        fn: Callable[["Plan"], Any],
+        args: Mapping[str, Any] | None = None,
+        *,
+        id: int | None = None,
+        tool: str | None = None,
+        may_write: bool = False,
+    ) -> Handle:
+        """Plan a task whose value `fn(plan)` gives, or refers to. It is called at once.
+
+        The calls that it adds to that plan, now or through `then`, are the task's items. No write among them
+        is made unless all those that can be checked beforehand are sound.
+
+        Args:
+            args: What the task shows as its arguments.
+            tool: The name of the run's tool that it is shown as, if all its calls are of that one.
+                It then ends with their arguments: a list of them where `args` has an `each`.
+            may_write: Whether `fn` may add writes, which then keep this task's place in their order.
+        """
+        if self._block is not self._round.block:
+            raise RuntimeError("only a planner can plan a computed task; within one, use plan.then")
+        round, args = self._round, dict(args or {})
+        found = None if tool is None else round.scope.tools.find(tool)
+        node = self._list(tool or EXPRESSION, args, shown(args), id, [])
+        if found is not None:
+            node.tool, node.task.effect = found, found.effect
+        round.compute(node, args, lambda block: fn(Plan(round, block)), may_write=may_write)
+        return Handle(node)
+
+    def then(
+        self,
+        fn: Callable[..., Awaitable[Any]],
+        *args: Reference,
+        may_write: bool = False,
+        otherwise: Any = _SKIP,
+        label: str = "$?",
+    ) -> Reference:
+        """Refer to `await fn(plan, *values)`, which is called once the `args` have their values.
+
+        It may add calls to the plan that it is given, if that is within `compute`, and may give a reference.
+        It must only compute, since a resumed run calls it again. If it raises `Rejected`, the task that it
+        is a part of is rejected.
+
+        Args:
+            may_write: As for `compute`, which must then have it too.
+            otherwise: The value if one of the `args` has none. Without it, what needs the value is skipped.
+        """
+        round, needed = self._round, _inputs(args, self._round)
+        if may_write:
+            self._require_place_among_writes()
+        inputs = needed if self._block.deferred is None else [*needed, self._block.deferred]
+
+        async def work(block: Block) -> Any:
+            if otherwise is not _SKIP and not all(each.succeeded() for each in inputs):
+                return otherwise
+            outcome = await fn(Plan(round, block), *[each._resolve() for each in args])
+            if isinstance(outcome, Reference):
+                _inputs(outcome, round)
+            return outcome
+
+        deferred = round.defer(self._block, inputs, work, may_write=may_write, lenient=otherwise is not _SKIP)
+        return DeferredValue(deferred, label)
+
+    def not_taken(self, reason: str) -> NoReturn:
+        """Within `then`: there is no value, and that is no fault. What uses it is not taken."""
+        raise NotTaken(reason)
 
     def reject(
         self, tool: str, cause: str, args: Mapping[str, Any] | None = None, *, id: int | None = None
@@ -167,7 +246,7 @@ class Plan:
 
     def ended(self, *tasks: Reference) -> Reference:
         """For `after=`: these must end first, but need not succeed."""
-        return Promise(self._round, self._round.ending_of(_inputs(tasks, self._round)), "null")
+        return Promise(self._round, self._round.all_of(_inputs(tasks, self._round), lenient=True), "null")
 
     def resolve(self, value: Any) -> Any:
         """`value` with its references filled in. Raises `LookupError` if one has no value."""
@@ -175,13 +254,26 @@ class Plan:
             if not all(node.succeeded() for node in sources(value)):
                 raise LookupError("it needs a task that is not done")
             return resolve(value)
-        except Rejected as error:
+        except (Rejected, NotTaken) as error:
             raise LookupError(str(error)) from None
 
+    def _require_place_among_writes(self) -> None:
+        if not self._block.may_write:
+            raise ValueError("a function that adds a write must be planned with may_write=True")
+
     def _list(
-        self, tool: str, args: dict[str, Any], shown_args: dict[str, Any], id: int | None, inputs: list[Node]
+        self,
+        tool: str,
+        args: dict[str, Any],
+        shown_args: dict[str, Any],
+        id: int | Key | None,
+        inputs: list[Node],
     ) -> LiveTask:
         round, scope = self._round, self._round.scope
+        if self._block is not round.block or isinstance(id, tuple):
+            if self._block.expression is None or not (isinstance(id, tuple) and id):
+                raise ValueError("a call within plan.compute has a tuple as its id, and no other call does")
+            return round.list_item(self._block.expression, id, tool, shown_args)
         if round.gate.plan_ended or round.nursery.stopping:
             raise RuntimeError("this plan has ended; open another with `async with run.plan()`")
         if id is None:
@@ -201,6 +293,6 @@ def _inputs(value: Any, round: Round) -> list[Node]:
 
 def _require_reachable(nodes: list[Node], round: Round) -> list[Node]:
     for node in nodes:
-        if node.plan is not round and not (isinstance(node, TaskNode) and node.task.state != "pending"):
+        if node.plan is not round and not node.has_ended():
             raise ValueError("a reference from another plan can be used only for a task that has ended")
     return nodes

@@ -8,12 +8,19 @@ from operator import methodcaller
 from types import ModuleType
 from typing import Any
 
-from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.errors import Rejected, TaskEnded
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.values.convert import data_fields, shorten
 from fanjoin.kernel.values.state import is_root_model
 
 _MAX_FIELDS_SHOWN = 20
+
+
+class NotTaken(TaskEnded):
+    """The ending of a task whose condition was false, and of all that use its value."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("skipped", "not_taken", reason)
 
 
 class Reference:  # not an ABC, whose isinstance is slow
@@ -23,7 +30,7 @@ class Reference:  # not an ABC, whose isinstance is slow
     __iter__ = None  # or Python would iterate by indexing, for ever
 
     def __getitem__(self, key: str | int) -> "Reference":
-        return Derived(lambda value: _field(value, key, self), (self,), f"{self}{_step(key)}")
+        return Derived(lambda value: field_of(value, key, self), (self,), f"{self}{_step(key)}")
 
     @abstractmethod
     def __str__(self) -> str:
@@ -66,9 +73,9 @@ class Each:
         return f"each({shown(self.items)})"
 
     def resolve(self) -> list[Any]:
-        items = _unwrapped(resolve(self.items))
+        items = unwrapped(resolve(self.items))
         if not isinstance(items, list | tuple):
-            raise Rejected(f"each() needs a list, and {shown(self.items)} is {_kind(items)}")
+            raise Rejected(f"each() needs a list, and {shown(self.items)} is {kind_of(items)}")
         if len(items) > self.limit:
             raise Rejected(f"each() got {len(items):,} items, and the limit is {self.limit:,}")
         return list(items)
@@ -120,26 +127,27 @@ def with_sources(value: Any) -> tuple[Any, list[Node]]:
     return substitute(value, collect), found
 
 
-def _field(value: Any, key: str | int, owner: Reference) -> Any:
-    value = _unwrapped(value)
-    if isinstance(value, list | tuple) and isinstance(key, int):
+def field_of(value: Any, key: Any, owner: object) -> Any:
+    """An item or a field of `value`. `owner` stands for the value in an error."""
+    value = unwrapped(value)
+    if isinstance(value, list | tuple | str) and isinstance(key, int):
         if -len(value) <= key < len(value):
             return value[key]
         raise Rejected(f"missing field: {owner} has no item {key}; its length is {len(value)}")
-    fields = _readable_fields(value)
+    fields = readable_fields(value)
     for spelling in (key, str(key)):  # JSON turns every key into text
         if spelling in fields:
             return fields[spelling]
     names = ", ".join(map(str, islice(fields, _MAX_FIELDS_SHOWN)))
-    hint = f"it has {shorten(names, 500)}" if names else f"it is {_kind(value)}"
-    raise Rejected(f"missing field: {owner} has no {key!r}; {hint}")
+    hint = f"it has {shorten(names, 500)}" if names else f"it is {kind_of(value)}"
+    raise Rejected(f"missing field: {owner} has no {shorten(repr(key), 200)}; {hint}")
 
 
-def _unwrapped(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
     return value.root if is_root_model(type(value)) else value
 
 
-def _readable_fields(value: Any) -> Mapping[Any, Any]:
+def readable_fields(value: Any) -> Mapping[Any, Any]:
     """Data only: a path must never reach a method, a module or anything private."""
     if (fields := data_fields(value)) is not None:
         return fields
@@ -157,5 +165,5 @@ def _step(key: str | int) -> str:
     return f".{key}" if isinstance(key, str) and key.isidentifier() else f"[{key!r}]"
 
 
-def _kind(value: object) -> str:
+def kind_of(value: object) -> str:
     return "None" if value is None else f"of type {type(value).__name__}"

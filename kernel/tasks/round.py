@@ -4,21 +4,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from fanjoin.kernel.errors import TaskEnded
-from fanjoin.kernel.records import Task, TaskState
+from fanjoin.kernel.records import Task
 from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tasks.expressions import Block, Deferred, Expression, Key, Work
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.nodes import CheckNode, Node, PromiseNode
-from fanjoin.kernel.tasks.references import Each
-from fanjoin.kernel.tasks.state import PlanState, TaskNode
+from fanjoin.kernel.tasks.references import Each, Reference
+from fanjoin.kernel.tasks.state import PlanState, TaskNode, ending_of_items
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.trace.recorder import Position
 
 TaskFactory = Callable[[PlanState, Task, Position], LiveTask]
 
-# An `each` task takes the gravest state among its items.
-_GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipped", "cancelled")
-
-_WIDE_EACHES_IN_A_PLAN = 10
+WIDE_EACHES_IN_A_PLAN = 10
 
 
 class Round(PlanState):
@@ -31,7 +29,9 @@ class Round(PlanState):
         super().__init__(scope, origin)
         self.nodes: list[LiveTask] = []
         self._new_task = new_task
-        self._write_after: list[Node] = []
+        self.block = Block()
+        self._items: list[LiveTask] = []
+        """The calls within its expressions."""
         self._each_items = 0
         self._promises: dict[PromiseNode, str] = {}
 
@@ -50,7 +50,7 @@ class Round(PlanState):
             try:
                 await self.nursery.stop()
             finally:
-                for node in self.nodes:
+                for node in (*self._items, *self.nodes):
                     if node.task.state == "pending":
                         node.end(TaskEnded("cancelled", "stopped", "its plan was stopped"))
 
@@ -62,12 +62,28 @@ class Round(PlanState):
         self.nodes.append(node)
         if self.origin is self:
             recorder.list_task(node.position, task)
+        else:
+            node.is_item = True
+        return node
+
+    def list_item(self, expression: Expression, key: Key, tool: str, args: dict[str, Any]) -> LiveTask:
+        """Like `list_task`, for a call within an expression. Its `key` decides its path and place."""
+        owner, now = expression.node, self.scope.services.recorder.now()
+        path = f"{owner.task.path}/{'-'.join(map(str, key))}"
+        if self.scope.unique(path) != path:
+            raise ValueError(f"two calls within task {owner.task.id} have the id {key}")
+        task = Task(id=owner.task.id, path=path, tool=tool, args=args, planned=now)
+        node = self._new_task(self, task, (*owner.position, *key))
+        node.is_item = True
+        self._items.append(node)
+        expression.add_item(key, node)
         return node
 
     def submit(
         self,
         node: LiveTask,
         tool: AnyTool,
+        block: Block,
         inputs: Sequence[Node] = (),
         template: dict[str, Any] | None = None,
         each: tuple[str, Each] | None = None,
@@ -85,20 +101,61 @@ class Round(PlanState):
             return
         self.scope.services.recorder.task_changed(node.task)
         if inputs or tool.effect == "write":
-            self._note_edges(inputs)
+            self.note_edges(inputs)
         node.inputs = tuple(inputs)  # most have none, and the empty tuple takes no memory
         if tool.effect == "write":
-            node.inputs = [*inputs, *self._write_after]
-            check = CheckNode(node, node.check)
-            self.unit.add(check, inputs)
-            inputs, self._write_after = [check, *self._write_after], [node]
-        if self.writers:
-            node.writers_before = len(self.writers)
+            self._submit_write(node, block, inputs)
+            return
+        if block.last_write is not None:
+            node.last_write = block.last_write
         self.unit.add(node, inputs)
-        if tool.may_write:
-            self.writers.append(node)
-            if tool.effect != "write":  # later writes wait for those that it delegates
-                self._write_after.append(self.ending_of([node]))
+        if block.expression is not None:
+            block.expression.admit(node, inputs, check=inputs if tool.may_write else None)
+        if tool.may_write:  # later writes wait for those that it delegates
+            block.last_write = self.all_of(_after_writes(block, self.all_of([node], lenient=True)))
+
+    def _submit_write(self, node: LiveTask, block: Block, inputs: Sequence[Node]) -> None:
+        node.inputs, check = _after_writes(block, *inputs), CheckNode(node, node.check, inputs)
+        self.unit.add(check, inputs)
+        self.unit.add(node, _after_writes(block, check))
+        block.last_write = node
+        if block.expression is not None:
+            block.expression.admit(node, inputs, check=[check])
+
+    def defer(
+        self, block: Block, inputs: Sequence[Node], work: Work, *, may_write: bool, lenient: bool = False
+    ) -> Deferred:
+        deferred = Deferred(self, inputs, block, work)
+        self.add(deferred.result)
+        if may_write:
+            deferred.block.may_write = True
+            block.last_write = deferred.writes_done = self.all_of(_after_writes(block, deferred))
+        if block.expression is not None:
+            block.expression.admit(deferred, inputs, check=[deferred] if may_write else None)
+            self.extend(block.expression, [deferred.result])
+        self.add(deferred, lenient=lenient)
+        return deferred
+
+    def compute(
+        self, node: LiveTask, args: dict[str, Any], build: Callable[[Block], Any], *, may_write: bool
+    ) -> None:
+        """Schedule a task whose value is what `build` gives, or refers to."""
+        node.is_expression = True
+        self.scope.services.recorder.task_changed(node.task)
+        expression, start = Expression(node, args), PromiseNode(self)
+        block = Block(self.block.last_write, expression=expression, may_write=may_write)
+        # Nodes can be given more inputs only while they wait, so these wait for `start` until they have some.
+        expression.inputs = [start]
+        self.add(expression, lenient=True)
+        self.unit.add(node, [expression])
+        if may_write:
+            block.last_write = self.all_of(_after_writes(block, expression.hold_writes(start)))
+        expression.value = value = build(block)
+        if isinstance(value, Reference):
+            self.extend(expression, value._sources())
+        expression.list_items()
+        self.block.last_write = block.last_write
+        self.unit.outcome(start, succeeded=True)
 
     def reject(self, node: TaskNode, error: Exception) -> None:
         node.reject(error)
@@ -113,26 +170,19 @@ class Round(PlanState):
     def keep_promise(self, promise: PromiseNode, target: Any, inputs: Sequence[Node]) -> None:
         self._close_promise(promise)
         promise.target, promise.inputs = target, inputs
-        self._note_edges(inputs)
-        self.unit.add(promise, inputs)
+        self.add(promise)
 
     def break_promise(self, promise: PromiseNode, reason: str) -> None:
         self._close_promise(promise)
         promise.failure = TaskEnded("rejected", "invalid", reason)
         self.unit.outcome(promise, succeeded=False)
 
-    def ending_of(self, inputs: Sequence[Node]) -> PromiseNode:
-        ending = PromiseNode(self, inputs)
-        self._note_edges(inputs)
-        self.unit.add(ending, inputs, lenient=True)
-        return ending
-
     async def fan_out(self, node: TaskNode) -> list[Any]:
         """Call the tool once for each item, under the same rules as any plan."""
         assert node.each is not None
         task, (name, each) = node.task, node.each
         self._each_items += len(task.args[name])
-        if self._each_items > (limit := _WIDE_EACHES_IN_A_PLAN * each.limit):
+        if self._each_items > (limit := WIDE_EACHES_IN_A_PLAN * each.limit):
             error = f"the each() calls of one plan may have {limit:,} items in all"
             raise TaskEnded("rejected", "invalid", error)
         async with Round(node.inner_scope(nursery=self.nursery), self._new_task, origin=self) as items:
@@ -141,15 +191,13 @@ class Round(PlanState):
             task.items = tuple(item.task for item in items.nodes)
             node.start()
             for index, item in enumerate(items.nodes):
-                items.submit(item, node.tool)
+                items.submit(item, node.tool, items.block)
                 if (
                     node.calls
                 ):  # validating again has generated other defaults than those that were authorized
                     item.calls, item.task.args = [node.calls[index]], node.calls[index].args
-        for state in _GRAVEST_FIRST:
-            for index, item_task in enumerate(task.items):
-                if item_task.state == state:
-                    raise TaskEnded.like(item_task, prefix=f"item {index}: ")
+        if ending := ending_of_items(task.items):
+            raise ending
         return [item_task.value for item_task in task.items]
 
     def _close_promise(self, promise: PromiseNode) -> None:
@@ -157,9 +205,6 @@ class Round(PlanState):
             raise RuntimeError("this promise has been kept or broken already")
         self.gate.held.discard(promise)
 
-    def _note_edges(self, inputs: Sequence[Node]) -> None:
-        """Tell the graph how the inputs from earlier plans ended, and the quotas that it has changed."""
-        self.scope.services.owner.revision += 1
-        for node in inputs:
-            if node.plan is not self:
-                self.unit.outcome(node, succeeded=node.succeeded())
+
+def _after_writes(block: Block, *inputs: Node) -> list[Node]:
+    return [*inputs] if block.last_write is None else [*inputs, block.last_write]

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import Any
 
@@ -13,20 +13,25 @@ from fanjoin.kernel.effects import WriteGate, is_barred
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
-from fanjoin.kernel.records import Task
+from fanjoin.kernel.records import Task, TaskState
 from fanjoin.kernel.scope import Scope
-from fanjoin.kernel.tasks.nodes import Node
+from fanjoin.kernel.tasks.nodes import Node, PromiseNode
 from fanjoin.kernel.tasks.references import Each
 from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.digests import digest_arguments
 
-_CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
+CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
+
+_GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipped", "cancelled")
 
 
 class PlanState:
     """What the tasks of one plan share: a scope, a graph, and the gate before their writes."""
+
+    _turns: Sequence[Notifier] = ()
+    """Those of the tasks that wait for their turn to write."""
 
     def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
         self.scope = scope
@@ -35,13 +40,54 @@ class PlanState:
         self.nursery = Nursery(scope.nursery)
         self.gate = WriteGate()
         self.unit = FetchingUnit[Node](self.nursery)
-        self.writers: list[TaskNode] = []
-        """The tasks that write or delegate to a write, in plan order."""
         self._planner = asyncio.current_task()
 
     @abstractmethod
     async def fan_out(self, node: "TaskNode") -> list[Any]:
         """Give the values of a task with an `each` argument, or raise `TaskEnded`."""
+
+    def all_of(self, inputs: Sequence[Node], *, lenient: bool = False) -> PromiseNode:
+        """A node that succeeds once its inputs have or, if it is `lenient`, once they have ended."""
+        self.add(promise := PromiseNode(self, inputs), lenient=lenient)
+        return promise
+
+    def add(self, node: Node, *, lenient: bool = False) -> None:
+        """Put a node that is no task into the graph."""
+        if isinstance(node, PromiseNode):  # a chain of these must not look like a run that is stuck
+            node.on_end = self.scope.services.idle.notify
+        self.note_edges(node.inputs)
+        self.unit.add(node, node.inputs, lenient=lenient)
+
+    def extend(self, node: Node, inputs: Sequence[Node]) -> None:
+        assert isinstance(node.inputs, list)
+        node.inputs += inputs
+        self.note_edges(inputs)
+        self.unit.extend(node, inputs)
+
+    def note_edges(self, inputs: Sequence[Node]) -> None:
+        """Tell the graph how the inputs from earlier plans ended, and the quotas that it has changed."""
+        self.scope.services.owner.revision += 1
+        for node in inputs:
+            if node.plan is not self:
+                self.unit.outcome(node, succeeded=node.succeeded())
+
+    def graph_changed(self) -> None:
+        for turn in self._turns:
+            turn.notify_all()
+
+    async def wait_for_writes(self, last_write: Node, node: Node) -> None:
+        """Wait until the writes before `node` are done, or raise `TaskEnded`."""
+        turn, changed = self.all_of([last_write]), Notifier()
+        turn.on_end, self._turns = changed.notify_all, [*self._turns, changed]
+        try:
+            while not turn.has_ended():
+                if self.unit.waits_for(turn, {node}):
+                    return  # they need its result, so they come after it
+                await self.scope.services.idle.wait(changed.wait())
+        finally:
+            self._turns = [each for each in self._turns if each is not changed]
+        if not turn.succeeded():
+            raise turn.consequence()
 
     def block_writes(self, reason: str) -> None:
         self.gate.block(reason)
@@ -85,7 +131,10 @@ class TaskNode(Node):
     approval: ApprovalRequest | None = None
     was_started_before = False
     """Whether it had been started when the run was resumed, so that the budget has counted it."""
-    writers_before = starts = 0
+    last_write: Node | None = None
+    """It succeeds once the writes that its plan has before it are done."""
+    is_item = is_expression = False
+    starts = 0
     _on_end: Notifier | None = None
 
     def __init__(self, plan: PlanState, task: Task, position: Position) -> None:
@@ -109,14 +158,18 @@ class TaskNode(Node):
         self.end(cause.consequence())
 
     def refuse_cycle(self) -> None:
-        self.end(TaskEnded("rejected", "invalid", _CYCLE))
+        self.end(TaskEnded("rejected", "invalid", CYCLE))
 
     def succeeded(self) -> bool:
-        return self.task.state == "done"
+        """A task that was not taken holds nothing up. Those that ask for its value are not taken either."""
+        return self.task.state == "done" or self.task.cause == "not_taken"
 
     def consequence(self) -> TaskEnded:
         error = f"it waited for task {self.task.id}, which ended as {self.task.state}"
         return TaskEnded("skipped", "dependency", error)
+
+    def has_ended(self) -> bool:
+        return self.task.state != "pending"
 
     def unblocks(self) -> int:
         return self.plan.unit.unblocks(self)
@@ -140,14 +193,8 @@ class TaskNode(Node):
         return self.task.state == "pending" and (self.tool.effect != "write" or not self._blocked_by())
 
     async def turn_to_write(self) -> None:
-        plan = self.plan
-        earlier = plan.writers[: self.writers_before]
-        if any(plan.unit.waits_for(each, {self}) for each in earlier):
-            return  # they need its result, so they come after it
-        for each in earlier:
-            await plan.wait_for(each)
-            if each.tool.effect == "write" and not each.succeeded():
-                raise each.consequence()
+        if self.last_write is not None:
+            await self.plan.wait_for_writes(self.last_write, self)
 
     def confirm_write(self) -> None:
         """Raise `TaskEnded` unless its plan is still sound, and no other plan has made the same write."""
@@ -188,7 +235,7 @@ class TaskNode(Node):
 
     def reject(self, error: Exception) -> None:
         """It cannot run as it was written."""
-        self.end(TaskEnded.of(error, "rejected", "invalid"))
+        self.end(error if isinstance(error, TaskEnded) else TaskEnded.of(error, "rejected", "invalid"))
 
     def record_start(self) -> None:
         """Write down the intent of a call that may not be repeated."""
@@ -219,7 +266,7 @@ class TaskNode(Node):
         scope = self.plan.scope
         self.task.ended = scope.services.recorder.now()
         if self.inputs:
-            self.task.needs = self._needs()
+            self.task.needs = tuple([each.task.path for each in tasks_behind(self.inputs)])
         scope.record_later(self._entry)
         self._announce_end()
 
@@ -242,7 +289,7 @@ class TaskNode(Node):
             time=task.ended or 0,
             path=task.path,
             task=task,
-            position=self.position if self.plan.origin is self.plan else None,
+            position=None if self.is_item else self.position,
             arguments=self.arguments,
             defaults=self.calls[0].defaults if self.calls and not self.each else (),
             written=self.written_digest,
@@ -256,10 +303,23 @@ class TaskNode(Node):
             }
         return entry
 
-    def _needs(self) -> tuple[str, ...]:
-        paths: dict[str, None] = {}
-        for node in self.inputs:
-            for each in (node,) if isinstance(node, TaskNode) else node.inputs:
-                if isinstance(each, TaskNode):
-                    paths[each.task.path] = None
-        return tuple(paths)
+
+def tasks_behind(nodes: Iterable[Node]) -> list[TaskNode]:
+    """The tasks among `nodes`, and those that the other nodes stand for."""
+    seen: dict[Node, None] = {}
+    stack = list(nodes)[::-1]
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen[node] = None
+            if not isinstance(node, TaskNode):
+                stack += reversed(node.inputs)
+    return [each for each in seen if isinstance(each, TaskNode)]
+
+
+def ending_of_items(items: Sequence[Task]) -> TaskEnded | None:
+    """A task takes the gravest state among its items."""
+    for state in _GRAVEST_FIRST:
+        for index, item in enumerate(items):
+            if item.state == state and item.cause != "not_taken":
+                return TaskEnded.like(item, prefix=f"item {index}: ")
+    return None

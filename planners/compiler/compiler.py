@@ -1,29 +1,33 @@
 """Plan, run, join, and replan if need be."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from fanjoin.kernel.errors import Exhausted
+from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.tasks.plan import Handle, Plan
+from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.planners.compiler import prompts
-from fanjoin.planners.compiler.joiner_parser import JoinerParser
-from fanjoin.planners.language.linker import Finish, Linker
-from fanjoin.planners.language.plan_parser import PlanParser
+from fanjoin.planners.compiler.reply_parser import JoinerParser, ReplyParser
+from fanjoin.planners.compiler.written_plan import WrittenPlan
+from fanjoin.planners.language.call_parser import CallParser
+from fanjoin.planners.language.linker import Finish, Lines
+from fanjoin.planners.language.statements import Statement
+from fanjoin.planners.toolkit.asking import ask_and_read
 from fanjoin.planners.toolkit.history import earlier_turns
-from fanjoin.planners.toolkit.prompting import Example, is_edited, paragraphs, reminder
+from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
 from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.toolkit.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.tool_list import describe_tools
-
-P = TypeVar("P", bound=PlanParser)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +41,10 @@ class Compiler:
     max_tasks: int = 1000
     """The most tasks in one plan."""
     max_each: int = 1000
-    """The most items in one `each()`."""
+    """The most calls that one comprehension or `each()` makes of a tool."""
     max_result_chars: int = 8000
     """The most of one result that the joiner is shown. References always get the whole value."""
-    examples: Sequence[Example] = field(default=prompts.EXAMPLES, repr=False)
+    examples: Sequence[Example] = field(default=EXAMPLES, repr=False)
     planner_model: Model | None = None
     joiner_model: Model | None = None
     planner_prompt: str = field(default=prompts.PLANNER, repr=False)
@@ -50,6 +54,7 @@ class Compiler:
 
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
+        _ = self._example_turns  # a faulty example raises now
 
     @cached_property
     def _example_turns(self) -> list[Message]:
@@ -80,14 +85,14 @@ class _Round:
 
 
 class _Compilation:
-    """The state of one compiler run: its conversation, and the tasks of every round by number."""
+    """The state of one compiler run: its conversation, and the lines of every round."""
 
-    __slots__ = ("_known", "_messages", "_open_replies", "_question", "_run", "_settings", "_tool_names")
+    __slots__ = ("_known", "_messages", "_open_replies", "_question", "_results", "_run", "_settings")
 
     def __init__(self, settings: Compiler, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._question, self._open_replies = settings, run, question, open_replies
-        self._tool_names = run.tools.names
-        self._known: dict[int, Handle] = {}
+        self._known: Lines = {}
+        self._results = Results(question)
         self._messages = [
             _system_message(settings.planner_prompt, describe_tools(run.tools), run.instructions),
             *settings._example_turns,
@@ -96,79 +101,90 @@ class _Compilation:
 
     async def solve(self) -> Any:
         settings, repeats = self._settings, RepeatWatch("rounds")
-        round = await self._plan(self._question)
+        round = await self._run_reply("plan", self._question)
         for replans in count():
             if round.answered:
                 break
-            results = paragraphs(
-                prompts.report(round.tasks, settings.max_result_chars), round.note, reminder(self._question)
-            )
+            results = paragraphs(self._report(round), reminder(self._question))
             if reason := self._run.exhausted or repeats.check(round.tasks):
                 raise await give_up(reason, self._last_call(results, reason))
-            round = await self._join(results, may_replan=replans < settings.max_replans)
+            has_faults = round.note or not round.tasks or any(task.state != "done" for task in round.tasks)
+            request = self._numbered(settings.joiner_prompt or (prompts.AFTER_FAULTS if has_faults else ""))
+            round = await self._run_reply("join", results, request, may_plan=replans < settings.max_replans)
             if replans == settings.max_replans and not round.answered:
                 raise Exhausted(f"the joiner had no answer after {replans} replans, which is the limit")
             if round.wants_planner:
-                round = await self._plan(self._numbered(prompts.REPLAN))
+                round = await self._run_reply("plan", self._numbered(prompts.REPLAN))
         return round.answer
 
-    async def _plan(self, request: str) -> _Round:
-        self._add_user_message(request)
-        round, _ = await self._run_reply(
-            lambda: PlanParser(self._tool_names), "plan", self._settings.max_tasks
-        )
-        return round
-
-    async def _join(self, results: str, *, may_replan: bool) -> _Round:
-        self._add_user_message(results, self._numbered(self._settings.joiner_prompt))
-        new_parser = partial(JoinerParser, self._tool_names, self._run, self._next_number)
-        round, parser = await self._run_reply(
-            new_parser, "join", self._settings.max_tasks if may_replan else 0
-        )
-        if parser.answer:
-            round.answered, round.answer = True, parser.answer
-        round.wants_planner = parser.replans and not (round.answered or round.tasks)
-        return round
+    def _report(self, round: _Round) -> str:
+        if not round.tasks:
+            return round.note or prompts.NO_TASKS
+        each = self._settings.max_result_chars
+        total = max(prompts.MAX_REPORT_CHARS, each)
+        texts = self._results.show(round.tasks, each=each, total=total, quoted=True, sliceable=True)
+        return paragraphs("\n".join(prompts.result_lines(round.tasks, texts)), round.note)
 
     async def _last_call(self, results: str, reason: str) -> str:
-        self._add_user_message(results, LAST_CALL.format(reason=reason))
-        parser = JoinerParser(self._tool_names, None, self._next_number)
-        parser.feed(await self._run.ask(self._messages, model=self._settings.joiner_model, purpose="join"))
-        parser.close()
-        return parser.answer or ""
+        reading = await self._ask("join", results, LAST_CALL.format(reason=reason), is_streamed=False)
+        async for _ in reading:
+            return ""
+        return "" if reading.broken else self._answer(reading) or ""
 
-    async def _run_reply(self, new_parser: Callable[[], P], purpose: str, max_tasks: int) -> tuple[_Round, P]:
+    async def _run_reply(self, purpose: str, *texts: str, may_plan: bool = True) -> _Round:
         """Ask the model, and run the tasks in its reply as they stream."""
-        run, settings, round = self._run, self._settings, _Round()
-        model = settings.planner_model if purpose == "plan" else settings.joiner_model
-        reply = await self._open_replies.enter_async_context(
-            run.stream(self._messages, model=model, purpose=purpose)
-        )
-        reading = ReplyReading(run, reply, new_parser)
-        async with run.plan() as plan:
-            finish, round.note = await self._link(reading, plan, max_tasks)
-        self._messages.append(Message("assistant", own_words(reading.parser.text)))
-        round.tasks = plan.tasks
-        # The answer was written before an approver changed a call, so it may no longer be true.
-        if finish is not None and all(task.state == "done" and not is_edited(task) for task in round.tasks):
+        reading, round = await self._ask(purpose, *texts), _Round()
+        async with self._run.plan() as plan:
+            finish, round.note = await self._link(reading, plan, self._settings.max_tasks if may_plan else 0)
+        parser, round.tasks = reading.parser, plan.tasks
+        self._messages.append(Message("assistant", own_words(parser.text)))
+        if finish is not None and finish.stands(round.tasks):
             await self._finish(finish, plan, round)
-        return round, reading.parser
+        elif answer := self._answer(reading):
+            round.answered, round.answer = True, answer
+        elif parser.answer:
+            round.note = STRAY_CALL
+        if not round.answered:
+            self._run.answer_reset()
+            round.wants_planner = purpose == "join" and parser.replans and not round.tasks
+        return round
 
-    async def _link(self, reading: ReplyReading[P], plan: Plan, max_tasks: int) -> tuple[Finish | None, str]:
+    async def _ask(self, purpose: str, *texts: str, is_streamed: bool = True) -> ReplyReading[CallParser]:
+        self._messages.append(Message("user", paragraphs(*texts, self._run.output_request)))
+        return await ask_and_read(
+            self._run,
+            self._open_replies,
+            self._messages,
+            partial(self._new_parser, purpose == "plan", self._run if is_streamed else None),
+            results=self._results,
+            model=self._settings.planner_model if purpose == "plan" else self._settings.joiner_model,
+            purpose=purpose,
+        )
+
+    def _new_parser(self, is_planner: bool, sink: Run | None, reply: Reply) -> CallParser:
+        names = self._run.tools.names
+        if reply.recorded_format == 1:
+            return CallParser(names) if is_planner else JoinerParser(names, sink, self._next_number)
+        return ReplyParser(names, sink, self._next_number, self._known, is_planner=is_planner)
+
+    async def _link(
+        self, reading: ReplyReading[CallParser], plan: Plan, max_tasks: int
+    ) -> tuple[Finish | None, str]:
         """Add the reply's statements to the plan. Give its `finish`, and a note if it was cut off."""
-        # The linker keeps every statement, so it must not last through the wait for the tasks.
-        linker = Linker(plan, self._run.tools, self._known, self._question, self._settings.max_each)
-        async for statement in reading:
-            if len(plan) >= max_tasks and statement.name != "finish":
+        written = WrittenPlan(self._run, plan, self._known, self._question, self._settings.max_each)
+        async for found in reading:
+            if len(plan) >= max_tasks and isinstance(found, Statement) and found.name != "finish":
                 if max_tasks:
                     cause = f"a plan may hold {max_tasks:,} tasks, so the rest of this one was not read"
-                    plan.reject(statement.name, cause, id=statement.number)
+                    plan.reject(found.name, cause, id=found.number)
                 reading.stop()
-            else:
-                linker.link(statement)
-        cut = reading.salvage(plan, answer=reading.parser.answer)
-        linker.close()
-        return linker.finish, f"The plan is incomplete: {cut}." if cut else ""
+            elif not written.take(found):
+                reading.stop()
+        answer = reading.parser.answer
+        # A planner that was cut off before its first word may yet be asked again.
+        cut = reading.salvage(plan, answer=answer if self._known else answer or None)
+        cut = written.close(reading.parser) or cut
+        return written.finish, f"The plan is incomplete: {cut}." if cut else ""
 
     async def _finish(self, finish: Finish, plan: Plan, round: _Round) -> None:
         try:
@@ -177,12 +193,15 @@ class _Compilation:
             async with self._run.plan() as postscript:
                 round.tasks.append(postscript.reject("finish", str(error), id=finish.number).task)
 
-    def _add_user_message(self, *texts: str) -> None:
-        self._messages.append(Message("user", paragraphs(*texts, self._run.output_request)))
+    def _answer(self, reading: ReplyReading[CallParser]) -> str | None:
+        """The text of a reply that is no plan, unless it was meant as one."""
+        parser, is_old = reading.parser, reading.reply.recorded_format == 1
+        is_call = parser.answer and not is_old and tries_to_call(parser.text, self._run.tools.names)
+        return None if is_call else parser.answer
 
     def _numbered(self, prompt: str) -> str:
         return prompts.numbered(prompt, self._next_number)
 
     @property
     def _next_number(self) -> int:
-        return max(self._known, default=0) + 1
+        return max((each for each in self._known if isinstance(each, int)), default=0) + 1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fanjoin.planners.interpreter.checker import by_name
 from fanjoin.planners.language.scanner import LINE, Reading, Scanner
 from fanjoin.planners.language.strings import (
     MAX_NESTING,
@@ -38,17 +39,7 @@ class Arguments:
     keywords: dict[str, Any] = field(default_factory=dict)
 
     def by_name(self, parameters: list[str]) -> dict[str, Any]:
-        if len(self.positional) > len(parameters):
-            takes = ", ".join(parameters) or "none"
-            raise BadSyntax(
-                f"bad arguments: {len(self.positional)} were given by position, and it takes {takes}"
-            )
-        named = dict(zip(parameters, self.positional))  # noqa: B905 - a keyword makes `zip` slow
-        if not self.keywords:
-            return named
-        if twice := named.keys() & self.keywords.keys():
-            raise BadSyntax(f"bad arguments: {min(twice)} is given twice")
-        return named | self.keywords
+        return by_name(parameters, self.positional, self.keywords)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,22 +55,31 @@ class ArgumentReader:
     Args:
         interrupts: Tells, at the start of a line, whether that line ends an unclosed call.
         references: Whether `$1` and `each()` mean anything.
+        is_strict: Whether to refuse `each()` and `//`, which are left to the reader of expressions.
     """
 
     __slots__ = (
         "_in",
         "_interrupts",
+        "_is_strict",
         "_open_parens",
         "_quote_ended",
         "_references",
+        "has_comment",
         "interrupted",
         "strings",
     )
 
     def __init__(
-        self, scanner: Scanner, interrupts: Callable[[], Reading[object]] | None, *, references: bool
+        self,
+        scanner: Scanner,
+        interrupts: Callable[[], Reading[object]] | None,
+        *,
+        references: bool,
+        is_strict: bool = False,
     ) -> None:
         self._in, self._interrupts, self._references = scanner, interrupts, references
+        self._is_strict, self.has_comment = is_strict, False
         self._open_parens = 0
         self._quote_ended = -1
         self.interrupted = False
@@ -160,7 +160,7 @@ class ArgumentReader:
         following = self._in.next
         if word in ("r", "R") and following in QUOTES:
             return (yield from self._string(raw=True))
-        if word == "each" and following == "(" and self._references and not depth:
+        if word == "each" and following == "(" and self._references and not (depth or self._is_strict):
             return EachOf((yield from self._value("(", depth)))
         if word == "each" and following == "(" and self._references:
             raise BadSyntax("bad syntax: each() must be a whole argument")
@@ -229,7 +229,7 @@ class ArgumentReader:
         if not self._references:
             return body if raw else unescape(body)
         try:
-            return with_references(body, raw=raw)
+            return with_references(body, raw=raw, is_strict=self._is_strict)
         except BadSyntax:
             self._quote_ended = -1  # the fault is within the string, so its quotes are sound
             raise
@@ -258,7 +258,10 @@ class ArgumentReader:
             return char
         while True:
             char = yield from self._in.skip(_SPACES)
-            if char == "#" or (char == "/" and (yield from self._in.take_word(["//"]))):
+            if char == "#" or (
+                char == "/" and not self._is_strict and (yield from self._in.take_word(["//"]))
+            ):
+                self.has_comment = True
                 yield from self._in.skip(LINE)
             elif char != "\n":
                 return char

@@ -19,6 +19,7 @@ _KINDS: dict[str, Kind] = {
     "action input": "input",
     "observation": "observation",
 }
+END_OF_PLAN = ("<end_of_plan>",)
 _THINKING = ("<think>", "<thinking>")
 THINKING_ENDS = ("</think>", "</thinking>")
 

@@ -1,17 +1,27 @@
 """From parsed statements to tasks: numbers, references, and the faults that only they reveal."""
 
+import ast
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.records import Task
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
+from fanjoin.planners.interpreter import terms
+from fanjoin.planners.interpreter.bounds import Bounds, PlanBounds
+from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, answer_in
+from fanjoin.planners.interpreter.lines import add_line, evaluate
+from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.language.arguments import EachOf
-from fanjoin.planners.language.plan_parser import Call, InvalidCall, Statement
+from fanjoin.planners.language.statements import Call, Expression, InvalidCall, Statement
 from fanjoin.planners.language.strings import BadSyntax, Ref, Template, dollar_amounts
 
-_MAX_FILLED_CHARS = 20_000_000
+Lines = dict[int | str, Known]
+"""The lines of a run's plans, by their numbers and by their names."""
 
 
 class Finish(NamedTuple):
@@ -19,6 +29,21 @@ class Finish(NamedTuple):
 
     number: int
     value: Any
+    excused: frozenset[int] = frozenset()
+    """The lines whose failed items the plan has allowed for, with `ok(...)`."""
+
+    def stands(self, tasks: Iterable[Task]) -> bool:
+        """Whether the plan went as its answer assumes."""
+        return all(_is_as_planned(task, is_excused=task.id in self.excused) for task in tasks)
+
+
+def _is_as_planned(task: Task, *, is_excused: bool) -> bool:
+    if task.original_args is not None:  # the answer was written before an approver changed the call
+        return False
+    may_fail = is_excused and task.state in ("failed", "skipped") and task.effect != "write"
+    return (task.state == "done" or task.cause == "not_taken" or may_fail) and all(
+        _is_as_planned(each, is_excused=is_excused) for each in task.items
+    )
 
 
 class _Forward(NamedTuple):
@@ -30,11 +55,9 @@ class _Forward(NamedTuple):
 
 
 class Linker:
-    """The link from one reply to its plan. `known` holds every round's tasks by number, and is updated."""
+    """The link from one reply to its plan. `known` is updated with its lines."""
 
-    def __init__(
-        self, plan: Plan, tools: Toolbox, known: dict[int, Handle], question: str, max_each: int
-    ) -> None:
+    def __init__(self, plan: Plan, tools: Toolbox, known: Lines, question: str, max_each: int) -> None:
         self._plan, self._tools, self._known, self._max_each = plan, tools, known, max_each
         self._money = dollar_amounts(question)
         self._written: dict[int, list[Statement]] = {}
@@ -42,7 +65,13 @@ class Linker:
         """The numbers of tasks that were rejected as they were written."""
         self._referenced: set[int] = set()
         self._forward: dict[int, list[_Forward]] = {}
-        self._room = _MAX_FILLED_CHARS
+        self._bounds = PlanBounds(max_each)
+        self._used: list[int] = []
+        """The numbers that the expression at hand refers to."""
+        self._sources: dict[int, list[int]] = {}
+        """The same for each line that flows."""
+        self._excused: set[int] = set()
+        self.may_write = False
         self._finishing = False
         self.finish: Finish | None = None
 
@@ -60,7 +89,10 @@ class Linker:
             self._plan.reject(statement.name, cause, id=number)
             return
 
-        handle = self._known[number] = self._add(statement)
+        line = self._known[number] = self._add(statement)
+        if statement.variable:
+            self._known[statement.variable] = line
+        handle = line.whole
         if handle.task.state == "rejected":
             self._rejected_numbers.add(number)
         else:
@@ -80,31 +112,97 @@ class Linker:
                 else:
                     forward.promise.keep(forward.or_text)
 
-    def _add(self, statement: Statement) -> Handle:
+    def preview(self, written: str | Template | ast.expr) -> Any:
+        """A piece of the answer as text, or a reference to that. `None` if it has to wait for the whole."""
+        self._finishing = True
+        try:
+            if not isinstance(written, ast.expr):
+                return self.literal(written)
+            term = (checker := Checker(self._tools, self)).line(written)
+        except Rejected:
+            return None
+        finally:
+            self._finishing = False
+        return None if checker.tools_called else evaluate(self._plan, Bounds(self._bounds), term)
+
+    def _add(self, statement: Statement) -> Known:
         try:
             if isinstance(statement, InvalidCall):
                 raise Rejected(statement.cause)
+            if isinstance(statement, Expression):
+                return self._compute(statement, statement.tree)
             tool = self._tools.find(statement.name)
             written = statement.arguments.by_name(tool.parameters)
             is_ordered = "after" in written and "after" not in tool.parameters
-            after = self._after(written.pop("after")) if is_ordered else []
+            after = self.after(written.pop("after")) if is_ordered else []
             args = {name: self._value(value) for name, value in written.items()}
         except (Rejected, BadSyntax) as error:
-            return self._plan.reject(statement.name, str(error), id=statement.number)
-        return self._plan.add(tool, args, after=after, id=statement.number)
+            return Known(self._reject(statement, error))
+        self.may_write |= tool.may_write or bool(tool.context_parameters)
+        return Known(self._plan.add(tool, args, after=after, id=statement.number))
+
+    def _reject(self, statement: Statement, error: Exception) -> Handle:
+        name, args = statement.name, None
+        if isinstance(statement, Expression):
+            args = {"source": statement.source}
+            match statement.tree:
+                case ast.Call(ast.Name(called)) if called not in BUILT_INS:
+                    name = called
+        return self._plan.reject(name, str(error), args, id=statement.number)
+
+    def _compute(self, statement: Expression, tree: ast.expr) -> Known:
+        self._used = used = list[int]()
+        term = (checker := Checker(self._tools, self)).line(tree)
+        self.may_write |= any(each.may_write or each.context_parameters for each in checker.tools_called)
+        if term.flows:
+            self._sources[statement.number] = used
+        if checker.is_tolerant:
+            self._excuse([statement.number, *(each for each in used if each in self._sources)])
+        calls, bounds = len(checker.tools_called), Bounds(self._bounds)
+        return add_line(self._plan, bounds, term, statement.number, statement.source, calls=calls)
+
+    def _excuse(self, numbers: list[int]) -> None:
+        for number in numbers:  # it grows
+            if number not in self._excused:
+                self._excused.add(number)
+                numbers += [each for each in self._sources.get(number, ()) if each in self._sources]
 
     def _link_finish(self, statement: Statement) -> None:
         self._finishing = True
         try:
             if isinstance(statement, InvalidCall):
                 raise Rejected(statement.cause)
-            values = _finish_values(statement)
+            if isinstance(statement, Expression):
+                values = [self._compute(statement, answer_in(statement.tree)).whole]
+            else:
+                values = [self._value(each) for each in _finish_values(statement)]
             if values:  # without one, it is a join
-                self.finish = Finish(statement.number, self._value(values[0]))
+                self.finish = Finish(statement.number, values[0], frozenset(self._excused))
         except Rejected as error:
-            self._plan.reject("finish", str(error), id=statement.number)
+            self._reject(statement, error)
 
-    def _after(self, written: Any) -> list[Reference]:
+    # What the checker of expressions asks
+
+    def line(self, name: str) -> Known | None:
+        if name.startswith("$"):
+            number = int(name[1:])
+            return self._line(number) or Known(self._reference(Ref(number)))
+        if (line := self._known.get(name)) is not None:
+            self._note_use(line.whole.task.id)
+        return line
+
+    def literal(self, written: Any) -> Any:
+        return self._value(written)
+
+    def _line(self, number: int) -> Known | None:
+        self._note_use(number)
+        return self._known.get(number)
+
+    def _note_use(self, number: int) -> None:
+        self._referenced.add(number)
+        self._used.append(number)
+
+    def after(self, written: Any) -> list[Reference]:
         inputs = []
         for each in written if isinstance(written, list) else [] if written is None else [written]:
             match each:
@@ -112,6 +210,8 @@ class Linker:
                     inputs.append(self._reference(Ref(number)))
                 case int() | str() if str(each).isascii() and str(each).isdigit() and len(str(each)) < 10:
                     inputs.append(self._reference(Ref(int(each))))
+                case str() if each in self._known:
+                    inputs.append(self._known[each].whole)
                 case _:
                     raise Rejected("bad arguments: after takes task numbers, as in after=[1, 2]")
         return inputs
@@ -122,6 +222,8 @@ class Linker:
         if kind is Ref:
             return self._reference(written)
         match written:
+            case Template(parts, _, True) if number := self._bare_number(parts):
+                raise Rejected(_ambiguity(number, "its string also marks a reference with braces"))
             case Template((Ref() as ref,), text):
                 could_be_money = ref.unbraced and not ref.path
                 if could_be_money and self._finishing and ref.number not in self._known:
@@ -131,7 +233,7 @@ class Linker:
                 linked = [self._embedded(part) if isinstance(part, Ref) else part for part in parts]
                 if all(isinstance(part, str) for part in linked):
                     return text
-                return self._plan.derive(self._interpolate, *linked, label=text)
+                return self._plan.derive(partial(_interpolate, self._bounds), *linked, label=text)
             case EachOf(items):
                 return self._plan.each(self._value(items), limit=self._max_each)
             case list():
@@ -140,18 +242,9 @@ class Linker:
                 return {self._value(key): self._value(each) for key, each in written.items()}
         return written
 
-    def _interpolate(self, *parts: Any) -> str:
-        texts = []
-        for part in parts:
-            if self._room >= 0:
-                try:
-                    texts.append(to_text(part, whole=True))
-                except OverflowError as error:
-                    raise Rejected(f"a value within this text is {error}") from None
-                self._room -= len(texts[-1])
-            if self._room < 0:
-                raise Rejected(f"too large: one plan may fill in {_MAX_FILLED_CHARS:,} characters of text")
-        return "".join(texts)
+    def _bare_number(self, parts: Iterable[str | Ref]) -> int | None:
+        bare = (each.number for each in parts if isinstance(each, Ref) and each.unbraced)
+        return next((each for each in bare if each in self._known), None)
 
     def _embedded(self, ref: Ref) -> Reference | str:
         return f"${ref.number}" if ref.unbraced and ref.number not in self._known else self._reference(ref)
@@ -159,16 +252,21 @@ class Linker:
     def _reference(self, ref: Ref, or_text: str | None = None) -> Reference:
         self._referenced.add(ref.number)
         target: Reference
-        if ref.number in self._known:
+        path = ref.path
+        if (line := self._known.get(ref.number)) is not None:
             if ref.unbraced and ref.number in self._money:
                 raise Rejected(_ambiguity(ref.number))
-            target = self._known[ref.number]
+            target = line.whole
+            if line.arriving is not None and path and isinstance(path[0], int):  # it needs that item alone
+                item = terms.Item(line, Known(path[0]), f"${ref.number}")
+                target = evaluate(self._plan, Bounds(self._bounds), item, f"${ref.number}[{path[0]}]")
+                path = path[1:]
         elif self._finishing:
             raise Rejected(_unknown_task(ref.number))
         else:
             target = self._plan.promise(f"${ref.number}")
             self._forward.setdefault(ref.number, []).append(_Forward(target, ref, or_text))
-        for key in ref.path:
+        for key in path:
             target = target[key]
         return target
 
@@ -182,9 +280,20 @@ def _finish_values(call: Call) -> list[Any]:
     return values
 
 
-def _ambiguity(number: int) -> str:
+def _interpolate(bounds: PlanBounds, *parts: Any) -> str:
+    texts = []
+    for part in parts:
+        try:
+            texts.append(to_text(part, whole=True))
+        except OverflowError as error:
+            raise Rejected(f"a value within this text is {error}") from None
+        bounds.allocate(len(texts[-1]))
+    return "".join(texts)
+
+
+def _ambiguity(number: int, why: str = "") -> str:
     return (
-        f"ambiguous: the question also says ${number}; "
+        f"ambiguous: {why or f'the question also says ${number}'}; "
         f"write ${{{number}}} for the result of task {number}, or \\${number} for the sum of money"
     )
 

@@ -1,203 +1,338 @@
-"""The lines of a plan. Each task is given the moment its closing parenthesis arrives."""
+"""The lines of a plan. Each is given the moment it ends.
 
+Most lines are one plain call, which `CallParser` reads at little cost. Any other is read again from its
+start, as a Python expression.
+"""
+
+import ast
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Container
 
-from fanjoin.planners.language.arguments import ArgumentReader, Arguments
-from fanjoin.planners.language.labels import THINKING_ENDS, opens_thinking, read_label, skip_thinking
-from fanjoin.planners.language.scanner import LINE, WHITESPACE, Parser, Reading, fold
+from fanjoin.kernel.records import EXPRESSION
+from fanjoin.planners.interpreter.checker import BUILT_INS, CONSTANTS
+from fanjoin.planners.language.arguments import ArgumentReader
+from fanjoin.planners.language.call_parser import CallParser, Opening, calls_inside_strings
+from fanjoin.planners.language.expressions import ExpressionReader
+from fanjoin.planners.language.labels import END_OF_PLAN, Label
+from fanjoin.planners.language.previews import preview_answer
+from fanjoin.planners.language.prose import Prose
+from fanjoin.planners.language.scanner import LINE, WHITESPACE, Reading, fold
+from fanjoin.planners.language.statements import Call, End, Expression, InvalidCall, Statement
 from fanjoin.planners.language.strings import QUOTES, BadSyntax
 
-_END_OF_PLAN = ("<end_of_plan>",)
+RUNAWAY_LINES = 5
 
 # Every part is optional, because the scanner waits for as long as the text so far matches.
-_HEAD = re.compile(
-    r"""[ \t*`•>+-]{0,64}
-    (?P<dollar>\$\{?)?
+_NUMBERING = re.compile(
+    r"""[ \t*`•>+-]{0,64} (?P<dollar>\$\{?)?
     (?:(?P<number>[0-9]{1,9}) \}? [ *`]{0,8}
-        (?:(?P<mark>(?(dollar)[=:]|[.):=])) [ \t*`]{0,64}
-            (?:(?P<name>[^\W\d][\w.-]{0,127}) [*`]{0,8} (?P<gap>[ \t]{0,64}))?
-        )?
-    )?""",
+        (?:(?P<mark>(?(dollar)[=:]|[.):=])) (?P<gap>[ \t*`]{0,64}))?)?""",
     re.VERBOSE,
 )
-_LEAD_IN = re.compile(r"(?:\$[0-9]{0,9})?[\s=:`]{0,16}(?P<name>[^\W\d][\w.-]{0,127})?")
+_WORDS = re.compile(r"(?:(?P<first>[^\W\d][\w.-]{0,127})(?P<gap>[ \t]{0,8})(?P<second>[^\W\d]\w{0,7}|==?)?)?")
+_WORD = re.compile(r"[ \t`]{0,64}(?P<name>[^\W\d][\w.-]{0,127})?")
 _GAP = re.compile(r"[ \t]{0,64}")
-_SEPARATORS = re.compile(r"[ \t,;`*]*")
-_PROSE = re.compile(r"[^\n<]*")
+_MARKS = re.compile(r"[ \t,;`*]*")
+_OPERATOR_WORDS = ("if", "in", "is", "not", "and", "or")
+_CALLED = re.compile(r"(?<![\w.-])([\w.-]{1,128}+)[*`]{0,8}\(")
+_REFERENCE = re.compile(r"\$\{?([0-9]{1,9})(?![0-9]|\.[0-9]|,[0-9]{2})")
+_OPERAND = re.compile(r"[ \t]*(?:[-+*/%]|//|[<>=!]=|[<>])[ \t]*(?:\$[0-9{]|[\w.-]{1,128}\()|\.\w|\[")
+_NOT_AN_EXPRESSION = "bad syntax: a numbered line is one Python expression, with no words around it"
 
 
-@dataclass(slots=True)
-class Call:
-    """A numbered call, as the plan wrote it."""
+class PlanParser(CallParser):
+    """The parser of a plan. It gives statements, of which a `finish` is the last, and then perhaps an `End`.
 
-    number: int
-    name: str
-    arguments: Arguments
-
-
-@dataclass(slots=True)
-class InvalidCall:
-    """A numbered call that cannot run."""
-
-    number: int
-    name: str
-    cause: str
-
-
-Statement = Call | InvalidCall
-
-
-@dataclass(slots=True)
-class Opening:
-    """The start of a task's line, `N. name(`."""
-
-    number: int
-    name: str
-    fault: str | None = None
-    """Why what follows the name is no argument list. If it is one, its parenthesis has been passed."""
-
-
-class PlanParser(Parser[Statement]):
-    """The parser of a plan, which gives `Call`s and `InvalidCall`s.
-
-    A `finish` is given like a call, and is the last.
+    Args:
+        known: The numbers and names of the lines of earlier replies.
+        previews: Whether to give the pieces of a `finish("...")` as they come.
     """
 
-    def __init__(self, tool_names: Collection[str]) -> None:
-        self._tool_names = tool_names
-        self._any_task = False
-        self._missing_end = ""
-        super().__init__()
-
-    @property
-    def answer(self) -> str | None:
-        """`None` if the reply is a plan."""
-        return None
+    def __init__(
+        self, tool_names: Collection[str], known: Container[int | str] = (), *, previews: bool = False
+    ) -> None:
+        self._known, self._previews = known, previews
+        self._written: set[int | str | None] = set()
+        self._values: dict[int | str, tuple[Expression, bool]] = {}
+        """Lines such as `1. names = ["a"]`. They are prose unless a later line uses them."""
+        self._prose_seen = Prose()
+        self._idle_lines = 0
+        self._ended_at: int | None = None
+        super().__init__(tool_names)
 
     @property
     def text(self) -> str:
-        # The plan ends at `join(`, without waiting for one more token.
-        return super().text + self._missing_end
+        if self._ended_at is None or self.holds_writes:
+            return self.scanner.since(0)
+        return self.scanner.since(0)[: self._ended_at] + self._missing_end
 
-    def _read(self) -> Reading[None]:
-        while (yield from self.scanner.skip(WHITESPACE)):
+    @property
+    def holds_writes(self) -> str | None:
+        for value, is_after_task in self._values.values():
+            self._prose_seen.add(value.source, is_after_task=is_after_task)
+        return self._prose_seen.holds_writes
+
+    @property
+    def ran_away(self) -> str | None:
+        if self._idle_lines < RUNAWAY_LINES:
+            return None
+        return f"it was stopped after {RUNAWAY_LINES} numbered lines in a row that use no tool and no result"
+
+    def _read_lines(self, opening: Opening | None = None) -> Reading[None]:
+        if self._prose_seen.is_excused and (yield from self.scanner.skip(_MARKS)) == "\n":
+            self._prose_seen.is_excused = False
+        goes_on = opening is None or (yield from self._task(opening))
+        while goes_on and (yield from self.scanner.skip(WHITESPACE)):
+            start = self.scanner.offset
             opening = yield from self.scanner.attempt(self._opening())
-            if not (yield from self._task(opening) if opening else self._prose()):
+            goes_on = yield from self._task(opening) if opening else self._line_of_prose()
+            if opening and opening.name in self._tool_names:
+                self._idle_lines = 0
+            elif goes_on and self._any_task and self._runs_away(fold(self.scanner.since(start))):
                 return
+        if not goes_on:
+            yield from self._after_the_end()
 
-    def _task(self, opening: Opening) -> Reading[bool]:
-        """Read a task through the end of its line, and tell whether the plan goes on."""
-        if opening.name == "join":
-            self._missing_end = ")" if self.scanner.previous == "(" else ""
-            return False
-        self._any_task = True
-        reader = ArgumentReader(self.scanner, self._interruption, references=True)
-        try:
-            if opening.fault:
-                raise BadSyntax(opening.fault)
-            self._found.append(Call(opening.number, opening.name, (yield from reader.arguments())))
-        except BadSyntax as error:
-            self._found.append(InvalidCall(opening.number, opening.name, str(error)))
-            if opening.name == "finish":
-                return False
-            yield from reader.recover(to_line_end=opening.fault is not None)
-            self._found += _calls_inside_strings(reader.strings, opening.number)
-            return reader.interrupted or (yield from self._prose())
-        return opening.name != "finish" and (yield from self._after_call())
+    def _runs_away(self, line: str) -> bool:
+        if (numbering := _NUMBERING.match(line)) and numbering["mark"]:
+            is_idle = not (self._calls_in(line) or _REFERENCE.search(line, numbering.end()))
+            self._idle_lines = self._idle_lines + 1 if is_idle else 0
+        return self._idle_lines == RUNAWAY_LINES
 
-    def _after_call(self) -> Reading[bool]:
-        if (yield from self.scanner.skip(_SEPARATORS)) == "\n":
-            return True
-        start = self.scanner.offset
-        if not (another := (yield from self.scanner.attempt(self._opening()))):
-            return (yield from self._prose())
-        self.scanner.rewind(start)
-        another.fault = "bad syntax: a task must start its own line"
-        return (yield from self._task(another))
+    def _after_the_end(self) -> Reading[None]:
+        self._prose_seen.is_closed, self._ended_at = True, self.scanner.offset
+        self._found.append(End())
+        if self._missing_end:
+            yield from self.scanner.take(_GAP)
+            yield from self.scanner.take_word([")"])
+        while not self._prose_seen.holds_writes and (yield from self.scanner.skip(WHITESPACE)):
+            yield from self._prose()
 
-    def _prose(self) -> Reading[bool]:
-        """Pass the rest of a line, and tell whether the plan goes on."""
-        start = self.scanner.offset
-        if (yield from self.scanner.take_word(("#", "//"))):
-            yield from self.scanner.skip(LINE)
-        label = yield from self.scanner.attempt(read_label(self.scanner))
-        while (yield from self.scanner.skip(_PROSE)) == "<":
-            at_start = self.scanner.offset == start
-            if (yield from skip_thinking(self.scanner)) or (yield from self.scanner.take_word(THINKING_ENDS)):
-                break
-            if not (yield from self.scanner.take_word(_END_OF_PLAN)):
-                self.scanner.advance()
-            elif at_start:
-                return False
-            elif self._any_task and not label and (yield from self.scanner.skip(_SEPARATORS)) in ("\n", ""):
-                # The mark ends a line after the tasks. Elsewhere, the model is only quoting its instructions.
-                return False
-        return True
+    # Telling a task from prose
 
     def _opening(self) -> Reading[Opening | None]:
-        """Read `N. name(`, or what was meant as that. For `Scanner.attempt`."""
-        head = yield from self.scanner.take(_HEAD)
-        if not (name := head["name"]):
-            if head["mark"]:
-                return (yield from self._prefixed_call(int(head["number"])))
-            word = "" if head["number"] or head["dollar"] else (yield from self._unnumbered_ending())
-            return Opening(0, word) if word else None
-        number, char = int(head["number"]), self.scanner.next
-        if char == "(":
-            self.scanner.advance()
-            ends_plan = (
-                name.lower() in ("join", "finish") and not head["gap"] and name not in self._tool_names
-            )
-            return Opening(number, name.lower() if ends_plan else name)
-        if name == "join" and char in ("", "\n", "<"):
-            return Opening(number, name)
-        if name.lower() in map(str.lower, self._tool_names) and (
-            yield from self._misplaced_arguments(char, head["gap"])
-        ):
-            return Opening(number, name, f"bad syntax: write {name}(...), with its arguments in parentheses")
-        return None if char == "\n" else (yield from self._prefixed_call(number))
+        start = self.scanner.offset
+        call = yield from super()._opening()
+        if call and not call.fault and (call.name in self._tool_names or call.name in ("join", "finish")):
+            return call
+        if call and not call.fault and call.name not in BUILT_INS and (yield from self._has_arguments(call)):
+            return call  # of an unknown tool
+        after_call = self.scanner.offset
+        self.scanner.rewind(start)
+        other = yield from self._other_opening()
+        is_invalid = other and other.read and isinstance(other.read[0], InvalidCall)
+        if other and not (is_invalid and call and call.fault):  # that fault says more
+            return other
+        if call and call.fault:
+            self.scanner.rewind(after_call)
+        return call if call and call.fault else None
 
-    def _prefixed_call(self, number: int) -> Reading[Opening | None]:
-        """A known tool's call after a variable, a word such as `await`, or a line break."""
-        name = (yield from self.scanner.take(_LEAD_IN))["name"]
-        if name in self._tool_names and self.scanner.next == "(":
-            return Opening(
-                number, name, f"bad syntax: write {number}. {name}(...), with no variable or other word"
-            )
-        return None
+    def _has_arguments(self, call: Opening) -> Reading[bool]:
+        """`1. Oslo (Norway)` and `1. Item(s)` are prose. `1. hit.get(...)` is an expression."""
+        if self._is_line(call.name.partition(".")[0]):
+            return False
+        start = self.scanner.offset
+        word = (yield from self.scanner.take(_WORD))["name"]
+        following = self.scanner.next
+        self.scanner.rewind(start)
+        if call.start + len(call.name) + 1 < start:  # there is a space before the parenthesis
+            return following == "=" or (not word and following in QUOTES)
+        return self._any_task or not word or following != ")" or self._is_line(word)
 
-    def _unnumbered_ending(self) -> Reading[str]:
-        # Before any task, a capitalised `Finish(` is the joiner's label, and no end of a plan.
-        if (yield from self.scanner.peek()) not in (("j", "f", "J", "F") if self._any_task else ("j", "f")):
-            return ""
-        return (yield from self.scanner.take_word(("join(", "finish("))).removesuffix("(")
-
-    def _misplaced_arguments(self, char: str, gap: str) -> Reading[bool]:
-        """Tell whether what follows a tool's name was meant as its arguments."""
-        if char == "'" and not gap:
-            return not (yield from self.scanner.lookahead(self.scanner.take_word(["'s "])))
-        if char == ":":
-            self.scanner.advance()
+    def _other_opening(self) -> Reading[Opening | None]:
+        numbering = yield from self.scanner.take(_NUMBERING)
+        if not numbering["mark"] or (not numbering["gap"] and self.scanner.next.isdigit()):
+            return None
+        number, variable, start = int(numbering["number"]), None, self.scanner.offset
+        words = yield from self.scanner.take(_WORDS)
+        if words["second"] == "=" and words["first"].isidentifier():
             yield from self.scanner.take(_GAP)
-            return self.scanner.next in (*QUOTES, "[", "{", "$")
-        return char in (*QUOTES, "[", "{", "$", "\n", "")
+            variable, start = words["first"], self.scanner.offset
+            words = yield from self.scanner.take(_WORDS)
+            if words["first"] in self._tool_names and not words["second"] and self.scanner.next == "(":
+                self.scanner.advance()
+                return Opening(number, words["first"], start=start, variable=variable)
+        # Two words in a row are prose, which can then stream without waiting for the end of its line.
+        is_word = words["second"] and words["second"] not in (*_OPERATOR_WORDS, "==")
+        if is_word and words["first"] not in ("not", "lambda"):
+            return None
+        return (
+            yield from self._expression_opening(Opening(number, EXPRESSION, start=start, variable=variable))
+        )
+
+    def _expression_opening(self, opening: Opening) -> Reading[Opening | None]:
+        found, reader = yield from self._expression(opening)
+        if isinstance(found, Expression):
+            names = [each.id for each in ast.walk(found.tree) if isinstance(each, ast.Name)]
+            has_call = any(isinstance(each, ast.Call) for each in ast.walk(found.tree))
+            is_used = any(self._is_line(each) or (self._any_task and each[0] == "$") for each in names)
+            is_code = is_used or (has_call and self._is_called_like_code(found.source, names))
+            if not is_code and (has_call or any(each[0] != "$" and each not in CONSTANTS for each in names)):
+                return None
+            opening.is_value = not (is_code or self._refers(found.source))
+        elif not reader.has_long_string and not self._is_meant_as_code(
+            fold(self.scanner.since(opening.start))
+        ):
+            return None
+        opening.read = (found, reader)
+        return opening
+
+    def _is_called_like_code(self, source: str, names: list[str]) -> bool:
+        called = _CALLED.findall(fold(source))
+        is_known = any(each in self._tool_names or each in BUILT_INS for each in names) and bool(called)
+        return is_known or bool(re.search(r"""\w\((?!\w+\))""", fold(source)))
+
+    def _is_meant_as_code(self, text: str) -> bool:
+        return bool(self._calls_in(text)) or (self._any_task and self._refers(text))
+
+    def _calls_in(self, text: str) -> list[str]:
+        called = (name for each in _CALLED.findall(text) for name in (each, each.rpartition("-")[2]))
+        return [name for name in called if name in self._tool_names]
+
+    def _refers(self, text: str) -> bool:
+        return any(self._is_line(f"${each}") for each in _REFERENCE.findall(text))
+
+    def _is_line(self, name: str) -> bool:
+        key = int(name[1:]) if name.startswith("$") else name
+        return key in self._written or key in self._known or key in self._values
 
     def _interruption(self) -> Reading[object]:
         if (yield from self.scanner.peek()) == "<":
-            return (yield from self.scanner.take_word(_END_OF_PLAN)) or (
-                yield from opens_thinking(self.scanner)
-            )
-        return (yield from self._opening())
+            return (yield from super()._interruption())
+        if (yield from self.scanner.lookahead(super()._opening())):
+            return True
+        numbering = yield from self.scanner.take(_NUMBERING)
+        return numbering["mark"] == "." and numbering["gap"] and self.scanner.next not in ",+-*/)]}\n"
 
+    # Reading a task
 
-def _calls_inside_strings(strings: list[str], broken_task: int) -> list[InvalidCall]:
-    """The task lines within the strings of a broken call. Perhaps a quote was missing, but they never run."""
-    cause = f"bad syntax: it is inside a string of task {broken_task}, whose quotes may not be closed"
-    faults = []
-    for line in (line.lstrip() for string in strings for line in fold(string).split("\n")[1:]):
-        head = _HEAD.match(line)
-        if head and head["name"] not in (None, "join") and line.startswith("(", head.end()):
-            faults.append(InvalidCall(int(head["number"]), head["name"], cause))
-    return faults
+    def _task(self, opening: Opening) -> Reading[bool]:
+        if opening.name == "join":
+            self._prose_seen.add_join()
+            return (yield from super()._task(opening))
+        if opening.is_value:
+            self._keep_value(opening)
+            return (yield from self._prose())
+        self._any_task = True
+        self._prose_seen.add_task()
+        if opening.fault:
+            self._written.add(opening.number)
+            return (yield from super()._task(opening))
+        if opening.name == "finish" and self._previews:
+            yield from preview_answer(self.scanner, self._tool_names, self._found.append)
+        call = None if opening.read else (yield from self._plain_call(opening))
+        if call is not None and (
+            (yield from self.scanner.skip(_MARKS)) in "\n#" or (yield from self._ends_after_call())
+        ):
+            self._give(call, opening)
+            return call.name != "finish" and (self.scanner.next == "\n" or (yield from self._after_call()))
+        return (yield from self._other_task(opening, call))
+
+    def _plain_call(self, opening: Opening) -> Reading[Call | None]:
+        reader = ArgumentReader(self.scanner, self._interruption, references=True, is_strict=True)
+        try:
+            arguments = yield from reader.arguments()
+        except BadSyntax:
+            return None
+        if reader.has_comment:
+            self._prose_seen.add("#")
+        opening.end = self.scanner.offset
+        return Call(opening.number, opening.name, arguments, opening.variable)
+
+    def _ends_after_call(self) -> Reading[bool]:
+        """Whether what follows a whole call cannot be more of an expression."""
+        if self.scanner.next == "(" or (yield from self.scanner.lookahead(super()._opening())):
+            return True
+        if self.scanner.next == ".":
+            start = self.scanner.offset
+            self.scanner.advance()
+            is_full_stop = not (yield from self.scanner.peek()).isidentifier()
+            self.scanner.rewind(start)
+            return is_full_stop
+        return (yield from self.scanner.lookahead(self.scanner.take_word(END_OF_PLAN)))
+
+    def _other_task(self, opening: Opening, call: Call | None) -> Reading[bool]:
+        found, reader = opening.read or (yield from self._expression(opening, call))
+        if reader.has_comment:
+            self._prose_seen.add("#")
+        self._give(found, opening)
+        if found.name == "finish":
+            return False
+        if isinstance(found, InvalidCall):
+            self._found += calls_inside_strings(reader.strings, opening.number)
+        return reader.interrupted or (yield from self._prose())
+
+    def _expression(
+        self, opening: Opening, call: Call | None = None
+    ) -> Reading[tuple[Statement, ExpressionReader]]:
+        """Read the line from its start. If it is no expression but begins with a call, stop after that."""
+        scanner, name = self.scanner, "finish" if opening.name == "finish" else EXPRESSION
+        scanner.rewind(opening.start)
+        reader = ExpressionReader(scanner, self._interruption, self._tool_names)
+        try:
+            tree = yield from reader.line()
+        except BadSyntax as error:
+            if not reader.interrupted:
+                yield from scanner.skip(LINE)
+            invalid = InvalidCall(opening.number, opening.name, str(error), opening.variable)
+            first = None if call else reader.first_call()
+            end = first[1] if first else opening.end
+            # An operator and another operand are no remark: the line would run with a wrong value.
+            if end is None or reader.has_long_string or _OPERAND.match(fold(scanner.since(end))):
+                return invalid, reader
+            scanner.rewind(end)
+            reader.interrupted = False
+            if first is None:
+                return call or invalid, reader
+            tree = first[0]
+        source = scanner.since(opening.start).strip(" \t`")
+        return Expression(opening.number, name, source, tree, opening.variable), reader
+
+    def _keep_value(self, opening: Opening) -> None:
+        value = opening.read[0] if opening.read else None
+        assert isinstance(value, Expression)
+        for key in (value.number, value.variable or value.number):
+            self._values[key] = (value, self._any_task)
+
+    def _give(self, statement: Statement, opening: Opening) -> None:
+        if self._values:
+            text = fold(self.scanner.since(opening.start))
+            for key in (*map(int, _REFERENCE.findall(text)), *re.findall(r"\w+", text)):
+                if key in self._values:
+                    value, _ = self._values[key]
+                    self._values = {
+                        other: kept for other, kept in self._values.items() if kept[0] is not value
+                    }
+                    self._written |= {value.number, value.variable}
+                    self._found.append(value)
+        self._written |= {statement.number, statement.variable}
+        self._found.append(statement)
+
+    # Prose
+
+    def _line_of_prose(self) -> Reading[bool]:
+        start = self.scanner.offset
+        goes_on = yield from self._prose()
+        self._reject_if_meant_as_code(self.scanner.since(start))
+        return goes_on
+
+    def _reject_if_meant_as_code(self, line: str) -> bool:
+        """A call among words, or one without a number, is not dropped in silence."""
+        numbering = _NUMBERING.match(line := fold(line).partition("<think")[0])
+        assert numbering is not None
+        called = self._calls_in(line)
+        if numbering["mark"] and self._is_meant_as_code(line[numbering.end() :]):
+            number, cause = int(numbering["number"]), _NOT_AN_EXPRESSION
+        elif self._any_task and called and line.startswith(called[0], numbering.end()):
+            number, cause = 0, f"bad syntax: number each line, as in 1. {called[0]}(...)"
+        else:
+            return False
+        self._any_task = True
+        self._found.append(InvalidCall(number, called[0] if called else EXPRESSION, cause))
+        return True
+
+    def _passed(self, text: str, label: Label | None) -> None:
+        if label and label.kind == "thought" and not self._prose_seen.is_closed:
+            self._prose_seen.add_thought()
+        else:
+            self._prose_seen.add(text)

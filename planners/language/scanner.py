@@ -19,7 +19,7 @@ Reading = Generator[None, None, T]
 LINE = re.compile(r"[^\r\n]*")
 WHITESPACE = re.compile(r"\s*")
 
-_LOOKBACK = 1024  # further than any `attempt` reads
+_WINDOW = 1024  # text further back is set aside, or adding each chunk would copy the whole reply
 
 _FOLD = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _FOLD |= str.maketrans("\u3000\u00a0\ufeff。、【】\r", "   .,[]\n")
@@ -31,16 +31,17 @@ def fold(text: str) -> str:
 
 
 class Scanner:
-    """A cursor over streamed text, with a short look-back.
+    """A cursor over streamed text.
 
     Syntax is matched against the text as `fold` normalises it. Strings and answers are copied from the raw
     text.
     """
 
-    __slots__ = ("_dropped", "_ended", "_pos", "_raw", "_text")
+    __slots__ = ("_dropped", "_ended", "_passed", "_pos", "_raw", "_text")
 
     def __init__(self) -> None:
         self._raw = self._text = ""
+        self._passed: list[str] = []
         self._pos = self._dropped = 0
         self._ended = False
 
@@ -58,7 +59,8 @@ class Scanner:
         return self._text[self._pos : self._pos + 1]
 
     def feed(self, chunk: str) -> None:
-        if (drop := self._pos - _LOOKBACK) > _LOOKBACK:
+        if (drop := self._pos - _WINDOW) > _WINDOW:
+            self._passed.append(self._raw[:drop])
             self._raw, self._text = self._raw[drop:], self._text[drop:]
             self._pos -= drop
             self._dropped += drop
@@ -74,7 +76,29 @@ class Scanner:
         return self._raw[self._pos - 1]
 
     def rewind(self, offset: int) -> None:
+        """Go to any place that has been read before."""
+        if offset < self._dropped:
+            again = "".join(self._passed_since(offset, remove=True))
+            self._raw, self._text = again + self._raw, fold(again) + self._text
+            self._dropped -= len(again)
         self._pos = offset - self._dropped
+
+    def since(self, offset: int) -> str:
+        """The text from `offset` to the cursor, as it was written."""
+        if offset >= self._dropped:
+            return self._raw[offset - self._dropped : self._pos]
+        text = "".join([*self._passed_since(offset, remove=False), self._raw[: self._pos]])
+        return text[len(text) - (self.offset - offset) :]
+
+    def _passed_since(self, offset: int, *, remove: bool) -> list[str]:
+        first, start = len(self._passed), self._dropped
+        while start > offset:
+            first -= 1
+            start -= len(self._passed[first])
+        pieces = self._passed[first:]
+        if remove:
+            del self._passed[first:]
+        return pieces
 
     def peek(self) -> Reading[str]:
         """The next character, or "" at the end."""
@@ -156,18 +180,16 @@ class Parser(ABC, Generic[T]):
         self.scanner = Scanner()
         self.done = False
         """Whether nothing further in the reply can matter."""
-        self._chunks: list[str] = []
         self._found: list[T] = []
         self._reading = self._read()
 
     @property
     def text(self) -> str:
         """The reply, as far as it was read."""
-        return "".join(self._chunks)[: self.scanner.offset]
+        return self.scanner.since(0)
 
     def feed(self, chunk: str) -> list[T]:
         if not self.done:
-            self._chunks.append(chunk)
             self.scanner.feed(chunk)
         return self._resume()
 

@@ -9,7 +9,7 @@ from fanjoin.planners.language.scanner import Reading, Scanner
 MAX_NESTING = 64
 
 QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’", "＂": "＂", "＇": "＇"}
-_UNTIL = {closer: re.compile(rf"[^{closer}\\]*") for closer in QUOTES.values()}
+_UNTIL = {closer: re.compile(rf"[^{closer}\\\r\n]*") for closer in QUOTES.values()}
 
 NUMBER = r"(?:0|[1-9][0-9]{0,8})"
 _NOT_MONEY = r"(?![0-9]|\.[0-9]|,[0-9]{2})"
@@ -52,23 +52,29 @@ class Template:
 
     parts: tuple[str | Ref, ...]
     text: str
+    is_strict: bool = False
+    """Whether it marks some references with braces, so that a bare `$1` may as well be money."""
 
 
-def read_quoted(scanner: Scanner) -> Reading[tuple[str, bool]]:
-    """Give the body of the string at the cursor, as it was written, and whether it was closed."""
+def read_opening_quote(scanner: Scanner) -> Reading[str]:
+    """Pass the quote at the cursor, and give the one that will close it."""
     opener = scanner.advance()
-    closer = QUOTES[opener]
-    if (
+    is_triple = (
         opener in "\"'"
-        and (yield from scanner.peek()) == opener
+        and (scanner.next or (yield from scanner.peek())) == opener
         and (yield from scanner.take_word([opener * 2]))
-    ):
-        closer = opener * 3
+    )
+    return opener * 3 if is_triple else QUOTES[opener]
+
+
+def read_quoted(scanner: Scanner, *, multiline: bool = True) -> Reading[tuple[str, bool]]:
+    """Give the body of the string at the cursor, as it was written, and whether it was closed."""
+    closer = yield from read_opening_quote(scanner)
     pieces = []
     while True:
         while piece := (yield from scanner.piece(_UNTIL[closer[0]])):
             pieces.append(piece)
-        if not (yield from scanner.peek()):
+        if not (char := scanner.next) or (char == "\n" and not multiline and len(closer) == 1):
             return "".join(pieces), False
         if len(closer) == 3 and (yield from scanner.take_word([closer])):
             return "".join(pieces), True
@@ -83,7 +89,7 @@ def unescape(body: str) -> str:
     return _ESCAPE.sub(_escaped, body) if "\\" in body else body
 
 
-def with_references(body: str, *, raw: bool = False) -> str | Template:
+def with_references(body: str, *, raw: bool = False, is_strict: bool = False) -> str | Template:
     """Read a string of a plan."""
     if "$" not in body:
         return body if raw else unescape(body)
@@ -95,7 +101,9 @@ def with_references(body: str, *, raw: bool = False) -> str | Template:
     for segment in segments:
         parts += ["$", *_split_at_references(segment)]
     parts = [part for part in parts[1:] if part != ""]
-    return Template(tuple(parts), text) if any(isinstance(part, Ref) for part in parts) else text
+    if not (references := [part for part in parts if isinstance(part, Ref)]):
+        return text
+    return Template(tuple(parts), text, is_strict and not all(each.unbraced for each in references))
 
 
 def dollar_amounts(text: str) -> set[int]:

@@ -171,7 +171,7 @@ class _Solver:
                 run,
                 opened,
                 self._messages,
-                lambda: StepParser(first_number),
+                lambda _: StepParser(first_number),
                 results=self._results,
                 model=model,
                 purpose=purpose,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, Literal
 
@@ -21,7 +22,7 @@ from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
 from fanjoin.planners.toolkit.asking import ask_and_read
 from fanjoin.planners.toolkit.history import earlier_turns
-from fanjoin.planners.toolkit.prompting import Example, paragraphs, reminder
+from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
@@ -46,7 +47,7 @@ class ReAct:
     max_result_chars: int = 8000
     max_history_chars: int = 100_000
     """The most text kept of this run's turns. Past it, the oldest are left out."""
-    examples: Sequence[Example] = field(default=prompts.EXAMPLES, repr=False)
+    examples: Sequence[Example] = field(default=EXAMPLES, repr=False)
     """For the text protocol. Each needs its results and answer."""
     model: Model | None = None
     prompt: str | None = field(default=None, repr=False)
@@ -56,11 +57,11 @@ class ReAct:
         check_settings(self, max_tasks=1, max_result_chars=1, max_history_chars=1)
         require_instance("parallel", self.parallel, bool)
         require_choice("protocol", self.protocol, ("native", "text"))
-        for example in self.examples:
-            if not example.answer or len(example.results) != len(prompts.calls_of(example)):
-                raise ValueError(
-                    f"the example {example.question!r} needs an answer, and one result for each call"
-                )
+        _ = self._example_turns  # a faulty example raises now
+
+    @cached_property
+    def _example_turns(self) -> tuple[Message, ...]:
+        return tuple(prompts.example_turns(self.examples, parallel=self.parallel))
 
     async def solve(self, run: Run, question: str) -> str:
         # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
@@ -153,7 +154,7 @@ class Episode:
             self._run,
             self._open_replies,
             messages,
-            lambda: self._new_turn(streamed=streamed),
+            lambda _: self._new_turn(streamed=streamed),
             results=self._results,
             model=self._settings.model,
             purpose="react",
@@ -183,4 +184,4 @@ class Episode:
             return [Message("system", paragraphs(prompt, run.instructions))]
         prompt = settings.prompt or (prompts.TEXT_PARALLEL if settings.parallel else prompts.TEXT)
         system = Message("system", paragraphs(prompt, describe_tools(run.tools), run.instructions))
-        return [system, *prompts.example_turns(settings.examples, parallel=settings.parallel)]
+        return [system, *settings._example_turns]

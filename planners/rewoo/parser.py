@@ -6,8 +6,8 @@ from typing import Any
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.planners.language.arguments import ArgumentReader, Arguments
 from fanjoin.planners.language.labels import skip_thinking
-from fanjoin.planners.language.plan_parser import Call, InvalidCall, Statement
 from fanjoin.planners.language.scanner import Parser, Reading
+from fanjoin.planners.language.statements import Call, InvalidCall, Statement
 from fanjoin.planners.language.strings import QUOTES, BadSyntax, Ref, Template
 
 _PROSE = re.compile(r"[^#<]*")

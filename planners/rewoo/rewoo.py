@@ -98,7 +98,7 @@ class ReWOO:
             run.stream(messages, model=self.planner_model, purpose="plan") as reply,
             run.plan() as plan,
         ):
-            reading = ReplyReading(run, reply, lambda: EvidenceParser(tools))
+            reading = ReplyReading(run, reply, lambda _: EvidenceParser(tools))
             linker = Linker(plan, tools, {}, "", max_each=1)
             async for statement in reading:
                 if len(plan) < self.max_tasks:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from fanjoin.kernel.errors import InvalidOutput, ModelError
+from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.models.output import MAX_REPAIRS, without_thinking
 from fanjoin.kernel.run import Run
@@ -52,7 +53,7 @@ async def ask_and_read(
     run: Run,
     open_replies: AsyncExitStack,
     messages: Sequence[Message],
-    new_parser: Callable[[], P],
+    new_parser: Callable[[Reply], P],
     *,
     results: Results | None = None,
     **options: Any,

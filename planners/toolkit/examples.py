@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.planners.language.arguments import EachOf
-from fanjoin.planners.language.plan_parser import Call, PlanParser
+from fanjoin.planners.language.call_parser import CallParser
+from fanjoin.planners.language.statements import Call
 from fanjoin.planners.language.strings import Ref, Template
+from fanjoin.planners.toolkit.played_examples import has_expressions
 from fanjoin.planners.toolkit.prompting import Example
 
 
@@ -22,9 +24,11 @@ class ShownCall(NamedTuple):
 def shown_calls(example: Example, tools: Toolbox, format_ref: Callable[[int], str]) -> Iterator[ShownCall]:
     """The example's calls, with each reference written by `format_ref`.
 
-    Paths and `each` are left out, since only the compiler's language has them.
+    Paths and `each` are left out, and so is a whole plan with expressions: only the compiler has those.
     """
-    parser = PlanParser([tool.name for tool in tools])
+    if has_expressions(example):
+        return
+    parser = CallParser([tool.name for tool in tools])
     for call in parser.feed(example.plan) + parser.close():
         if isinstance(call, Call) and call.name != "finish":
             tool, needs = tools.get(call.name), list[int]()

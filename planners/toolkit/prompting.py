@@ -27,17 +27,25 @@ class Example(NamedTuple):
     plan: str
     """In the plan language."""
     results: Sequence[Any] = ()
-    """What each task of the plan gave, in order."""
+    """What each call of the plan gave, in order."""
     answer: str = ""
+    """It is not needed if the plan has expressions and ends in `finish`."""
 
 
 # The built-in examples say what they are, so that a model does not take their tools for its own.
 IMAGINARY = "(An example, with imaginary tools.) "
-COMPARISON = Example(
-    IMAGINARY + "Which is taller, the Shard or the Eiffel Tower?",
-    '1. height("the Shard")\n2. height("Eiffel Tower")\n3. join()',
-    [310, 330],
-    "The Eiffel Tower, at 330 m against 310 m.",
+EXAMPLES = (
+    Example(
+        IMAGINARY + "What do the books in order 17 weigh together?",
+        '1. sum(weight(book) for book in order(17).books)\n2. finish(f"They weigh {$1} g.")',
+        [{"books": ["Emma", "Dune"]}, 340, 520],
+    ),
+    Example(
+        IMAGINARY + "Why were the Shard and the Eiffel Tower built?",
+        '1. look_up("the Shard")\n2. look_up("Eiffel Tower")',
+        ["Offices and a hotel, opened in 2013.", "The gateway of the 1889 fair."],
+        "The Shard for offices and a hotel, and the Eiffel Tower for the fair of 1889.",
+    ),
 )
 
 

@@ -25,10 +25,10 @@ class ReplyReading(Generic[P]):
     A reply that breaks before anything was found is asked for again, and read by a new parser.
     """
 
-    def __init__(self, run: Run, reply: Reply, new_parser: Callable[[], P]) -> None:
+    def __init__(self, run: Run, reply: Reply, new_parser: Callable[[Reply], P]) -> None:
         self._run, self.reply, self._new_parser = run, reply, new_parser
         reply.merge_text()
-        self.parser = new_parser()
+        self.parser = new_parser(reply)
         self._found_any = False
         self._found: list[Any] = []
         """Found but not yet given, in reverse order."""
@@ -77,7 +77,7 @@ class ReplyReading(Generic[P]):
         except (CutOff, ModelError) as error:
             if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
-                self.parser = self._new_parser()
+                self.parser = self._new_parser(self.reply)
                 return
             self.broken, part = error, None
         if part is None:

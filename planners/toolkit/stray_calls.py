@@ -28,6 +28,9 @@ _CALL = re.compile(
     r"(?:\[|print\()?(?P<name>[^\W\d][\w.-]*+)\(",
     re.IGNORECASE,
 )
+_BRACKETED_CALL = re.compile(
+    r"(?:#E\d+ *= *|^Action ?\d*: *)([\w.-]++)\[", re.MULTILINE
+)  # of ReWOO and ReAct
 _BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[()]""", re.DOTALL)
 _AFTER_CALL = re.compile(r"[ \t`*.;)\]]*+(?:$|\r|#|,\s*+(?:\Z|[\w.-]++\())", re.MULTILINE)
 _BROKEN_JSON = re.compile(r'[\[{\s]++"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|parameters)"\s*:')
@@ -45,6 +48,7 @@ def tries_to_call(text: str, tool_names: Collection[str]) -> bool:
     before, *answer = _ANSWER_LABEL.split(strip_thinking(text), maxsplit=1)
     return (
         bool(_TAG.search(before))
+        or any(name.lower() in names for name in _BRACKETED_CALL.findall(before))
         or any(_is_call(before, at, names, is_first=not index) for index, at in enumerate(_starts(before)))
         or any(_TAG.match(each) or _is_call(each, next(_starts(each), 0), names) for each in answer)
     )

@@ -96,7 +96,7 @@ class ModelRoles:
     async def _emit_lines(self, run: Run, reply: Reply, path: Path, emit: Emit) -> bool:
         """Emit the reply's thoughts, and tell whether it had any. Retry if it breaks before the first."""
         while True:
-            reading, emitted = ReplyReading(run, reply, _ThoughtParser), 0
+            reading, emitted = ReplyReading(run, reply, lambda _: _ThoughtParser()), 0
             async for thought in reading:
                 is_call = (
                     reply.recorded_format != 1

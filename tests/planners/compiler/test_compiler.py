@@ -11,7 +11,7 @@ from support.sampling import sample_or_whole
 
 
 async def test_tasks_start_while_the_plan_streams_and_wait_only_for_their_own_inputs(shop):
-    plan = [1, "1. wait(1)", 1, "\n2. wait(20)", 1, "\n3. wait(2, $1)", "\n4. wait(1, $3)", 7, "\n5. join()"]
+    plan = [1, "1. wait(1)\n", 1, "2. wait(20)\n", 1, "3. wait(2, $1)\n", "4. wait(1, $3)\n", 7, "5. join()"]
     result = await run_plan(plan, shop.tools)
     assert starts(result) == [1, 2, 3, 5]
     assert result.seconds == 22
@@ -163,8 +163,9 @@ async def test_an_answer_that_breaks_off_never_looks_finished(shop, ending, stat
     assert (result.status, result.answer, result.partial) == (status, None, "It is")
 
 
-async def test_a_plan_with_no_task_goes_to_the_joiner(shop):
-    model = Scripted("I think I know.", "Final Answer: 42")
+@pytest.mark.parametrize("reply", ["1. join()", "", "<think>Hm.</think>"])
+async def test_a_plan_with_no_task_and_no_answer_goes_to_the_joiner(shop, reply):
+    model = Scripted(reply, "Final Answer: 42")
     assert (await solve(Compiler(), model, shop.tools)).answer == "42"
     assert "no calls" in model.said()
 
@@ -261,15 +262,16 @@ async def test_the_caller_s_examples_prompts_and_models_are_used(shop):
 
 
 async def test_the_built_in_examples_are_valid_plans():
-    async def height(thing: str): ...
-    async def weight(book: str): ...
-    async def total(weights: list): ...
+    async def look_up(thing: str): ...
+
+    async def weight(book: str):
+        return 1
 
     async def order(id: int):
         return {"books": ["a"]}
 
     for example in Compiler().examples:
-        assert set(states(await run_plan(example.plan, [height, weight, total, order]))) == {"done"}
+        assert set(states(await run_plan(example.plan, [look_up, weight, order]))) == {"done"}
 
 
 async def test_one_compiler_serves_many_runs_at_once(shop):

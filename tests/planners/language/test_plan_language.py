@@ -7,15 +7,18 @@ from hypothesis import strategies as st
 
 from fanjoin import Compiler
 from fanjoin.bench import in_virtual_time
-from fanjoin.planners.language.plan_parser import Call, PlanParser
+from fanjoin.planners.language.plan_parser import PlanParser
+from fanjoin.planners.language.statements import Call
 from support import data
 from support.models import Scripted, chunked
 from support.runs import run_plan, solve, states
 from support.sampling import for_all, sample_or_whole
+from support.store import Store
 from support.tools import Workshop
 
-CASES = data.own("plan_cases.jsonl")
-NAMES = ["search", "echo", "pair", "add", "record", "boom", "get-weather"]
+PLAIN_CASES = data.own("plan_cases.jsonl")
+CASES = PLAIN_CASES + data.own("expression_cases.jsonl")
+NAMES = ["search", "echo", "pair", "add", "record", "boom", "get-weather", "stock", "fetch", "reorder"]
 
 
 def in_any_order(calls):
@@ -34,7 +37,7 @@ def test_each_rule_holds_at_every_chunk_size(case, whole):
 
     async def check():
         for size in sizes if whole else (1, 2, 3, 7, sizes[-1]):
-            shop = Workshop()
+            shop = Workshop() if case in PLAIN_CASES else Store()
             result = await run_plan(
                 chunked(case["plan"], size), shop.tools, question=case.get("question", "?")
             )
@@ -84,13 +87,12 @@ async def test_literals_keep_their_values(shop, written, value):
         ('search(query="a", limit=3)', "limit is unknown (it takes query)"),
         ('add("one", 2)', "bad arguments: a: Input should be a valid number"),
         ("search(Oslo)", "'Oslo' is not a value"),
-        ('echo(__import__("os").getcwd())', "bad syntax"),
-        ("echo(1 + 2)", "bad syntax"),
+        ('echo(__import__("os").getcwd())', "unknown method 'getcwd'"),
+        ("echo(1 +)", "bad syntax"),
         ("echo(1e999)", "is not a number"),
         ("echo(" + "[" * 65 + "]" * 65 + ")", "nested more than 64 deep"),
         ('search["a"]', "with its arguments in parentheses"),
         ('search "a"', "with its arguments in parentheses"),
-        ('x = search("a")', "with no variable"),
         ('await search("a")', "with no variable or other word"),
         ('$2 = search("a")', "with no variable"),
         ('\nsearch("a")', "write 2. search(...)"),
@@ -136,7 +138,7 @@ async def test_only_a_real_ending_ends_the_plan(shop, between, goes_on):
 def parse(chunks):
     parser = PlanParser(NAMES)
     found = [statement for chunk in chunks for statement in parser.feed(chunk)] + parser.close()
-    return repr(found), parser.text
+    return repr(found), parser.text, parser.holds_writes
 
 
 def cut_at(text, places):
@@ -160,6 +162,20 @@ FRAGMENTS = [
         '"a"',
     ],
     *["<think>", "</think>", "<END_OF_PLAN>", "join()", "finish(", "Thought:", "```", "\r\n", "true", "//"],
+    *[
+        " if ",
+        " else ",
+        " for x in ",
+        "x",
+        "+",
+        "[*]",
+        'f"',
+        "{$1}",
+        "ok(",
+        "sum(",
+        "lambda x: ",
+        "\n4. x = ",
+    ],
 ]
 noise = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=40).map("".join)
 mutated_cases = st.builds(
@@ -199,7 +215,7 @@ json_values = st.recursive(
     st.sampled_from([repr, json.dumps, lambda value: json.dumps(value, indent=2, ensure_ascii=False)]),
 )
 def test_any_python_or_json_literal_reads_back(value, write):
-    (call,) = PlanParser(NAMES).feed(f"1. echo({write(value)})")
+    (call,) = PlanParser(NAMES).feed(f"1. echo({write(value)})\n")
     assert isinstance(call, Call)
     assert repr(call.arguments.positional) == repr([value])
 

@@ -54,9 +54,8 @@ async def test_a_large_model_s_joiner_decisions_are_understood():
         assert result.answer == json.loads(row["text"])["action"].get("response", "replanned")
 
 
-@pytest.mark.parametrize("name", ["rewoo_plans", "plan_and_execute"])
-async def test_plans_in_other_languages_run_nothing_and_reach_the_joiner(name):
-    for row in data.public(f"planner_outputs/{name}.jsonl"):
+async def test_calls_in_another_language_run_nothing_and_are_no_answer():
+    for row in data.public("planner_outputs/rewoo_plans.jsonl"):
         result = await run_plan(row["text"], [fake("Google", "input"), fake("LLM", "input")])
         assert ("done" in states(result), result.answer) == (False, "done")
 

@@ -57,7 +57,9 @@ def test_an_answer_that_quotes_a_call_stays_an_answer(text):
     assert not tries_to_call(text, ["search"])
 
 
-@pytest.mark.parametrize("planner", [ReAct(), ReAct(protocol="text"), ChainOfThought()], ids=repr)
+@pytest.mark.parametrize(
+    "planner", [ReAct(), ReAct(protocol="text"), ChainOfThought()], ids=lambda planner: type(planner).__name__
+)
 async def test_the_model_is_asked_again_and_the_call_is_not_left_in_the_stream(shop, planner):
     model, shown = Scripted(chunked(AS_JSON, 5, pause=1), [1, "It is a."]), []
     async with Kernel(planner, model=model, tools=shop.tools).stream("?") as events:
@@ -72,7 +74,7 @@ async def test_the_model_is_asked_again_and_the_call_is_not_left_in_the_stream(s
 @pytest.mark.parametrize(
     "planner",
     [ReAct(), ReAct(protocol="text"), ChainOfThought(), Reflection(), PlanAndExecute()],
-    ids=repr,
+    ids=lambda planner: type(planner).__name__,
 )
 async def test_a_model_that_insists_gives_neither_an_answer_nor_a_partial_one(shop, planner):
     model = Scripted(f"<tool_call>{AS_JSON}</tool_call>")
@@ -97,7 +99,7 @@ async def test_a_typed_answer_may_name_a_tool(shop):
     assert result.answer == Named(name="search")
 
 
-@pytest.mark.parametrize("planner", [ReAct(), ChainOfThought()], ids=repr)
+@pytest.mark.parametrize("planner", [ReAct(), ChainOfThought()], ids=lambda planner: type(planner).__name__)
 @pytest.mark.parametrize(("format", "answer"), [(1, AS_JSON), (2, "It is a.")])
 async def test_a_reply_of_format_1_is_read_as_it_was(shop, planner, format, answer):
     book = Notebook()
