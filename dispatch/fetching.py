@@ -27,12 +27,14 @@ J = TypeVar("J", bound=Job)
 class FetchingUnit(Generic[J]):
     """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
 
-    __slots__ = ("_crash", "_graph", "_idle", "_nursery", "_running")
+    __slots__ = ("_crash", "_graph", "_idle", "_nursery", "_running", "unbegun")
 
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
         self._graph = Graph[J]()
         self._running = 0
+        self.unbegun = 0
+        """How many jobs have their inputs, and have yet to get their first turn of the event loop."""
         self._crash: BaseException | None = None
         self._idle = Notifier()
 
@@ -73,6 +75,7 @@ class FetchingUnit(Generic[J]):
         for command in commands:
             match command:
                 case Start():
+                    self.unbegun += 1
                     self._nursery.spawn(self._run(command.node), self._ended)
                     self._running += 1
                 case Skip(job, cause):
@@ -83,6 +86,7 @@ class FetchingUnit(Generic[J]):
                     assert_never(command)
 
     async def _run(self, job: J) -> None:
+        self.unbegun -= 1
         succeeded = await job.run()
         if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)

@@ -79,7 +79,7 @@ class EnclosingTask(Protocol):
         """How many tasks of its plan wait for it."""
 
     async def turn_to_write(self) -> None:
-        """Wait until the writes that its plan has before it are done, or raise `TaskEnded`."""
+        """Wait until its plan has ended and the writes before it are done, or raise `TaskEnded`."""
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)

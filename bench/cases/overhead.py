@@ -54,7 +54,7 @@ def bound(steps: list[Step]) -> float:
     lines = plan_lines(steps)
     ended: list[float] = []
     for number, step in enumerate(steps, 1):
-        written = arrival(len("\n".join(lines[:number])))
+        written = arrival(len("\n".join(lines[:number])) + 1)  # its line break shows that no condition follows
         ended.append(max([written, *(ended[each - 1] for each in step.needs)]) + step.seconds)
     plan_ended = arrival(len("\n".join(lines).removesuffix(")")))
     return max(plan_ended, *ended) + arrival(len(ANSWER))

@@ -158,9 +158,8 @@ class LiveTask(TaskNode):
     async def _call_when_allowed(self) -> Any:
         scope, is_write = self.plan.scope, self.tool.effect == "write"
         if is_write:
-            await self.gate.wait(self)
+            await self.wait_for_checks()
             for outer in scope.enclosing:
-                await outer.gate.wait(outer)
                 await outer.turn_to_write()
         if self.approval is not None:
             try:

@@ -192,7 +192,15 @@ class TaskNode(Node):
     def may_yet_run(self) -> bool:
         return self.task.state == "pending" and (self.tool.effect != "write" or not self._blocked_by())
 
+    async def wait_for_checks(self) -> None:
+        """Wait until its plan has ended, and all that can be checked by now has been."""
+        await self.gate.wait(self)
+        while self.plan.unit.unbegun and not self.nursery.stopping:
+            await asyncio.sleep(0)
+            await self.gate.wait(self)
+
     async def turn_to_write(self) -> None:
+        await self.wait_for_checks()
         if self.last_write is not None:
             await self.plan.wait_for_writes(self.last_write, self)
 

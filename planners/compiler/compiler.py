@@ -123,7 +123,7 @@ class _Compilation:
         each = self._settings.max_result_chars
         total = max(prompts.MAX_REPORT_CHARS, each)
         texts = self._results.show(round.tasks, each=each, total=total, quoted=True, sliceable=True)
-        return paragraphs("\n".join(prompts.result_lines(round.tasks, texts)), round.note)
+        return paragraphs(prompts.report(prompts.result_lines(round.tasks, texts)), round.note)
 
     async def _last_call(self, results: str, reason: str) -> str:
         reading = await self._ask("join", results, LAST_CALL.format(reason=reason), is_streamed=False)

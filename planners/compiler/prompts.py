@@ -41,12 +41,16 @@ def example_turns(examples: Iterable[Example], joiner_prompt: str) -> Iterator[M
             values = play(example).lines if has_expressions(example) else dict(enumerate(example.results, 1))
             lines = [f"${number} = {to_text(value)}" for number, value in values.items()]
             request = numbered(joiner_prompt, max(values, default=0) + 1)
-            yield Message("user", paragraphs("\n".join(lines), reminder(example.question), request))
+            yield Message("user", paragraphs(report(lines), reminder(example.question), request))
             yield Message("assistant", example.answer)
 
 
 def numbered(prompt: str, next_number: int) -> str:
     return prompt.replace("{next}", str(next_number))  # not format(): a caller's prompt may hold JSON
+
+
+def report(lines: Iterable[str]) -> str:
+    return "\n".join(["Results:", *lines])
 
 
 def result_lines(tasks: Sequence[Task], outcomes: Sequence[str]) -> list[str]:

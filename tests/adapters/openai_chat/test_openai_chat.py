@@ -70,9 +70,9 @@ async def test_a_task_runs_while_the_server_is_still_sending_the_plan():
         ran.set()
 
     async def plan():
-        yield event({"content": "1. mark()"})
+        yield event({"content": "1. mark()\n"})
         await ran.wait()
-        yield says('\n2. finish("ok")').body
+        yield says('2. finish("ok")').body
 
     async with provider(HttpResponse(plan())) as (url, _):
         assert (await answer(url, Compiler(), [mark], Budget(seconds=30))).answer == "ok"

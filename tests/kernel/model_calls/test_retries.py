@@ -99,7 +99,7 @@ async def test_an_answer_that_breaks_off_starts_afresh_for_its_reader(shop, plan
 
 
 @pytest.mark.parametrize(
-    ("before_the_cut", "purposes"), [("1. sea", "plan plan join"), ('1. search("a")', "plan join")]
+    ("before_the_cut", "purposes"), [("1. sea", "plan plan join"), ('1. search("a")\n', "plan join")]
 )
 async def test_a_plan_is_asked_for_again_only_if_it_had_dispatched_nothing(shop, before_the_cut, purposes):
     again = ['1. search("a")'] if purposes.count("plan") == 2 else []

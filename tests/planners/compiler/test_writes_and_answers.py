@@ -206,7 +206,7 @@ async def test_what_finish_has_streamed_is_withdrawn_if_a_task_fails():
 async def test_the_joiner_is_sent_only_the_results_and_the_question():
     model = Scripted('1. stock("A")', "500")
     await solve(Compiler(), model, Store().tools, "How many?")
-    assert model.said() == "$1 = 500\n\nQuestion: How many?"
+    assert model.said() == "Results:\n$1 = 500\n\nQuestion: How many?"
 
 
 async def test_the_joiner_is_told_that_it_can_slice_a_long_list_and_can():
@@ -216,4 +216,4 @@ async def test_the_joiner_is_told_that_it_can_slice_a_long_list_and_can():
     model = Scripted("1. rows()", "2. [r.n for r in $1 if r.n > 4997]", "Done.")
     await solve(Compiler(max_result_chars=300), model, [rows])
     assert ("5,000" in model.said(1), "can filter or slice" in model.said(1)) == (True, True)
-    assert model.said().startswith("$2 = [4998, 4999]")
+    assert model.said().startswith("Results:\n$2 = [4998, 4999]")
