@@ -10,7 +10,9 @@ from fanjoin.planners.language.labels import strip_thinking
 
 STRAY_CALL = "That was written as a tool call, but not in a form that runs, so nothing ran. It is no answer."
 
-_MAX_LINES = 1000  # each may be read to the end of the text
+# These bound the work on a huge reply. A call that goes on for longer is known by its start.
+_MAX_LINES = 500
+_MAX_CALL_CHARS = 2000
 
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "tool_input", "action_input")
@@ -28,7 +30,7 @@ _CALL = re.compile(
     r"(?:\[|print\()?(?P<name>[^\W\d][\w.-]*+)\(",
     re.IGNORECASE,
 )
-_BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[()]""", re.DOTALL)
+_BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[()]""", re.DOTALL)
 _AFTER_CALL = re.compile(r"[ \t`*.;)\]]*+(?:$|\r|#|,\s*+(?:\Z|[\w.-]++\())", re.MULTILINE)
 _BROKEN_JSON = re.compile(r'[\[{\s]++"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|parameters)"\s*:')
 _decode = json.JSONDecoder(strict=False).raw_decode
@@ -45,32 +47,32 @@ def tries_to_call(text: str, tool_names: Collection[str]) -> bool:
     before, *answer = _ANSWER_LABEL.split(strip_thinking(text), maxsplit=1)
     return (
         bool(_TAG.search(before))
-        or any(_is_call(before, at, names, is_first=not index) for index, at in enumerate(_starts(before)))
-        or any(_TAG.match(each) or _is_call(each, next(_starts(each), 0), names) for each in answer)
+        or any(_is_call(each, names, is_first=not index) for index, each in enumerate(_starts(before)))
+        or any(_TAG.match(each) or _is_call(next(_starts(each), ""), names) for each in answer)
     )
 
 
-def _starts(text: str) -> Iterator[int]:
-    """Where each line begins. Of the lines in a code fence, only the first counts."""
+def _starts(text: str) -> Iterator[str]:
+    """The text from the start of each line on. Of the lines in a code fence, only the first counts."""
     in_fence, counts = False, True
     for line in islice(_LINE.finditer(text), _MAX_LINES):
         if line["fence"]:
             in_fence, counts = not in_fence, True
         if counts and line["bare"] is None:
-            yield line.end()
+            yield text[line.end() : line.end() + _MAX_CALL_CHARS]
             counts = not in_fence
 
 
-def _is_call(text: str, at: int, names: set[str], *, is_first: bool = True) -> bool:
-    if call := _CALL.match(text, at):
+def _is_call(text: str, names: set[str], *, is_first: bool = True) -> bool:
+    if call := _CALL.match(text):
         is_known = call["name"].lower().removeprefix("functions.") in names
         return is_known and (is_first or not call["item"]) and _ends_its_line(text, call.end())
-    if not text.startswith(("{", "["), at):
+    if not text.startswith(("{", "[")):
         return False
     try:
-        return _is_json_call(_decode(text, at)[0], names)
+        return _is_json_call(_decode(text)[0], names)
     except (ValueError, RecursionError):
-        return bool((head := _BROKEN_JSON.match(text, at)) and head[1].lower() in names)
+        return bool((head := _BROKEN_JSON.match(text)) and head[1].lower() in names)
 
 
 def _ends_its_line(text: str, at: int) -> bool:

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from pydantic import BaseModel
@@ -23,6 +24,7 @@ CALLS = [
     '<think>Hm.</think>Final Answer: search("a")',
     AS_JSON,
     AS_JSON[:-5],
+    pytest.param(AS_JSON.replace('"a"', f'"{"a" * 5000}"'), id="long"),
     f"I will search.\n```json\n{json.dumps([json.loads(AS_JSON)], indent=2)}\n```",
     '{"arguments": {"query": "a"}, "name": "search"}',
     '{"action": "search", "action_input": "a"}',
@@ -55,6 +57,13 @@ def test_a_call_in_another_form_is_recognised(text):
 @pytest.mark.parametrize("text", ANSWERS)
 def test_an_answer_that_quotes_a_call_stays_an_answer(text):
     assert not tries_to_call(text, ["search"])
+
+
+@pytest.mark.parametrize("line", ["[\n", "search(\n", '\\"', "<tool_call> "])
+def test_a_huge_reply_does_not_hold_up_the_loop(line):
+    began = time.process_time()
+    tries_to_call("search(" + line * 100_000 + ")" * 100_001 + " is prose", ["search"])
+    assert time.process_time() - began < 2
 
 
 @pytest.mark.parametrize("planner", [ReAct(), ReAct(protocol="text"), ChainOfThought()], ids=repr)
