@@ -17,6 +17,7 @@ from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.provider_errors import status_error, transport_error
 from fanjoin.adapters.http.reply_reader import ReplyReader
 from fanjoin.adapters.http.schemas import with_own_root
+from fanjoin.adapters.http.slots import Slots
 from fanjoin.adapters.http.sse import MAX_EVENT_CHARS
 from fanjoin.adapters.http.thinking import filter_opaque
 from fanjoin.adapters.http.watchdog import Watchdog
@@ -32,6 +33,8 @@ from fanjoin.kernel.records import Usage
 _USAGE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.02
 _ERROR_BODY_SECONDS = 10
+
+_HAS_SLOTS = "llama.cpp"
 
 _ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|response.format|text\.format|output_config", re.IGNORECASE)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -92,6 +95,7 @@ class HttpModel(Model):
         self._options: dict[str, Any] = json.loads(json.dumps(dict(options or {})))
         self._unsupported = {field for field, value in self._options.items() if value is None}
         self._refused_schemas: set[str] = set()
+        self._slots = Slots()
         self._cap_field = ""
         for field in self._cap_fields:
             if (cap := self._options.pop(field, None)) is not None:
@@ -117,18 +121,23 @@ class HttpModel(Model):
             yield Usage()  # the budget leaves less than the provider would accept, so nothing is sent
             yield TokenCap()
             return
+        await self._slots.wait_for_own(asked := request.messages)
         request, origin = self._as_sent(request)
         body, reader = self._body(request), self._reader(request, origin)
-        watchdog, lease = Watchdog(self._timeout), None
+        watchdog, lease, slot = Watchdog(self._timeout), None, None
         try:
             self._endpoint.require_key()
             # A lone surrogate in some result must not fail the request.
             lease = await watchdog.wait(self._connections.post(_encode(body).encode(errors="replace")))
             await self._require_success(lease.response, watchdog, request, body)
+            if _HAS_SLOTS in (self.provider, lease.response.headers.get("server")):
+                slot = self._slots.take(asked)
             yield Accepted(advertised_limits(dict(lease.response.headers.items())))
             chunks = lease.response.aiter_bytes()
             try:
                 while (chunk := await watchdog.wait(anext(chunks, None))) is not None:
+                    if slot is not None:
+                        slot.note_chunk()
                     part: Part | None = None
                     for part in reader.feed(chunk):
                         yield part
@@ -152,6 +161,8 @@ class HttpModel(Model):
             )
         finally:
             watchdog.stop()
+            if slot is not None:
+                slot.close(is_abandoned=not (reader.done or reader.stop_reason))
             if lease is not None:
                 await self._connections.release(lease)
         # Raised outside `except`, so that it does not chain the first error, which may hold a key.
