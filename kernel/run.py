@@ -124,14 +124,22 @@ class Run:
         purpose: str = "ask",
         tools: Iterable[ToolLike] = (),
         parallel_tool_calls: bool = True,
+        pieces_of: Iterable[str] = (),
         temperature: float | None = None,
     ) -> AsyncIterator[Reply]:
-        """Give a reply's parts as they come, offering `tools` for native calls. Leaving abandons it."""
+        """Give a reply's parts as they come, offering `tools` for native calls. Leaving abandons it.
+
+        Args:
+            pieces_of: The names of the tools whose calls also come early, as `CallPiece`s.
+        """
+        if isinstance(pieces_of, str):
+            raise TypeError("pieces_of must be a list of names")
         request = Request(
             messages=messages_of(prompt, self._scope),
             purpose=purpose,
             tools=tuple(Toolbox(tools)),
             parallel_tool_calls=parallel_tool_calls,
+            pieces_of=tuple(pieces_of),
             temperature=temperature,
         )
         async with self._client(model).stream(request) as reply:

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from fanjoin.kernel.journal.migrations import RecordsInFormat1, upgrade_from_format_1
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
+from fanjoin.kernel.models.pieces import CallPiece
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
 from fanjoin.kernel.values.codec import Encoder
 from fanjoin.kernel.values.shared import SharedParts, WithShared
@@ -264,10 +265,11 @@ def _record(kind: Callable[..., Any], plain: dict[str, Any]) -> Any:
 
 
 def _parts(plain: list[Any]) -> tuple[ReplyPart, ...]:
-    return tuple(
-        each if isinstance(each, str) else Opaque(**each) if "origin" in each else ToolCall(**each)
-        for each in plain
-    )
+    return tuple(each if isinstance(each, str) else _part(**each) for each in plain)
+
+
+def _part(*, is_piece: bool = False, **plain: Any) -> ReplyPart:
+    return Opaque(**plain) if "origin" in plain else CallPiece(**plain) if is_piece else ToolCall(**plain)
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {

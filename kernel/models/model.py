@@ -106,6 +106,8 @@ class Request:
     tools: tuple[ToolSpec, ...] = ()
     """Offered for native tool calls."""
     parallel_tool_calls: bool = True
+    pieces_of: tuple[str, ...] = ()
+    """The tools whose arguments the planner reads as they are written, so that none should be held back."""
     max_tokens: int | None = None
     """A cap on the reply in place of the model's own. A token or cost budget sets it."""
     temperature: float | None = None
