@@ -28,6 +28,7 @@ from fanjoin.kernel.models.model import (
     ToolSpec,
     WrapperModel,
 )
+from fanjoin.kernel.models.pieces import CallPiece
 from fanjoin.kernel.records import Usage
 from fanjoin.kernel.replay.stored_runs import RunState
 from fanjoin.kernel.trace.observer import Observer, Watch
@@ -35,6 +36,7 @@ from fanjoin.kernel.trace.observer import Observer, Watch
 __all__ = [
     "Accepted",
     "Anthropic",
+    "CallPiece",
     "Fault",
     "FunctionModel",
     "Journal",

@@ -14,6 +14,7 @@ from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 
 _DEFAULT_CAP = 8192  # the API requires one
+_EAGER = "eager_input_streaming"
 
 
 class Anthropic(HttpModel):
@@ -55,6 +56,12 @@ class Anthropic(HttpModel):
                     "name": wire_name(tool.name),
                     "description": tool.description,
                     "input_schema": {"type": "object", **tool.schema},
+                    # Without this, the API holds back each argument until it is whole.
+                    **(
+                        {_EAGER: True}
+                        if tool.name in request.pieces_of and _EAGER not in self._unsupported
+                        else {}
+                    ),
                 }
                 for tool in request.tools
             ]
@@ -63,6 +70,12 @@ class Anthropic(HttpModel):
         if request.output_schema and (schema := strict_schema(request.output_schema)):
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return fields
+
+    def _adapt(self, request: Request, body: Mapping[str, Any], reason: str) -> bool:
+        if _EAGER in reason and any(_EAGER in tool for tool in body.get("tools", ())):
+            self._unsupported.add(_EAGER)
+            return True
+        return super()._adapt(request, body, reason)
 
 
 def _blocks(message: Message) -> Iterator[dict[str, Any]]:

@@ -1,8 +1,14 @@
 """Holding a reply's parts between the model, the planner and the journal."""
 
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import groupby
+from typing import cast
+
 from fanjoin.kernel.journal.entries import ReplyPart
 from fanjoin.kernel.model_calls.native_calls import CallJoiner
 from fanjoin.kernel.models.model import ToolCall
+from fanjoin.kernel.models.pieces import CallPiece
 
 _MERGED_CHARS = 4096
 
@@ -41,13 +47,13 @@ class ReplyBuffer:
                 return
         parts.append(text)
 
-    def add_piece_of_call(self, piece: ToolCall) -> bool:
-        """Tell whether the call is now whole."""
+    def add_piece_of_call(self, piece: ToolCall, pieces_of: Collection[str]) -> bool:
+        """Tell whether there is now more to read."""
         self.chars += 1
         self.is_visible = True
-        if whole := self._joiner.add(piece):
-            self.parts.append(whole)
-        return whole is not None
+        if part := self._joiner.add(piece, pieces_of):
+            self.parts.append(part)
+        return part is not None
 
     def complete(self) -> None:
         self.parts += self._joiner.rest()
@@ -55,4 +61,17 @@ class ReplyBuffer:
 
     def take_unrecorded(self) -> list[ReplyPart]:
         recorded, self.recorded = self.recorded, len(self.parts)
-        return self.parts[recorded:]
+        parts: list[ReplyPart] = []
+        # A piece is stored with its call's name and id, which are several times as long as a token.
+        for first, alike in groupby(self.parts[recorded:], _call_of_piece):
+            if first is None:
+                parts += alike
+            else:
+                parts.append(
+                    replace(first, arguments="".join(cast("CallPiece", each).arguments for each in alike))
+                )
+        return parts
+
+
+def _call_of_piece(part: ReplyPart) -> CallPiece | None:
+    return replace(part, arguments="") if isinstance(part, CallPiece) else None

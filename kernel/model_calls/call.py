@@ -169,7 +169,7 @@ class LiveReply(RetriedCall[bool]):
         match part:
             case ToolCall() if part.name or part.arguments:
                 self._note_token(racer)
-                if buffer.add_piece_of_call(part):
+                if buffer.add_piece_of_call(part, self._request.pieces_of):
                     self._arrival.notify_all()
             case Reasoning() if part.text:
                 self._note_token(racer)

@@ -1,8 +1,10 @@
 """Joining the streamed pieces of native tool calls, so that each can start the moment it is whole."""
 
 import re
+from collections.abc import Collection
 
 from fanjoin.kernel.models.model import ToolCall
+from fanjoin.kernel.models.pieces import CallPiece
 
 _STRUCTURE = re.compile(r'["\\{}\[\]]')
 
@@ -13,7 +15,7 @@ class _Pieces:
     def __init__(self, id: str) -> None:
         self.id, self.name, self.given = id, "", False
         self._texts: list[str] = []
-        self._length = self._depth = 0
+        self._length = self._depth = self._texts_given = 0
         self._escaped_at = -1
         self._in_string = self._closed = False
 
@@ -37,6 +39,11 @@ class _Pieces:
     def whole(self) -> bool:
         return self._closed and bool(self.name)
 
+    def give_piece(self) -> CallPiece:
+        """All that has not been given as a piece, since the name may come after some of the arguments."""
+        given, self._texts_given = self._texts_given, len(self._texts)
+        return CallPiece(self.name, "".join(self._texts[given:]), id=self.id)
+
     def give(self) -> ToolCall:
         self.given = True
         return ToolCall(self.name, "".join(self._texts), id=self.id)
@@ -50,12 +57,19 @@ class CallJoiner:
     def __init__(self) -> None:
         self._calls: dict[str, _Pieces] = {}
 
-    def add(self, piece: ToolCall) -> ToolCall | None:
-        """Give the call that this piece completes, if it does. A piece without an id is a call of its own."""
+    def add(self, piece: ToolCall, pieces_of: Collection[str]) -> ToolCall | None:
+        """Give the call that this piece completes, or else a `CallPiece` if it is wanted.
+
+        A piece without an id is a call of its own.
+        """
         id = piece.id or f"call_{len(self._calls) + 1}"
         call = self._calls.get(id) or self._calls.setdefault(id, _Pieces(id))
         call.add(piece)
-        return call.give() if not call.given and (call.whole or not piece.id) else None
+        if call.given:
+            return None
+        if call.whole or not piece.id:
+            return call.give()
+        return call.give_piece() if call.name in pieces_of else None
 
     def rest(self) -> list[ToolCall]:
         """The calls that never closed: they have no arguments, or broken ones."""

@@ -10,6 +10,7 @@ from fanjoin.kernel.journal.entries import Ending, ReplyEntry
 from fanjoin.kernel.model_calls.buffer import ReplyBuffer
 from fanjoin.kernel.model_calls.call import LiveReply
 from fanjoin.kernel.models.model import Model, Request
+from fanjoin.kernel.models.pieces import CallPiece
 from fanjoin.kernel.replay.replay import Replay
 from fanjoin.kernel.scope import Scope
 
@@ -88,7 +89,10 @@ class ReplayedReply(LiveReply):
 
     def _take_entry(self, entry: ReplyEntry) -> None:
         buffer, reason = self.buffer, entry.call.error or ""
-        buffer.parts += entry.parts
+        wanted = self._request.pieces_of  # a deploy may have changed them
+        buffer.parts += (
+            each for each in entry.parts if not isinstance(each, CallPiece) or each.name in wanted
+        )
         self._ending_read, buffer.is_complete = entry.ending, entry.ending is not None
         error: RunError
         match entry.ending:
