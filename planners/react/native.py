@@ -25,12 +25,10 @@ class NativeTurn(Turn):
         self._calls: list[ToolCall] = []
 
     def feed_call(self, call: ToolCall) -> list[Action]:
-        self._answer.reset()
-        self._answer.mute()
         action = _action(call)
         # Servers parse the arguments in the history, and refuse the whole request if they cannot.
         arguments = "{}" if action.fault or not call.arguments.strip() else call.arguments
-        self._calls.append(replace(call, name=call.name or "unnamed", arguments=arguments))
+        self._keep(replace(call, name=call.name or "unnamed", arguments=arguments))
         return [action]
 
     def messages(self, observations: list[str], opaque: tuple[Opaque, ...]) -> list[Message]:
@@ -45,6 +43,12 @@ class NativeTurn(Turn):
                 for call, text in zip(calls, observations, strict=True)
             ),
         ]
+
+    def _keep(self, call: ToolCall) -> None:
+        """Note a call for the history. The text around it is no answer."""
+        self._answer.reset()
+        self._answer.mute()
+        self._calls.append(call)
 
     def _read(self) -> Reading[None]:
         yield from self._answer.skip_preamble()

@@ -1,8 +1,9 @@
 """Act, observe, and ask again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Handle, Plan
 from fanjoin.kernel.tasks.references import Reference
+from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.strings import BadSyntax
 from fanjoin.planners.react import prompts
 from fanjoin.planners.react.history import History
@@ -70,13 +72,22 @@ class ReAct:
 
 
 class Episode:
-    """The state of one ReAct run: its conversation, and the numbering of its tasks."""
+    """The state of one ReAct run: its conversation, and the numbering of its tasks.
+
+    The native compiler is a subclass, with one more kind of action.
+    """
 
     def __init__(self, settings: ReAct, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._open_replies = settings, run, open_replies
         self._native = settings.protocol == "native"
-        self._ids = count(1)
+        self._ids: Iterator[int] = count(1)
         self._results = Results(question)
+        self._options: dict[str, Any] = {
+            "model": settings.model,
+            "purpose": "react",
+            "tools": run.tools if self._native else (),
+            "parallel_tool_calls": settings.parallel,
+        }
         self._reminder = "" if self._native else reminder(question)
         question = paragraphs(question, run.output_request)
         opening = [*self._opening(), *earlier_turns(run, native=self._native)]
@@ -86,53 +97,55 @@ class Episode:
         repeats = RepeatWatch("turns")
         while True:
             reading = await self._ask(self._history.messages, streamed=True)
-            tasks, answers = await self._take_turn(reading)
-            if answers:
+            async with self._run.plan() as plan:
+                note = await self._add_actions(reading, plan)
+            if answers := self._conclude(reading, plan, note):
                 return answers[0]
-            if reason := self._run.exhausted or repeats.check(tasks):
+            if reason := self._run.exhausted or repeats.check(plan.tasks):
                 raise await give_up(reason, self._last_call(reason))
 
-    async def _take_turn(self, reading: ReplyReading[Turn]) -> tuple[list[Task], list[Any]]:
-        """Give the turn's tasks, and its answer if it has one. If not, it is added to the history."""
-        turn = reading.parser
-        async with self._run.plan() as plan:
-            note = await self._add_actions(reading, plan)
+    def _conclude(self, reading: ReplyReading[Turn], plan: Plan, note: str) -> list[Any]:
+        """Give the turn's answer, in a list as it may be any value. A turn without one joins the history."""
         if len(plan):
             self._observe(reading, plan.tasks, note)
         elif answer := self._answer(reading):
-            return [], [answer]
+            return [answer]
         else:
             self._run.answer_reset()
             stray = prompts.STRAY_NATIVE if self._native else prompts.STRAY_TEXT
-            nudge = Message("user", stray if turn.answer else prompts.NUDGE)
-            self._history.add([Message("assistant", own_words(turn.text)), nudge])
-        return plan.tasks, []
+            nudge = Message("user", stray if reading.parser.answer else prompts.NUDGE)
+            self._history.add([Message("assistant", own_words(reading.parser.text)), nudge])
+        return []
 
     async def _add_actions(self, reading: ReplyReading[Turn], plan: Plan) -> str:
         """Add a turn's actions to its plan as they come. Gives a note if the reply ended early."""
         earlier: list[Reference] = []
         async for action in reading:
-            if len(plan) >= self._settings.max_tasks:
-                action = Action(action.name, fault=f"a turn may make {self._settings.max_tasks:,} calls")
+            if len(plan) >= self._settings.max_tasks and action.is_task:
+                action = replace(action, fault=f"a turn may make {self._settings.max_tasks:,} calls")
                 reading.stop()
             if reading.broken and not action.fault:
                 # The action ended only because the reply broke off, so it may be incomplete.
-                action = Action(action.name, fault="cut off: the reply ended inside the call")
+                action = replace(action, fault="cut off: the reply ended inside the call")
             after = [plan.ended(*earlier)] if earlier else []
             handle = self._add(action, plan, after)
             # The model was asked for one call. If it makes more, run them in order.
-            if not self._settings.parallel:
+            if handle is not None and not self._settings.parallel:
                 earlier = [*after, handle]
         cut = reading.salvage(plan, answer=None if len(plan) else self._answer(reading))
         return f"Your turn is incomplete: {cut}." if cut else ""
 
     def _observe(self, reading: ReplyReading[Turn], tasks: list[Task], note: str) -> None:
         turn, ending = reading.parser, paragraphs(note, self._reminder)
-        room = self._history.room_beside([*turn.messages(['""'] * len(tasks), ()), Message("user", ending)])
-        texts = self._results.show(tasks, each=self._settings.max_result_chars, total=room)
-        texts = [text or '""' for text in texts]
+        bare = [*turn.messages(self._observations(tasks, 0), ()), Message("user", ending)]
+        texts = self._observations(tasks, self._history.room_beside(bare))
         texts[-1] = paragraphs(texts[-1], ending)
         self._history.add(turn.messages(texts, reading.reply.opaque))
+
+    def _observations(self, tasks: list[Task], room: int) -> list[str]:
+        """What each call of the turn is answered with."""
+        texts = self._results.show(tasks, each=self._settings.max_result_chars, total=room)
+        return [text or '""' for text in texts]
 
     def _answer(self, reading: ReplyReading[Turn]) -> str:
         """The text of a turn that has no action, unless that was meant as one."""
@@ -149,19 +162,12 @@ class Episode:
         return self._answer(reading)
 
     async def _ask(self, messages: list[Message], *, streamed: bool) -> ReplyReading[Turn]:
+        new_turn = partial(self._new_turn, self._run if streamed else None)
         return await ask_and_read(
-            self._run,
-            self._open_replies,
-            messages,
-            lambda: self._new_turn(streamed=streamed),
-            results=self._results,
-            model=self._settings.model,
-            purpose="react",
-            tools=self._run.tools if self._native else (),
-            parallel_tool_calls=self._settings.parallel,
+            self._run, self._open_replies, messages, new_turn, results=self._results, **self._options
         )
 
-    def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle:
+    def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle | None:
         try:
             if action.fault:
                 raise Rejected(action.fault)
@@ -170,8 +176,7 @@ class Episode:
             return plan.reject(action.name, str(error), id=next(self._ids))
         return plan.add(action.name, args, after=after, id=next(self._ids))
 
-    def _new_turn(self, *, streamed: bool) -> Turn:
-        sink = self._run if streamed else None
+    def _new_turn(self, sink: AnswerSink | None) -> Turn:
         if self._native:
             return NativeTurn(sink)
         return TextTurn([tool.name for tool in self._run.tools], sink, several=self._settings.parallel)

@@ -17,6 +17,11 @@ class Action:
     arguments: Arguments = field(default_factory=Arguments)
     fault: str | None = None
 
+    @property
+    def is_task(self) -> bool:
+        """Whether it counts towards the limit on a turn's calls."""
+        return True
+
 
 class Turn(Parser[Action]):
     """The parser of one ReAct reply, which gives its actions and collects its answer."""

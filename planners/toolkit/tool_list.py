@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,15 @@ _described: WeakKeyDictionary[AnyTool, str] = WeakKeyDictionary()  # every run l
 def describe_tools(tools: Iterable[AnyTool]) -> str:
     entries = [_described.get(each) or _described.setdefault(each, _describe_tool(each)) for each in tools]
     return "Tools:\n" + ("\n".join(entries) or "(none)")
+
+
+def with_result_type(tool: AnyTool) -> AnyTool:
+    """The tool as it is offered for native calls in plans. No provider's format has a place for that type."""
+    if not tool.returns:
+        return tool
+    offered = copy(tool)
+    offered.description = f"{tool.description}\nReturns: {_type(tool.returns, tool.returns, 0)}".lstrip()
+    return offered
 
 
 def _describe_tool(tool: AnyTool) -> str:
