@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+from fanjoin.dispatch.checks import require_choice
 from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.records import Task
@@ -14,6 +15,7 @@ from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Handle, Plan
 from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.joiner_parser import JoinerParser
+from fanjoin.planners.compiler.native import solve_natively
 from fanjoin.planners.language.linker import Finish, Linker
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.toolkit.history import earlier_turns
@@ -33,6 +35,8 @@ class Compiler:
     A planner streams tasks, each starts once its inputs exist, and a joiner answers or replans.
     """
 
+    protocol: Literal["text", "native"] = "text"
+    """With "native", the model calls tools as under parallel `ReAct`, and may pass plans to `run_plan`."""
     max_replans: int = 3
     max_tasks: int = 1000
     """The most tasks in one plan."""
@@ -50,12 +54,15 @@ class Compiler:
 
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
+        require_choice("protocol", self.protocol, ("text", "native"))
 
     @cached_property
     def _example_turns(self) -> list[Message]:
         return list(prompts.example_turns(self.examples, self.joiner_prompt))
 
     async def solve(self, run: Run, question: str) -> Any:
+        if self.protocol == "native":
+            return await solve_natively(self, run, question)
         # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
         async with AsyncExitStack() as open_replies:
             return await _Compilation(self, run, question, open_replies).solve()
