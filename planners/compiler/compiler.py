@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
+from fanjoin.dispatch.checks import require_choice
 from fanjoin.kernel.errors import Exhausted
 from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model
@@ -14,13 +15,13 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.planners.compiler import prompts
+from fanjoin.planners.compiler.native import solve_natively
 from fanjoin.planners.compiler.reply_parser import JoinerParser, ReplyParser
 from fanjoin.planners.compiler.written_plan import WrittenPlan
 from fanjoin.planners.language.call_parser import CallParser
 from fanjoin.planners.language.linker import Finish, Lines
 from fanjoin.planners.language.statements import Statement
 from fanjoin.planners.toolkit.asking import ask_and_read
-from fanjoin.planners.toolkit.history import earlier_turns
 from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
@@ -37,6 +38,8 @@ class Compiler:
     A planner streams tasks, each starts once its inputs exist, and a joiner answers or replans.
     """
 
+    protocol: Literal["text", "native"] = "text"
+    """With "native", the model calls tools as under parallel `ReAct`, and may pass plans to `run_plan`."""
     max_replans: int = 3
     max_tasks: int = 1000
     """The most tasks in one plan."""
@@ -54,6 +57,7 @@ class Compiler:
 
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
+        require_choice("protocol", self.protocol, ("text", "native"))
         _ = self._example_turns  # a faulty example raises now
 
     @cached_property
@@ -61,6 +65,8 @@ class Compiler:
         return list(prompts.example_turns(self.examples, self.joiner_prompt))
 
     async def solve(self, run: Run, question: str) -> Any:
+        if self.protocol == "native":
+            return await solve_natively(self, run, question)
         # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
         async with AsyncExitStack() as open_replies:
             return await _Compilation(self, run, question, open_replies).solve()
@@ -96,7 +102,7 @@ class _Compilation:
         self._messages = [
             _system_message(settings.planner_prompt, describe_tools(run.tools), run.instructions),
             *settings._example_turns,
-            *earlier_turns(run),
+            *run.earlier_turns(),
         ]
 
     async def solve(self) -> Any:

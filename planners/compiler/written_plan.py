@@ -3,13 +3,14 @@
 from collections import deque
 from typing import Any
 
+from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.language.call_parser import CallParser
 from fanjoin.planners.language.linker import Finish, Lines, Linker
-from fanjoin.planners.language.statements import AnswerPiece, End, Statement
+from fanjoin.planners.language.statements import AnswerPiece, End, Found
 
 
 class WrittenPlan:
@@ -24,7 +25,7 @@ class WrittenPlan:
     def finish(self) -> Finish | None:
         return self._linker.finish
 
-    def take(self, found: Statement | AnswerPiece | End) -> bool:
+    def take(self, found: Found) -> bool:
         """Tell whether the rest of the text matters."""
         if isinstance(found, End):
             return self._linker.may_write
@@ -46,16 +47,17 @@ class WrittenPlan:
     def _stream(self, piece: AnswerPiece) -> None:
         if self._answer is None:
             self._answer = _AnswerStream(self._run)
-            # The answer will say that the writes are done, and they start only after it has been written.
-            is_sound = all(
-                task.state in ("pending", "done") or task.cause == "not_taken" for task in self._plan.tasks
-            )
-            self._answer.is_stopped = self._linker.may_write or not is_sound
+            self._answer.is_stopped = self._linker.may_write or any(map(_may_belie, self._plan.tasks))
         if piece.written is None:
             self._answer.is_stopped = True
             self._run.answer_reset()
         elif not self._answer.is_stopped:
             self._answer.add(self._plan, self._linker.preview(piece.written))
+
+
+def _may_belie(task: Task) -> bool:
+    """An answer speaks of writes as done, and they start only after it has been written."""
+    return task.effect == "write" or (task.state not in ("pending", "done") and task.cause != "not_taken")
 
 
 class _AnswerStream:

@@ -19,7 +19,7 @@ from fanjoin.planners.language.labels import (
     skip_thinking,
 )
 from fanjoin.planners.language.scanner import LINE, WHITESPACE, Parser, Reading, fold
-from fanjoin.planners.language.statements import AnswerPiece, Call, End, InvalidCall, Statement
+from fanjoin.planners.language.statements import Call, Found, InvalidCall, Statement
 from fanjoin.planners.language.strings import QUOTES, BadSyntax
 
 # Every part is optional, because the scanner waits for as long as the text so far matches.
@@ -58,7 +58,7 @@ class Opening:
     """Whether the line has no call and no reference."""
 
 
-class CallParser(Parser[Statement | AnswerPiece | End]):
+class CallParser(Parser[Found]):
     """A parser that gives each call at its closing parenthesis. A `finish` is the last of them."""
 
     replans = False

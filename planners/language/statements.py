@@ -52,3 +52,6 @@ class AnswerPiece:
 @dataclass(slots=True)
 class End:
     """The end of the plan. What follows it matters only to its writes."""
+
+
+Found = Statement | AnswerPiece | End

@@ -17,8 +17,9 @@ from fanjoin.planners.rewoo.parser import EvidenceParser
 from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.examples import shown_calls
 from fanjoin.planners.toolkit.extraction import without_label
-from fanjoin.planners.toolkit.prompting import IMAGINARY, Example, conversation, outcomes, paragraphs, section
+from fanjoin.planners.toolkit.prompting import IMAGINARY, Example, conversation, paragraphs, section
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
+from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
@@ -66,9 +67,10 @@ class ReWOO:
         tools = Toolbox([*run.tools, *([] if "LLM" in run.tools else [self._worker])])
         prompt = paragraphs(self.planner_prompt, describe_tools(tools))
         messages = conversation(run, prompt, question, examples=_example_turns(self.examples, tools))
+        results = Results(question)
         for _ in range(1 + MAX_REPAIRS):
             plan, tasks, cut = await self._gather(run, messages, tools)
-            texts = outcomes(tasks, each=self.max_result_chars, total=_MAX_EVIDENCE_CHARS, quoted=True)
+            texts = results.show(tasks, each=self.max_result_chars, total=_MAX_EVIDENCE_CHARS, quoted=True)
             evidence = "\n".join(f"#E{task.id} = {text}" for task, text in zip(tasks, texts, strict=True))
             if run.exhausted or any(task.started is not None for task in tasks):
                 break
@@ -88,7 +90,7 @@ class ReWOO:
             f"Question:\n{question}",
         )
         messages = conversation(run, self.solver_prompt, *given, run.output_request)
-        return await ask_for_text(run, messages, purpose="solve", model=self.solver_model)
+        return await ask_for_text(run, messages, purpose="solve", results=results, model=self.solver_model)
 
     async def _gather(
         self, run: Run, messages: list[Message], tools: Toolbox

@@ -17,7 +17,6 @@ from fanjoin.kernel.values.convert import (
     shorten,
     to_text,
 )
-from fanjoin.planners.toolkit.history import earlier_turns
 
 
 class Example(NamedTuple):
@@ -78,7 +77,7 @@ def conversation(run: Run, prompt: str, *texts: str, examples: Iterable[Message]
     return [
         *([Message("system", system)] if system else []),
         *examples,
-        *earlier_turns(run),
+        *run.earlier_turns(),
         Message("user", paragraphs(*texts)),
     ]
 

@@ -72,8 +72,8 @@ def _at_once(
 
 
 def _lines(calls: list[str]) -> list[str]:
-    """Each ends with its parenthesis, which is when its call can start."""
-    return [f"\n{number}. {call}" for number, call in enumerate([*calls, "join()"], 1)]
+    """Each ends with its line break, which is when its call can start."""
+    return [f"{number}. {call}\n" for number, call in enumerate([*calls, "join()"], 1)]
 
 
 def _kernel(
