@@ -1,7 +1,7 @@
 # Needs only make and Python 3.11+. To pick the interpreter: make test PYTHON=python3.12
 PYTHON ?= python3
 BIN := .venv/bin
-QUESTION ?= How many people live in Japan and Peru together?
+QUESTION ?= What is the most populous neighbour of Peru?
 export QUESTION
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 

@@ -24,9 +24,9 @@ async def refund(order: str, amount: float) -> str:
 
 async def reply(request):
     if request.purpose == "plan":
-        yield '1. total("A-1")\n2. total("A-2")\n3. refund("A-1", $1)\n4. refund("A-2", $2)\n5. join()'
+        yield '1. total("A-1")\n2. total("A-2")\n3. refund("A-1", $1)\n4. refund("A-2", $2)'
     else:
-        yield "Final Answer: Both orders are refunded."
+        yield "Both orders are refunded."
 
 
 def open_kernel(path):

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-QUESTION = sys.argv[1] if sys.argv[1:] else "How many people live in Japan and Peru together?"
+QUESTION = sys.argv[1] if sys.argv[1:] else "What is the most populous neighbour of Peru?"
 
 print(f"Question: {QUESTION}")
 exit_codes = []

@@ -17,7 +17,7 @@ async def stock(fruit: str) -> int:
 # A small model needs to be shown; a large one does without.
 EXAMPLE = Example(
     "How many figs and limes do we have?",
-    '1. stock("figs")\n2. stock("limes")\n3. join()',
+    '1. stock("figs")\n2. stock("limes")',
     results=[4, 9],
     answer="4 crates of figs and 9 of limes.",
 )

@@ -80,7 +80,7 @@ def simulated_reply(request) -> str:
     """Calls a tool for each number in the question, and then repeats the results."""
     text = request.messages[-1].text
     if text.startswith("Results:"):
-        return "Final Answer: " + " ".join(re.findall(r'(?m)^\$\d+ (?:= )?"?(.*?)"?$', text))
+        return " ".join(re.findall(r'(?m)^\$\d+ (?:= )?"?(.*?)"?$', text))
     name = "refund" if "refund" in text.lower() else "order"
     numbers = re.findall(r"\d+", text)
     if "the last one" in text:

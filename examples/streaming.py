@@ -5,8 +5,8 @@ import asyncio
 from fanjoin import Compiler, Kernel, tool
 from fanjoin.adapters import FunctionModel
 
-PLAN = '1. forecast("Oslo")\n2. forecast("Lima")\n3. notify("Oslo: ${1}. Lima: ${2}.")\n4. join()'
-ANSWER = "Final Answer: I sent you both forecasts."
+PLAN = '1. forecast("Oslo")\n2. forecast("Lima")\n3. notify("Oslo: ${1}. Lima: ${2}.")'
+ANSWER = "I sent you both forecasts."
 
 
 async def scripted(request):

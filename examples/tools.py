@@ -18,10 +18,10 @@ def days_between(first: date, second: date) -> int:
 
 
 EXAMPLES = [
-    Example("What day is 2024-02-29?", '1. weekday("2024-02-29")\n2. join()', ["Thursday"], "A Thursday."),
+    Example("What day is 2024-02-29?", '1. weekday("2024-02-29")', ["Thursday"], "A Thursday."),
     Example(
         "How many days is it from 2025-01-01 to 2025-02-01?",
-        '1. days_between("2025-01-01", "2025-02-01")\n2. join()',
+        '1. days_between("2025-01-01", "2025-02-01")',
         [31],
         "31 days.",
     ),

@@ -114,10 +114,9 @@ class _Compilation:
             results = paragraphs(self._report(round), reminder(self._question))
             if reason := self._run.exhausted or repeats.check(round.tasks):
                 raise await give_up(reason, self._last_call(results, reason))
-            has_faults = round.note or not round.tasks or any(task.state != "done" for task in round.tasks)
-            request = self._numbered(settings.joiner_prompt or (prompts.AFTER_FAULTS if has_faults else ""))
-            round = await self._run_reply("join", results, request, may_plan=replans < settings.max_replans)
-            if replans == settings.max_replans and not round.answered:
+            may_plan = replans < settings.max_replans
+            round = await self._run_reply("join", results, self._request(round, may_plan), may_plan=may_plan)
+            if not (may_plan or round.answered):
                 raise Exhausted(f"the joiner had no answer after {replans} replans, which is the limit")
             if round.wants_planner:
                 round = await self._run_reply("plan", self._numbered(prompts.REPLAN))
@@ -130,6 +129,16 @@ class _Compilation:
         total = max(prompts.MAX_REPORT_CHARS, each)
         texts = self._results.show(round.tasks, each=each, total=total, quoted=True, sliceable=True)
         return paragraphs(prompts.report(prompts.result_lines(round.tasks, texts)), round.note)
+
+    def _request(self, round: _Round, may_plan: bool) -> str:
+        """What follows the results. If all went well that is nothing, as each token delays the answer."""
+        if self._settings.joiner_prompt:
+            return self._numbered(self._settings.joiner_prompt)
+        if round.tasks and not round.note and all(task.state == "done" for task in round.tasks):
+            return ""
+        return (
+            self._numbered(prompts.AFTER_FAULTS) if may_plan else LAST_CALL.format(reason=prompts.NO_REPLANS)
+        )
 
     async def _last_call(self, results: str, reason: str) -> str:
         reading = await self._ask("join", results, LAST_CALL.format(reason=reason), is_streamed=False)

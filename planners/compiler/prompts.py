@@ -26,6 +26,8 @@ JOINER = ""
 
 AFTER_FAULTS = "Answer, or write the lines that are still needed, numbered from {next}."
 
+NO_REPLANS = "the limit on plans is reached"
+
 REPLAN = "Write the new plan, numbered from {next}."
 
 NO_TASKS = "Your reply held no calls, so nothing ran."

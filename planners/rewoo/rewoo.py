@@ -16,7 +16,6 @@ from fanjoin.planners.language.linker import Linker
 from fanjoin.planners.rewoo.parser import EvidenceParser
 from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.examples import shown_calls
-from fanjoin.planners.toolkit.extraction import without_label
 from fanjoin.planners.toolkit.prompting import IMAGINARY, Example, conversation, paragraphs, section
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
@@ -124,7 +123,9 @@ class ReWOO:
             Message("system", paragraphs(self.worker_prompt, ctx.run.instructions)),
             Message("user", request),
         ]
-        return without_label(await ctx.run.ask(messages, model=self.worker_model, purpose="work"))
+        return await ask_for_text(
+            ctx.run, messages, purpose="work", may_be_empty=True, model=self.worker_model
+        )
 
 
 def _example_turns(examples: Sequence[Example], tools: Toolbox) -> Iterator[Message]:

@@ -22,7 +22,7 @@ from fanjoin.planners.language.statements import Call, Expression, InvalidCall
 from fanjoin.planners.language.strings import Ref, Template
 from fanjoin.planners.toolkit.prompting import Example
 
-_CALLED = re.compile(r"(?<![\w.])([^\W\d][\w.-]*)\(")
+_CALLED = re.compile(r"(?<![\w.])[^\W\d][\w.-]*(?=\()|(?<=key=)(?!lambda\b)\w+")
 
 
 class PlayedCall(NamedTuple):

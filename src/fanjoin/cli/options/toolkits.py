@@ -20,6 +20,7 @@ import typer
 from fanjoin import Example, tool
 from fanjoin.adapters import mcp_tools
 from fanjoin.cli.demo_tools.calculator import calculate
+from fanjoin.cli.demo_tools.examples import PLACE_EXAMPLES
 from fanjoin.kernel.errors import describe
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Tool, Toolbox, ToolLike
@@ -81,30 +82,6 @@ class BadToolkit(Exception):
     """A failure to load the user's tools or planner. Its message is written for the user."""
 
 
-_PLACE_EXAMPLES = (
-    Example("What is the capital of Kenya?", '1. capital("Kenya")\n2. join()', ["Nairobi"], "Nairobi."),
-    Example(
-        "How many people live in Spain and Portugal together?",
-        '1. population("Spain")\n2. population("Portugal")\n3. calculate("$1 + $2")\n4. join()',
-        [46723749, 10281762, 57005511],
-        "57005511 people live in Spain and Portugal together.",
-    ),
-    Example("What is 12 times 34?", '1. calculate("12 * 34")\n2. join()', [408], "408."),
-    Example(
-        "How many people live in the capital of Ghana?",
-        '1. capital("Ghana")\n2. population($1)\n3. join()',
-        ["Accra", 1963264],
-        "1963264 people live in Accra.",
-    ),
-    Example(
-        "What are the areas of Egypt, Cuba and Nepal?",
-        '1. area("Egypt")\n2. area("Cuba")\n3. area("Nepal")\n4. join()',
-        [1001450, 110860, 140800],
-        "Egypt has 1001450 km², Cuba 110860 km² and Nepal 140800 km².",
-    ),
-)
-
-
 def choose(source: str | None, servers: Sequence[str] | None = None, trust: bool = False) -> Toolkit:
     """Read `--tools`, `--mcp` and `--trust-mcp`. Either of the first two replaces the built-in tools."""
     if not servers:
@@ -123,7 +100,7 @@ def built_in() -> Toolkit:
     from fanjoin.cli.demo_tools import places
 
     tools: list[ToolLike] = [places.population, places.area, places.capital, places.neighbours, calculate]
-    return Toolkit(Toolbox(tools), _PLACE_EXAMPLES)
+    return Toolkit(Toolbox(tools), PLACE_EXAMPLES)
 
 
 def load(source: str) -> Toolkit:
