@@ -1,4 +1,4 @@
-"""The five shapes of question: which calls each needs, and how its answer follows from their results."""
+"""The shapes of question: which calls each needs, and how its answer follows from their results."""
 
 import random
 import re
@@ -15,15 +15,20 @@ Fact = Callable[..., Any]
 
 @dataclass(frozen=True)
 class ResultOf:
-    """A reference to an earlier step, counted from 1. Only the last step may use `each`."""
+    """A reference to an earlier step, counted from 1."""
 
     step: int
     each: bool = False
     item: int | None = None
     """The index of the one item that is wanted of a list."""
+    score_over: float | None = None
+    """If given, `each` takes only the hits with a higher score, and of those the URL."""
 
     def values(self, results: Sequence[Any]) -> Sequence[Any]:
+        """`results` has one for each step, which is a list if the step fans out."""
         result = results[self.step - 1]
+        if self.score_over is not None:
+            return [hit["url"] for hit in map(dict, result) if hit["score"] > self.score_over]
         return list(result) if self.each else [result if self.item is None else result[self.item]]
 
 
@@ -66,10 +71,14 @@ class Problem:
     def calls(self, results: Sequence[Any]) -> list[Step]:
         """The calls that have no result yet and can be written out, given the results of the first few."""
         calls: list[Step] = []
+        by_step: list[Any] = []
         for step in self.steps:
-            if any(needed.step > len(results) for needed in step.inputs):
+            if any(needed.step > len(by_step) for needed in step.inputs):
                 break
-            calls += step.written_out(results)
+            first = len(calls)
+            calls += step.written_out(by_step)
+            if len(calls) <= len(results):
+                by_step.append(results[first : len(calls)] if step.fans_out else results[first])
         return calls[len(results) :]
 
     def knowing(self, first: Any) -> "Problem":
@@ -152,9 +161,26 @@ def fan_out(rng: random.Random) -> Problem:
     return Problem(f"Who is the oldest member of the band {band}?", steps, oldest)
 
 
+def pipeline(rng: random.Random) -> Problem:
+    """A search, then a fetch and a summary for each of the two to eight hits in ten that score well."""
+    topic = invent_name(rng)
+    steps = [
+        Step(world.find, {"topic": topic}),
+        Step(world.fetch, {"url": ResultOf(1, each=True, score_over=0.5)}),
+        Step(world.summarise, {"text": ResultOf(2, each=True)}),
+    ]
+
+    def first_film(results: Sequence[Any]) -> str:
+        summaries: Sequence[str] = results[len(results) // 2 + 1 :]
+        return min(summaries, key=_year).partition(" is a ")[0]
+
+    question = f"Summarise the pages on {topic} that score over 0.5. Which of their films came out first?"
+    return Problem(question, steps, first_film)
+
+
 SHAPES: dict[str, Callable[[random.Random], Problem]] = {
     shape.__name__.replace("_", "-"): shape
-    for shape in (two_lookups, eight_lookups, arithmetic, chain, fan_out)
+    for shape in (two_lookups, eight_lookups, arithmetic, chain, fan_out, pipeline)
 }
 
 

@@ -20,6 +20,7 @@ from fanjoin.planners.rewoo import rewoo
 
 _FILLER = " is the answer, going by the results of the calls that I made"
 _NO_ANSWER = "I could not find out"
+_RUN_PLAN = "run_plan"
 _LABEL = "Final Answer: "
 _NOT_DONE = re.compile(r"(?:failed|rejected|skipped): ")
 _EVIDENCE = re.compile(r"^#E\d+ = (?!\w+\[)(.*)$", re.MULTILINE)
@@ -33,7 +34,7 @@ class Habits:
     finish: bool = False
     """Whether it ends with `finish` where the answer is just the last result."""
     each: bool = True
-    """Whether it uses `each`. If not, it replans once it has the list."""
+    """Whether it uses `each` and comprehensions. If not, it replans once it has the list."""
     one_call_replans: bool = True
     """Whether the joiner writes the new plan. If not, it says `Replan` and the planner is asked again."""
 
@@ -62,8 +63,10 @@ class Solver:
         if prompt.startswith(rewoo.WORK):
             return "Nothing."
         problem, since = self._find_question(request.messages)
+        if any(tool.name == _RUN_PLAN for tool in request.tools) and any(s.inputs for s in problem.steps):
+            return self._plan_natively(problem, since)
         if request.tools:
-            return self._react(problem, since, parallel=request.parallel_tool_calls)
+            return self._react(problem, _texts(since, "tool"), parallel=request.parallel_tool_calls)
         if prompt.startswith(PLANNER):
             # It spends tokens on a closing line or a label only if it is told to.
             ending = ["join()"] * ("join()" in prompt)
@@ -94,13 +97,30 @@ class Solver:
         items = first.fact(**first.args)
         return problem.knowing(items) if all(item in shown for item in items) else problem
 
-    def _react(self, problem: Problem, since: Sequence[Message], *, parallel: bool) -> str | list[ToolCall]:
-        texts = [message.text for message in since if message.role == "tool"]
+    def _react(self, problem: Problem, texts: Sequence[str], *, parallel: bool) -> str | list[ToolCall]:
         calls = [] if any(map(_NOT_DONE.match, texts)) else problem.calls(list(map(_value, texts)))
         return [
             ToolCall(call.fact.__name__, _compact(call.args), id=f"call_{number}")
             for number, call in enumerate(calls if parallel else calls[:1], len(texts) + 1)
         ] or self._answer(problem, texts)
+
+    def _plan_natively(self, problem: Problem, since: Sequence[Message]) -> str | list[ToolCall]:
+        if not since:
+            return [ToolCall(_RUN_PLAN, _compact({"plan": self._plan(problem, [])}), id="call_0")]
+        report, *later = _texts(since, "tool")
+        if (results := self._read_report(problem, report)) is None:
+            return self._sentence(_NO_ANSWER)
+        return self._react(problem, [*map(json.dumps, results), *later], parallel=True)
+
+    def _read_report(self, problem: Problem, report: str) -> list[Any] | None:
+        """The result of each call, from the values of a plan's lines. `None` if a line has no value."""
+        if not (texts := _RESULT.findall(report)) or not all(texts):
+            return None
+        values = list(map(_value, texts))
+        if not self._habits.each:
+            return values
+        lines = zip(problem.steps, values, strict=False)
+        return [result for step, value in lines for result in (value if step.fans_out else [value])]
 
     def _plan(self, problem: Problem, ending: Sequence[str]) -> str:
         if not problem.steps:
@@ -115,14 +135,8 @@ class Solver:
         return _numbered(steps, 1, ending)
 
     def _join(self, problem: Problem, since: Sequence[Message], ending: Sequence[str], label: str) -> str:
-        texts = [
-            text for message in since if message.role == "user" for text in _RESULT.findall(message.text)
-        ]
-        if not all(texts):
+        if (results := self._read_report(problem, "\n".join(_texts(since, "user")))) is None:
             return label + self._sentence(_NO_ANSWER)
-        results = list(map(_value, texts))
-        if any("each(" in message.text for message in since if message.role == "assistant"):
-            results += results.pop()
         if not (calls := problem.calls(results)):
             return label + self._sentence(problem.answer_from(results))
         plan = _numbered(calls, len(results) + 1, ending)
@@ -140,9 +154,20 @@ class Solver:
         return answer + _FILLER[:room].ljust(room, ".")
 
 
+def _texts(messages: Sequence[Message], role: str) -> list[str]:
+    return [message.text for message in messages if message.role == role]
+
+
 def _numbered(steps: Sequence[Step], first: int, ending: Sequence[str]) -> str:
-    calls = [f"{step.fact.__name__}({', '.join(map(_written, step.args.values()))})" for step in steps]
-    return "\n".join(f"{number}. {call}" for number, call in enumerate([*calls, *ending], first))
+    return "\n".join(f"{number}. {line}" for number, line in enumerate([*map(_line, steps), *ending], first))
+
+
+def _line(step: Step) -> str:
+    name = step.fact.__name__
+    match step.inputs:
+        case [ResultOf(step=hits, score_over=float(least))]:
+            return f"[{name}(hit.url) for hit in ${hits} if hit.score > {least}]"
+    return f"{name}({', '.join(map(_written, step.args.values()))})"
 
 
 def _evidence_plan(problem: Problem) -> str:

@@ -29,7 +29,7 @@ class Workload:
         kernel = Kernel(Compiler(), model=work.provider.model(), tools=work.tools)
         result = await kernel.run(work.questions[0].text)
 
-    The model serves `Compiler()`, `ReWOO()` and `ReAct()`, serial or parallel, in process or over HTTP.
+    The model serves `Compiler` in either protocol, `ReWOO` and native `ReAct`, in process or over HTTP.
 
     Args:
         size: How many questions there are, or conversations.

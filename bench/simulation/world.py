@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
+from pydantic import BaseModel
+
 from fanjoin.dispatch.checks import require_amount
 from fanjoin.kernel.tools.tool import AnyTool, tool
 
@@ -72,6 +74,32 @@ def members(band: str) -> list[str]:
 def born(person: str) -> int:
     """Give a person's year of birth."""
     return random.Random(person).randint(1940, 2005)
+
+
+class Hit(BaseModel):
+    """One result of `find`."""
+
+    url: str
+    score: float
+
+
+def find(topic: str) -> list[Hit]:
+    """List pages about films on a topic, each with a score from 0 to 1."""
+    rng = random.Random(f"pages on {topic}")
+    good = rng.randint(2, 8)
+    scores = [rng.randint(6, 9) if rank < good else rng.randint(1, 4) for rank in range(10)]
+    rng.shuffle(scores)
+    return [Hit(url=invent_name(rng).replace(" ", "_"), score=score / 10) for score in scores]
+
+
+def fetch(url: str) -> str:
+    """Give the text of a page."""
+    return search(url.replace("_", " "))
+
+
+def summarise(text: str) -> str:
+    """Summarise a text."""
+    return text.partition(",")[0]
 
 
 def slow_tool(fact: Callable[..., Any], time: ToolTime, *, seed: int, hedge: bool) -> AnyTool:

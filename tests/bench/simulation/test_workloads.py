@@ -1,6 +1,7 @@
 """The simulation is fair, and its model answers from what it is sent."""
 
 import asyncio
+import json
 import math
 import statistics
 
@@ -13,11 +14,11 @@ from fanjoin.bench.questions.question import conversations
 from fanjoin.bench.simulation import world
 from fanjoin.bench.simulation.shapes import SHAPES
 from fanjoin.bench.simulation.solver import Habits
-from fanjoin.bench.simulation.workload import Workload
+from fanjoin.bench.simulation.workload import WORKLOADS, Workload
 from fanjoin.bench.simulation.world import ToolTime
 from support import real_time
 
-PLANNERS = (ReAct(), ReAct(parallel=True), Compiler())
+PLANNERS = (ReAct(), ReAct(parallel=True), Compiler(), Compiler(protocol="native"))
 
 
 async def run(work, planner, index=0, **options):
@@ -45,10 +46,10 @@ async def test_every_planner_makes_the_same_calls_in_the_same_times_and_is_right
 @pytest.mark.parametrize(
     ("name", "model_calls"),
     [
-        ("two-lookups", [3, 2, 2]),
-        ("eight-lookups", [9, 2, 2]),
-        ("arithmetic", [8, 4, 2]),
-        ("chain", [5, 5, 2]),
+        ("two-lookups", [3, 2, 2, 2]),
+        ("eight-lookups", [9, 2, 2, 2]),
+        ("arithmetic", [8, 4, 2, 2]),
+        ("chain", [5, 5, 2, 2]),
     ],
 )
 async def test_no_planner_makes_a_needless_model_call(name, model_calls):
@@ -65,6 +66,8 @@ async def test_no_planner_makes_a_needless_model_call(name, model_calls):
         ("fan-out", Habits(), ["plan", "join"]),
         ("fan-out", Habits(each=False), ["plan", "join", "join"]),
         ("fan-out", Habits(each=False, one_call_replans=False), ["plan", "join", "plan", "join"]),
+        ("pipeline", Habits(), ["plan", "join"]),
+        ("pipeline", Habits(each=False), ["plan", "join", "join", "join"]),
     ],
 )
 async def test_habits_change_the_model_calls_and_not_the_answer(name, habits, purposes):
@@ -88,6 +91,56 @@ async def test_the_answer_comes_from_the_results_that_were_sent(planner):
     assert stumped.answer.startswith("I could not find out")
 
 
+@pytest.mark.parametrize("name", WORKLOADS)
+async def test_no_question_takes_the_compiler_longer_than_parallel_react(name):
+    # Each request draws its own time to the first token. Without that spread, no luck can hide a loss.
+    work = Workload(name, size=4, latency=Latency(sigma=0))
+    planners = {"react": ReAct(parallel=True), "compiler": Compiler()}
+    found = await compare(work.questions, model=work.provider.model(), tools=work.tools, planners=planners)
+    react, compiler = (
+        [each.result.seconds for each in found.trials if each.planner == planner] for planner in planners
+    )
+    assert found.planners["compiler"].accuracy == 1
+    assert max(ours - theirs for ours, theirs in zip(compiler, react, strict=True)) < 1e-6
+
+
+async def test_the_same_text_costs_every_planner_the_same_tokens_and_time():
+    work = Workload("conversation", size=1, latency=Latency(sigma=0), thought_tokens=10)
+    small_talk = [each.answer for each in work.questions].index(None)
+    for planner in PLANNERS:
+        for index in (0, small_talk):
+            answer = (await run(work, planner, index)).trace["model_calls"][-1]
+            assert answer["usage"]["output_tokens"] == 10 + 20
+            assert answer["ended"] - answer["started"] == pytest.approx(0.46 + 29 / 50)
+
+
+async def test_the_native_compiler_is_parallel_react_until_calls_depend_on_each_other():
+    work = Workload("eight-lookups", size=1, latency=Latency(sigma=0))
+    react, native = await run(work, PLANNERS[1]), await run(work, PLANNERS[3])
+    assert native.usage.output_tokens == react.usage.output_tokens
+    assert native.seconds == pytest.approx(react.seconds)
+
+
+async def test_a_native_plan_streams_and_pays_for_its_json():
+    work = Workload("pipeline", size=1)
+    text, native = await run(work, PLANNERS[2]), await run(work, PLANNERS[3])
+    written, call = text.trace["model_calls"][0], native.trace["model_calls"][0]
+    whole = 'run_plan{"plan":' + json.dumps(written["reply"]) + "}"
+    assert call["usage"]["output_tokens"] == math.ceil(len(whole) / 4)
+    assert native.tasks[0].started < call["ended"] - 0.3
+
+
+@pytest.mark.parametrize("planner", PLANNERS)
+async def test_a_pipeline_keeps_the_hits_that_its_search_scored_well(planner):
+    async def find(topic: str) -> list[world.Hit]:
+        return [world.Hit(url="Poor", score=0.5), world.Hit(url="Good", score=0.6)]
+
+    work = Workload("pipeline", size=1)
+    result = await run(work, planner, tools=[find, *work.tools[1:]])
+    assert [name for name, _ in tool_times(result)] == ["find", "fetch", "summarise"]
+    assert result.answer.startswith("Good is the answer")
+
+
 async def test_tool_times_are_log_normal_as_assumed():
     work = Workload("eight-lookups", size=60, latency=Latency(tokens_per_chunk=100))
     times = [tool_times(await run(work, Compiler(), index)) for index in range(60)]
@@ -99,7 +152,7 @@ async def test_tool_times_are_log_normal_as_assumed():
 @pytest.mark.parametrize("name", SHAPES)
 async def test_rewoo_is_right_unless_the_width_comes_from_data(name):
     work = Workload(name, size=1)
-    expected = "I could not find out" if name == "fan-out" else work.questions[0].answer
+    expected = "I could not find out" if name in ("fan-out", "pipeline") else work.questions[0].answer
     assert (await run(work, ReWOO())).answer.startswith(expected)
 
 
@@ -117,10 +170,11 @@ async def test_only_a_hedge_draws_a_time_of_its_own(hedge):
 
 async def test_every_planner_is_right_in_every_turn_of_a_conversation():
     work = Workload("conversation", size=4, latency=Latency(tokens_per_chunk=100))
-    found = await compare(work.questions, model=work.provider.model(), tools=work.tools)
+    planners = {str(number): planner for number, planner in enumerate(PLANNERS)}
+    found = await compare(work.questions, model=work.provider.model(), tools=work.tools, planners=planners)
     assert [(each.failed, each.accuracy, each.call_faults) for each in found.planners.values()] == [
         (0, 1, {})
-    ] * 3
+    ] * len(PLANNERS)
     assert len({each.tool_calls for each in found.planners.values()}) == 1
     assert not any(each.result.tasks for each in found.trials if each.question.answer is None)
 

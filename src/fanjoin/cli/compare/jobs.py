@@ -18,7 +18,7 @@ from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Planner
 from fanjoin.kernel.tools.tool import Toolbox
 
-_SIMULABLE = (*PLANNERS, "rewoo")
+_SIMULABLE = (*PLANNERS, "compiler-native", "rewoo")
 
 
 class Job(NamedTuple):
