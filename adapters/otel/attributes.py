@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fanjoin.kernel.models.model import Message, Request, ToolCall
-from fanjoin.kernel.records import ModelCall, Task, Usage
+from fanjoin.kernel.records import EXPRESSION, ModelCall, Task, Usage
 from fanjoin.kernel.values.convert import preview
 
 Attributes = dict[str, str | int | float | bool]
@@ -19,12 +19,21 @@ _MAX_CHARS = 32_000  # of one text; a collector refuses a whole batch of spans t
 _ERROR_STATES = ("failed", "unknown", "cut", "rejected", "exhausted")
 
 
+def is_expression(record: Record) -> bool:
+    """It executes no tool, though its items may. A tool of the same name has an effect."""
+    return isinstance(record, Task) and record.tool == EXPRESSION and record.effect is None
+
+
 def span_name(record: Record) -> str:
+    if is_expression(record):
+        return EXPRESSION
     return f"execute_tool {record.tool}" if isinstance(record, Task) else f"chat {record.model}"
 
 
 def labels(record: Record) -> Attributes:
     """What metrics are split by. Nothing here is a model's text, so the values are few."""
+    if is_expression(record):
+        return {}
     if isinstance(record, Task):
         is_a_tool_s_name = record.effect is not None
         return _given(
@@ -47,7 +56,7 @@ def error_type(state: str) -> Attributes:
 
 
 def is_delegated(record: Record) -> bool:
-    """Whether other calls did the work: the items of an `each`, or an identical read that was shared."""
+    """Whether other calls did the work: a line's items, or an identical read that was shared."""
     return record.started is not None and not record.attempts
 
 
@@ -67,11 +76,9 @@ def facts(record: Record, request: Request | None) -> Attributes:
         "fanjoin.queue_wait": queue_wait(record),
     }
     if isinstance(record, Task):
-        found |= {
-            "gen_ai.tool.type": "function",
-            "gen_ai.tool.call.id": record.path,
-            "fanjoin.effect": record.effect,
-        }
+        found |= {"fanjoin.effect": record.effect, "fanjoin.cause": record.cause}
+        if not is_expression(record):
+            found |= {"gen_ai.tool.type": "function", "gen_ai.tool.call.id": record.path}
         return _given(found)
     if record.first_token is not None and record.started is not None:
         found["gen_ai.response.time_to_first_chunk"] = record.first_token - record.started
@@ -101,6 +108,9 @@ def content(record: Record, request: Request | None) -> Attributes:
     if isinstance(record, ModelCall):
         return conversation(request.messages if request else (), record.reply, record.state)
     result = text_of(record.value) if record.state == "done" else None
+    if is_expression(record):
+        source = text_of(record.args.get("source", record.args))
+        return _given({"fanjoin.source": source, "fanjoin.value": result})
     return _given({"gen_ai.tool.call.arguments": text_of(record.args), "gen_ai.tool.call.result": result})
 
 

@@ -92,20 +92,26 @@ class Calls:
         return call
 
     def _start_span(self, call: _Call) -> None:
-        record = call.record
-        if call.span is None and record.started is not None:
+        if call.record.started is not None:
+            self._span_of(call)
+
+    def _span_of(self, call: _Call) -> Span:
+        if call.span is None:
+            record = call.record
             kind = SpanKind.INTERNAL if isinstance(record, Task) else SpanKind.CLIENT
             name, labels = attributes.span_name(record), attributes.labels(record)
             call.span = self._tracer.start_span(name, self._parent_of(record), kind, labels)
+        return call.span
 
     def _parent_of(self, record: Record) -> Context | None:
-        """The span of an item's `each` task, or else `None` for the current span.
+        """The span of an item's line, or else `None` for the current span.
 
-        An `each` runs no code of its own, so its span is never the current one.
+        A line runs no code of its own, so its span is never the current one. In a long loop, the first
+        items start before their line counts as started.
         """
-        match self._open.get(record.path.rpartition("/")[0]):
-            case _Call(record=Task(items=items), span=Span() as span) if items:
-                return trace.set_span_in_context(span)
+        path, _, key = record.path.rpartition("/")
+        if key[:1].isdigit() and (line := self._open.get(path)):
+            return trace.set_span_in_context(self._span_of(line))
         return None
 
     def _count_work(self, call: _Call, change: int, labels: Attributes) -> None:

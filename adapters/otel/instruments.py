@@ -41,6 +41,8 @@ class Instruments:
         """Count a call, if it was ever ready and has ended."""
         if record.ready is None or record.ended is None or attributes.is_delegated(record):
             return
+        if attributes.is_expression(record) or (isinstance(record, Task) and record.cause == "not_taken"):
+            return
         labels = attributes.labels(record)
         self._queue_wait.record(attributes.queue_wait(record), labels)
         if record.started is None:

@@ -37,9 +37,8 @@ def log_listener(run_id: str) -> Listener | None:
 def _log(log: Any, event: Event) -> None:
     match event:
         case TaskEvent(task=task) if task.state != "pending":
-            write = (
-                log.debug if task.state == "done" else log.warning if task.state == "unknown" else log.info
-            )
+            is_sound = task.state == "done" or task.cause == "not_taken"
+            write = log.debug if is_sound else log.warning if task.state == "unknown" else log.info
             seconds = _seconds(task.started, task.ended)
             write(
                 "task ended",
@@ -49,6 +48,7 @@ def _log(log: Any, event: Event) -> None:
                 state=task.state,
                 seconds=seconds,
                 attempts=task.attempts,
+                **({"cause": task.cause} if task.cause else {}),
             )
         case ModelCallEvent(call=call) if call.state != "pending":
             (log.warning if call.state == "failed" else log.debug)(

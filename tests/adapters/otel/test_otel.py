@@ -140,6 +140,35 @@ async def test_items_nested_planners_and_a_planner_s_own_spans(host):
     assert host.total("gen_ai.execute_tool.duration", tool="nap") == (3, 4)
 
 
+@pytest.mark.parametrize("content", [False, True])
+async def test_an_expression_is_no_tool_execution_and_holds_its_items(host, content):
+    plan = "1. nap(each([1, 2]))\n2. [nap(nap(x)) for x in $1]\n3. sum($2)\n4. nap() if $3 > 9\n5. nap($4)"
+    with host.span("request"):
+        await host.kernel(Compiler(), planning(plan), nap, content=content).run("?")
+    assert {name: count for name, count in host.lineages().items() if "expression" in name} == {
+        f"{RUN} > expression": 2,
+        f"{RUN} > expression > execute_tool nap": 4,
+    }
+    assert not any(name.startswith("gen_ai") for span in host.spans("expression") for name in span.attributes)
+    assert ("sum($2)" in host.everything()) == content
+    assert host.total("gen_ai.execute_tool.duration") == (6, 9)
+    assert (host.total("fanjoin.calls.queue_wait", kind="execute_tool"), host.gauges()) == ((6, 0), [0, 0, 0])
+    (run,) = host.spans("invoke_agent")
+    assert [event.attributes["fanjoin.cause"] for event in run.events] == ["not_taken"] * 2
+    assert "error.type" not in host.everything()
+
+
+async def test_the_items_of_a_long_loop_all_nest_under_their_line(host):
+    plan = "1. numbers()\n2. [nap(x) for x in $1 if sum([y for y in $1]) and x < 30]"
+
+    async def numbers():
+        return list(range(100))
+
+    with host.span("request"):
+        await host.kernel(Compiler(), planning(plan), nap, numbers).run("?")
+    assert host.lineages()[f"{RUN} > expression > execute_tool nap"] == 30
+
+
 async def test_concurrent_runs_that_share_a_quota_keep_their_own_traces(host):
     async def planner(run, question):
         await run.call("nap")

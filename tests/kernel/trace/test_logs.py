@@ -37,6 +37,14 @@ async def test_a_host_with_only_standard_logging_gets_lines_at_its_level(shop, c
     assert ("run_id=r1" in failed, "tool=boom" in failed, "status=finished" in ended) == (True, True, True)
 
 
+async def test_a_line_that_is_not_taken_is_logged_as_no_fault_and_without_its_source(shop, caplog):
+    with caplog.at_level(logging.DEBUG, "fanjoin"):
+        await run_plan('1. [search(x) for x in ["private"]]\n2. boom() if len($1) > 1', shop.tools)
+    ended = [each for each in caplog.records if "task ended" in each.message]
+    assert [each.levelname for each in ended] == ["DEBUG"] * 3
+    assert ("cause=not_taken" in ended[-1].message, "private" in caplog.text) == (True, False)
+
+
 @pytest.mark.parametrize("host", ["", "import structlog"])
 def test_nothing_is_printed_unless_the_host_configured_logging(host):
     code = f"""{host}
