@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 from xml.etree.ElementTree import Element
 
+from fanjoin.bench.pages.labels import NOT_TAKEN, source_of, state_of
 from fanjoin.bench.pages.markup import Content, tag
 from fanjoin.bench.pages.page import headline, note, notice, page, section, side_by_side, table
 from fanjoin.bench.pages.plots import Bar, bar_plot, legend, tick_labels, vertical_lines
@@ -88,7 +89,7 @@ def _details(span: Span) -> dict[str, Any]:
     if record is None:
         return facts
     facts |= {PHASES[segment.phase]: duration(segment.seconds) for segment in phases(span)}
-    facts |= {"State": record.state, "Attempts": record.attempts if record.attempts > 1 else None}
+    facts |= {"State": state_of(record), "Attempts": record.attempts if record.attempts > 1 else None}
     if isinstance(record, ModelCall):
         tokens = f"{record.usage.input_tokens:,} in, {record.usage.output_tokens:,} out"
         facts |= {"Model": record.model, "Tokens": tokens, "Reply": record.reply or None}
@@ -97,10 +98,10 @@ def _details(span: Span) -> dict[str, Any]:
         facts |= {
             "Effect": record.effect,
             "Needs": needs or None,
-            "Arguments": record.args,
+            **({"Source": source} if (source := source_of(record)) else {"Arguments": record.args}),
             "Value": record.value,
         }
-    return facts | {"Error": record.error}
+    return facts | {"Reason" if state_of(record) == NOT_TAKEN else "Error": record.error}
 
 
 def _facts(facts: dict[str, Any]) -> Element:
@@ -136,10 +137,11 @@ def _by_name(timeline: Timeline) -> Element:
 def _totals(timeline: Timeline) -> Content:
     spans = defaultdict(list)
     for row in timeline.rows:
-        if isinstance(row.span.record, Task) and row.span.record.items:
-            continue  # its items are counted
-        if row.span.record is not None:
-            spans[name_of(row.span.record)].append(row.span)
+        record = row.span.record
+        if isinstance(record, Task) and (record.items or source_of(record) or row.state == NOT_TAKEN):
+            continue  # it is no call, though its items are
+        if record is not None:
+            spans[name_of(record)].append(row.span)
 
     def cells(own: list[Span]) -> Iterator[str]:
         yield f"{len(own):,}"
@@ -155,7 +157,7 @@ def _steps(timeline: Timeline) -> Content:
     labels = {row.span: row.label for row in timeline.rows if row.span.record is not None}
     steps = [list(own) for _, own in groupby(timeline.critical_path, key=lambda segment: segment.span)]
     # On a real clock, a few microseconds of the planner's own lie between any two calls.
-    steps = [own for own in steps if not own[0].span.children or _sum(own) >= timeline.root.ended / 100]
+    steps = [own for own in steps if not own[0].span.below or _sum(own) >= timeline.root.ended / 100]
     longest = sorted(sorted(steps, key=_sum)[-_MOST_STEPS:], key=lambda own: own[0].begin)
     rows = (
         [

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from fanjoin.bench.pages.axis import Axis, percent
+from fanjoin.bench.pages.labels import as_written, state_of
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.traces.critical_path import Phase, Segment, critical_path, phases
 from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span, span_tree
 from fanjoin.kernel.records import ModelCall, Task
-from fanjoin.kernel.values.convert import preview
 
 PHASES: dict[Phase, str] = {
     "first-token": "Before the first token",
@@ -42,7 +42,7 @@ class Row:
 
     @property
     def state(self) -> str:
-        return "done" if self.span.record is None else self.span.record.state
+        return "done" if self.span.record is None else state_of(self.span.record)
 
     @property
     def outcome(self) -> str:
@@ -88,16 +88,16 @@ class Timeline:
         return any(each in self.critical for each in span.walk())
 
     def bars(self, row: Row) -> Iterator[Element]:
-        """A row's bars, sized in percent of their parent. A span with children is drawn as a thin line."""
+        """A row's bars, sized in percent of their parent. A span with rows below it is a thin line."""
         span = row.span
         visible = [each for each in phases(span) if self._is_visible(each)]
         segments = visible or phases(span)[-1:] or [Segment(span, "running", span.ended, span.ended)]
         for segment in segments:
-            encloses = span.children and segment.phase != "limit"
+            encloses = span.below and segment.phase != "limit"
             kind = "fault" if row.faulty and segment is segments[-1] else segment.phase
             shape = _THIN if encloses or kind == "inputs" else _THICK
             yield self._bar(segment, "running" if kind == "other" else kind, shape)
-        if not span.children and (own := self.critical.get(span)):
+        if not span.below and (own := self.critical.get(span)):
             yield self._bar(Segment(span, "other", own[0].begin, own[-1].end), "critical", _UNDERLINE)
 
     def _is_visible(self, segment: Segment) -> bool:
@@ -121,21 +121,21 @@ def name_of(record: Task | ModelCall) -> str:
 
 
 def _rows(parent: Span, depth: int) -> Iterator[Row]:
-    for span in parent.children:
+    for index, span in enumerate(parent.below, -len(parent.children)):
         # A group with one child, or with no sibling, gets no row.
         if span.record is None and 1 in (len(span.children), len(parent.children)):
             yield from _rows(span, depth)
         else:
-            yield Row(span, depth, _label(span, parent))
+            yield Row(span, depth, _label(span, index))
             yield from _rows(span, depth + 1)
 
 
-def _label(span: Span, parent: Span) -> str:
+def _label(span: Span, index: int) -> str:
+    """An item goes by its `index` in its line, as it does in errors."""
     last = span.path.rpartition("/")[2]
     if isinstance(span.record, ModelCall):
         return name_of(span.record)
     if span.record is None:
         return f"branch {last}" if last.isdigit() else _GROUPS.get(last.partition(":")[0], last)
-    is_item = isinstance(parent.record, Task) and bool(parent.record.items)
-    arguments = preview(list(span.record.args.values()), _MOST_ARGUMENT_CHARS)[1:].removesuffix("]")
-    return f"{f'[{last}]' if is_item else f'{span.record.id}.'} {span.record.tool}({arguments})"
+    number = f"[{index}]" if span.line else f"{span.record.id}."
+    return f"{number} {as_written(span.record, _MOST_ARGUMENT_CHARS)}"

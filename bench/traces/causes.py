@@ -31,8 +31,9 @@ class Step:
 def steps_of(parent: Span) -> list[Step]:
     steps = [Step(parent, parent.started)]
     unawaited: list[tuple[float, int, Span]] = []
-    # In virtual time many spans begin in one instant. Break ties by which first gave output.
-    for span in sorted(parent.children, key=lambda span: (span.released, span.first_token)):
+    # In virtual time many spans begin in one instant. Break ties by which first gave output, but keep the
+    # items of a line in their order, which is that in which they queue.
+    for span in sorted(parent.members, key=lambda span: (span.released, (span.line or span).first_token)):
         step = Step(span, span.released, _writer(span, steps[-1], (ended for ended, *_ in unawaited)))
         while step.writer is None and unawaited and _precedes(unawaited[0][-1], span):
             step.after.append(heapq.heappop(unawaited)[-1])

@@ -59,6 +59,8 @@ def _back_through(parent: Span, begin: float, moment: float) -> Iterator[Segment
         if span.needs and (need := last_of(span.needs)).ended > freed:
             cause, freed = need, need.ended
         moment = max(min(freed, ended), begin)
+        if span.line and moment < span.planned:  # its line had yet to work out that it is needed
+            yield from phases(span.line, moment, min(span.planned, ended))
         yield from _back_through(span, moment, ended) if span.children else phases(span, moment, ended)
         span = cause
     yield from phases(parent, begin, moment)

@@ -1,4 +1,8 @@
-"""A trace as a tree of spans, nested as their paths are."""
+"""A trace as a tree of spans, nested as their paths are.
+
+A line with items does no work around them, and each item waits only for its own inputs, which may be items
+of another line. So items are drawn under their line, but wait and are waited for as its siblings do.
+"""
 
 import re
 from collections.abc import Iterator
@@ -34,17 +38,31 @@ class Span:
     cut_short: bool = False
     """Whether it was still under way when it was no longer wanted. A group is if its last call is."""
     children: "list[Span]" = field(default_factory=list)
+    items: "list[Span]" = field(default_factory=list)
+    line: "Span | None" = None
+    """The task that it is an item of."""
     needs: "list[Span]" = field(default_factory=list)
-    """The sibling tasks that it needed. Any others that it needed had ended before it was planned."""
+    """The sibling tasks and items that it needed. Any others had ended before it was planned."""
     reply: "Span | None" = None
     """The sibling model call that was streaming when it was planned."""
 
     @property
     def released(self) -> float:
         """When its planner allowed it to run. A write is held until its whole plan has been written."""
+        written = min(self.planned, (self.line or self).planned)
         if self.reply and isinstance(self.record, Task) and self.record.effect == "write":
-            return max(self.planned, min(self.reply.ended, self.started))
-        return self.planned
+            return max(written, min(self.reply.ended, self.started))
+        return written
+
+    @property
+    def below(self) -> "list[Span]":
+        """The spans that are drawn under it."""
+        return [*self.children, *self.items]
+
+    @property
+    def members(self) -> "list[Span]":
+        """The spans within it that can wait for each other: its children, each after its items."""
+        return [each for child in self.children for each in (*child.items, child)]
 
     @property
     def ran(self) -> bool:
@@ -56,7 +74,7 @@ class Span:
 
     def walk(self) -> "Iterator[Span]":
         yield self
-        for child in self.children:
+        for child in self.below:
             yield from child.walk()
 
 
@@ -74,6 +92,12 @@ def span_tree(trace: Trace) -> Span:
     for undecided in spans.keys() & {each.path for each in trace.pending}:
         # Count a wait for approval as a wait for inputs, not for a limit.
         spans[undecided].ready = spans[undecided].started
+    for task in trace.tasks:
+        for item in task.items:
+            line, span = spans[task.path], spans[item.path]
+            if line.record is task and span.record is item:  # in a damaged trace, records may share a path
+                span.line = line
+                line.items.append(span)
 
     def adopt(span: Span) -> None:
         # A round gets no span, so that its tasks are siblings of the model call that wrote them.
@@ -83,7 +107,7 @@ def span_tree(trace: Trace) -> Span:
             adopt(spans[path])
         spans[path].children.append(span)
 
-    for span in [each for each in spans.values() if each is not root]:
+    for span in [each for each in spans.values() if each is not root and each.line is None]:
         adopt(span)
     _complete(root)
     return root
@@ -105,7 +129,7 @@ def _span(record: Task | ModelCall, end: float) -> Span:
 
 def _complete(parent: Span) -> None:
     """Sort a span's children by when they were planned, and work out a group's times from theirs."""
-    for child in parent.children:
+    for child in parent.below:
         _complete(child)
     parent.children.sort(key=lambda child: child.planned)
     if parent.record is None and parent.path != ROOT:
@@ -116,19 +140,35 @@ def _complete(parent: Span) -> None:
         parent.children.sort(key=lambda branch: (len(branch.path), branch.path))
         for branch in parent.children:  # they all began with the map, whenever each made its first call
             branch.planned = branch.ready = branch.started = parent.started
-    _link(parent.children)
+    _find_replies(parent.children)
+    _find_needs(parent.members)
 
 
-def _link(spans: list[Span]) -> None:
-    tasks = {span.path: span for span in spans if isinstance(span.record, Task)}
+def _find_replies(spans: list[Span]) -> None:
     replies: list[Span] = []
     for span in spans:
         replies = [each for each in replies if span.planned <= each.ended + CLOCK_TOLERANCE]
         span.reply = next((each for each in reversed(replies) if each.first_token <= span.planned), None)
+        for item in span.items:
+            item.reply = span.reply
         if isinstance(span.record, ModelCall) and span.record.first_token is not None:
             replies.append(span)
-        elif isinstance(span.record, Task):
-            needs = (tasks[path] for path in span.record.needs if path in tasks)
-            span.needs = [need for need in needs if need.ended <= span.started and need is not span]
-            # A write is ready to be checked long before it is free to start.
-            span.ready = max(span.ready, span.released, *(need.ended for need in span.needs))
+
+
+def _find_needs(spans: list[Span]) -> None:
+    tasks = {span.path: span for span in spans if isinstance(span.record, Task)}
+
+    def recorded(span: Span, *, ended_by: float) -> list[Span]:
+        paths = span.record.needs if isinstance(span.record, Task) else ()
+        needs = (tasks[path] for path in paths if path in tasks)
+        return [need for need in needs if need.ended <= ended_by and need is not span]
+
+    for span in tasks.values():
+        span.needs = recorded(span, ended_by=span.started)
+        if span.line and all(need.line is span.line for need in span.needs):
+            # The items of `plan.each` leave it to their line to record what they all waited for.
+            span.needs += recorded(span.line, ended_by=span.planned)
+        # A write is ready to be checked long before it is free to start.
+        span.ready = max(span.ready, span.released, *(need.ended for need in span.needs))
+        if span.items:
+            span.needs = recorded(span, ended_by=span.ended) + span.items

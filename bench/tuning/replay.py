@@ -28,6 +28,7 @@ from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.run import Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
+from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import AnyTool, Tool
 
 MODEL = ""
@@ -116,7 +117,7 @@ class _ReplayPlanner:
         return [Message("assistant", "", tool_calls=(filler,))], model, purpose
 
     def tool(self, task: Task, *, nests: bool) -> AnyTool:
-        """A task that made no attempt of its own, such as an `each` or a shared read, used no quota."""
+        """A task that made no attempt of its own, such as an expression or a shared read, used no quota."""
         key = self._limits.get(task.tool) if task.attempts else None, nests
         if key not in self._tools:
             self._tools[key] = Tool(partial(_nest, planner=self) if nests else _work, limits=key[0])
@@ -168,7 +169,11 @@ class _ScopeReplay:
         for need in span.needs:
             if need not in self._handles and need not in self._promises and need.released < span.ended:
                 self._promises[need] = self._plan.promise()
-        after = filter(None, (self._handles.get(need) or self._promises.get(need) for need in span.needs))
+        known = (self._handles.get(need) or self._promises.get(need) for need in span.needs)
+        after: list[Reference] = [each for each in known if each is not None]
+        if span.line and after:
+            # A real item is made only after its input has ended, and so after that one's permit is passed on.
+            after = [self._plan.ended(*after)]
         tool = self._planner.tool(task, nests=bool(span.children))
         args = {"span": span} if span.children else {"seconds": self._script.parts[span].before}
         return self._plan.add(tool, args, after=after, id=len(self._handles) + 1)

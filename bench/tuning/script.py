@@ -43,7 +43,7 @@ class Script:
 
     def _part(self, span: Span) -> Part:
         steps, pauses = steps_of(span), []
-        moment, queued = span.started, span.queued
+        moment, queued = max([span.started, *(need.ended for need in span.needs)]), span.queued
         for step in steps:
             moment = max([moment, *(each.ended for each in step.after)])
             if step.writer is not None:

@@ -64,6 +64,12 @@ async def paused_and_resumed():
 
 ANSWER = [0.45, "Final Answer: ", 0.2, "4"]
 STREAMED = [0.5, "1. wait(2.1)\n", 0.3, "2. wait(0.35)\n", 0.6, "3. wait(1.2, $2)\n", 0.25, "4. wait(0.9)"]
+PIPELINE = [
+    0.5,
+    "1. spread(3)\n2. wait(each($1))\n",
+    0.2,
+    "3. [wait(wait(2.3 - x) / 3) for x in $2 if x < 2]\n4. sum($3)\n5. wait(9) if $4 > 100\n6. wait($2[0])\n",
+]
 STEPS = [
     0.5,
     '{"steps": [{"id": 1, "goal": "Look"}, ',
@@ -99,6 +105,15 @@ def _shapes(tools):
             {"plan": [[0.5, "1. wait(1.1, $2)\n", 0.3, "2. wait(0.6)\n", 0.2, "3. finish($1)\n", 9]]},
         ),
         "each": (Compiler(), [], {"plan": [[0.5, "1. spread(3)\n2. wait(each($1))\n"]], "join": [ANSWER]}),
+        "pipeline": (Compiler(), [], {"plan": [PIPELINE], "join": [ANSWER]}),
+        "computed writes": (
+            Compiler(),
+            [],
+            {
+                "plan": [[0.5, "1. spread(2)\n2. [send(wait(x) / 2) for x in $1]\n", 1.4, "3. send(0.3)\n"]],
+                "join": [ANSWER],
+            },
+        ),
         "writes": (
             Compiler(),
             [],

@@ -10,7 +10,7 @@ from fanjoin.bench import in_virtual_time, view
 from support import REPOSITORY
 from support.browser import HOSTILE, opened
 from support.models import Scripted
-from support.traces import FORMAT_1, SHAPES, STREAMED, compiled, damaged_traces, kernel_for
+from support.traces import FORMAT_1, PIPELINE, SHAPES, STREAMED, compiled, damaged_traces, kernel_for
 
 
 def saved(folder, text, name="run.html"):
@@ -103,6 +103,23 @@ async def test_a_task_that_is_not_done_shows_its_state():
     result = await compiled(plan, budget=Budget(seconds=3))
     assert {"failed", "skipped", "rejected", "cancelled"} <= set(texts(view(result, svg=True)))
     assert "the budget of 3 seconds is spent" in view(result)
+
+
+async def test_an_expression_shows_its_source_over_its_items_and_counts_as_no_call():
+    result = await compiled(PIPELINE)
+    labels, page = texts(view(result, svg=True)), view(result)
+    line = labels.index("4. sum($3)")
+    assert labels[line - 10].startswith("3. [wait(wait(2.3 - x) / 3) for")
+    assert [each[:9] for each in labels[line - 8 : line : 2]] == [f"[{index}] wait(" for index in range(4)]
+    assert "<dt>Source</dt><dd>[wait(wait(2.3 - x) / 3) for x in $2 if x &lt; 2]</dd>" in page
+    assert ">expression<" not in page
+
+
+async def test_a_line_that_is_not_taken_is_no_fault():
+    result = await compiled([1, "1. wait(1) if 1 > 2\n2. wait($1)\n"])
+    labels = texts(view(result, svg=True))
+    assert (labels.count("not taken"), {"skipped", "Failed"} & set(labels)) == (2, set())
+    assert "<dt>Error</dt>" not in view(result)
 
 
 async def test_a_run_without_calls_has_a_page():

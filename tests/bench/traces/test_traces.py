@@ -7,7 +7,7 @@ from fanjoin.bench.traces.critical_path import critical_path, phases
 from fanjoin.bench.traces.reading import read_traces
 from fanjoin.bench.traces.spans import span_tree
 from support.models import Scripted
-from support.traces import FORMAT_1, SHAPES, compiled, kernel_for, paused_and_resumed, timed_tools
+from support.traces import FORMAT_1, PIPELINE, SHAPES, compiled, kernel_for, paused_and_resumed, timed_tools
 
 TRACE = json.loads(FORMAT_1.read_text(encoding="utf-8"))
 LINE = json.dumps(TRACE)
@@ -114,6 +114,33 @@ async def test_the_critical_path_leaves_a_plan_where_its_slowest_task_was_writte
 async def test_the_critical_path_follows_the_input_that_came_last():
     result = await compiled([1, "1. wait(2)\n2. wait(1)\n3. wait(1, [$1, $2])\n4. wait(2.5)\n"])
     assert path_of(result)[1:3] == [(1, "running", 3), (3, "running", 4)]
+
+
+async def test_the_critical_path_follows_one_item_across_lines():
+    path = critical_path(span_tree(*read_traces(await compiled(PIPELINE))))
+    assert [each.span.path.removeprefix("run/round1/") for each in path if each.phase == "running"] == [
+        "1",
+        "2/0",
+        "3/0-0-1",
+        "3/0-0-2",
+    ]
+
+
+async def test_an_item_that_writes_waits_for_its_plan():
+    assert path_of(await compiled([1, "1. [send(x) for x in [1, 2]]\n", 3]))[1:4] == [
+        ("plan", "planning", 4),
+        (1, "running", 5),
+        (1, "running", 7),
+    ]
+
+
+async def test_the_items_of_a_planner_s_own_each_wait_for_what_their_line_needed():
+    async def planner(run, question):
+        async with run.plan() as plan:
+            plan.add("wait", {"seconds": plan.each(plan.add("spread", {"width": 2}))})
+
+    result = await Kernel(planner, model=Scripted(), tools=timed_tools()).run("?")
+    assert path_of(result) == [(1, "running", 0.3), (2, "running", 1.7)]
 
 
 async def test_a_wait_for_a_limit_is_told_from_work():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from fanjoin import Compiler, Kernel, Limits, ModelError, Throttled, tool
-from fanjoin.bench import in_virtual_time, tune
+from fanjoin.bench import Latency, Workload, in_virtual_time, tune
 from fanjoin.bench.cases import tuner as benchmark
 from fanjoin.bench.comparison.estimates import percentile
 from fanjoin.bench.pages.tuning import tuning_page
@@ -73,6 +73,38 @@ async def test_a_replay_under_limits_ends_when_the_planner_itself_would(shape):
     assert max(await replayed([alone] * 3, limits)) == pytest.approx(
         max(each.seconds for each in real), rel=0.04
     )
+
+
+async def test_items_flow_one_by_one_in_a_replay_under_other_limits():
+    plan = [1, "1. [wait(x) for x in [1, 2, 3]]\n2. [fail(str(x)) for x in $1]\n3. len($1)\n"]
+    one = {"fail": Limits(concurrency=1), "expression": Limits(rpm=1)}
+    # Behind a barrier, the three calls of 0.4 s would all queue after the slowest of line 1.
+    assert await replayed(await compiled(plan), one) == [pytest.approx(1 + 3 + 0.4 + 0.5)]
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{MODEL: Limits(concurrency=3)}, {name: Limits(concurrency=5) for name in ("fetch", "summarise")}],
+    ids=["model", "tools"],
+)
+async def test_a_replay_of_pipelines_under_load_has_the_p95_of_the_compiler_itself(limits):
+    work = Workload("pipeline", size=30, latency=Latency(sigma=0, tokens_per_chunk=5))
+
+    async def serve(limits):
+        tools = [tool(each, limits=limits.get(each.name)) for each in work.tools]
+        kernel = Kernel(Compiler(), model=work.provider.model(limits=limits.get(MODEL)), tools=tools)
+
+        async def arrive(number, question):
+            await asyncio.sleep(0.6 * number)
+            return await kernel.run(question.text)
+
+        return await asyncio.gather(*(arrive(*each) for each in enumerate(work.questions)))
+
+    free, crowded = await serve({}), await serve(limits)
+    arrivals = [(0.6 * number, Script(trace)) for number, trace in enumerate(read_traces(free))]
+    unlimited, real = (percentile((each.seconds for each in runs), 95) for runs in (free, crowded))
+    assert real > 1.06 * unlimited
+    assert percentile(await replay(arrivals, limits, "strict"), 95) == pytest.approx(real, rel=0.03)
 
 
 async def test_backoffs_are_not_replayed():

@@ -1,0 +1,23 @@
+"""How a task is named, on a page and in a terminal."""
+
+from fanjoin.kernel.records import EXPRESSION, ModelCall, Task
+from fanjoin.kernel.values.convert import preview
+
+NOT_TAKEN = "not taken"
+
+
+def source_of(task: Task) -> str | None:
+    """The text of an expression. A tool of the same name has an effect, and its arguments are no source."""
+    source = task.args.get("source") if task.tool == EXPRESSION and task.effect is None else None
+    return source if isinstance(source, str) else None
+
+
+def as_written(task: Task, limit: int) -> str:
+    if (source := source_of(task)) is not None:
+        return preview(source, limit)
+    return f"{task.tool}({preview(list(task.args.values()), limit)[1:].removesuffix(']')})"
+
+
+def state_of(record: Task | ModelCall) -> str:
+    """A false condition is no fault, so it does not read as "skipped"."""
+    return NOT_TAKEN if isinstance(record, Task) and record.cause == "not_taken" else record.state
