@@ -154,7 +154,12 @@ def _totals(timeline: Timeline) -> Content:
 
 
 def _steps(timeline: Timeline) -> Content:
-    labels = {row.span: row.label for row in timeline.rows if row.span.record is not None}
+    # An item is not under its line here, so it needs the line's number.
+    labels = {
+        row.span: f"{record.id}. {row.label}" if isinstance(record, Task) and row.span.line else row.label
+        for row in timeline.rows
+        if (record := row.span.record) is not None
+    }
     steps = [list(own) for _, own in groupby(timeline.critical_path, key=lambda segment: segment.span)]
     # On a real clock, a few microseconds of the planner's own lie between any two calls.
     steps = [own for own in steps if not own[0].span.below or _sum(own) >= timeline.root.ended / 100]

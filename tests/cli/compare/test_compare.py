@@ -68,7 +68,7 @@ async def test_the_simulation_is_labelled_and_shows_progress_in_a_terminal():
     )
     os.close(theirs)
     shown = await asyncio.to_thread(read_all, ours)
-    runs = 3 * (5 + len(Workload("conversation", size=1).questions))
+    runs = 3 * (6 + len(Workload("conversation", size=1).questions))
     assert (await process.wait(), f"{runs}/{runs}" in shown, "Simulated model and tools" in shown) == (
         0,
         True,
