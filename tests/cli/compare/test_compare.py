@@ -74,7 +74,7 @@ async def test_the_simulation_is_labelled_and_shows_progress_in_a_terminal():
         True,
         True,
     )
-    assert shown.count("Speed-up of compiler over react-parallel") == 6
+    assert shown.count("Speed-up of compiler over react-parallel") == 7
 
 
 def read_all(terminal):
