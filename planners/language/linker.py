@@ -66,6 +66,7 @@ class Linker:
         self._referenced: set[int] = set()
         self._forward: dict[int, list[_Forward]] = {}
         self._bounds = PlanBounds(max_each)
+        self._preview_bounds: PlanBounds | None = None
         self._used: list[int] = []
         """The numbers that the expression at hand refers to."""
         self._sources: dict[int, list[int]] = {}
@@ -114,16 +115,18 @@ class Linker:
 
     def preview(self, written: str | Template | ast.expr) -> Any:
         """A piece of the answer as text, or a reference to that. `None` if it has to wait for the whole."""
-        self._finishing = True
+        # The answer is worked out again as a whole, and showing it early must not decide whether it can be.
+        bounds, self._bounds = self._bounds, self._preview_bounds or PlanBounds(self._max_each)
+        self._finishing, self._used = True, []
         try:
             if not isinstance(written, ast.expr):
                 return self.literal(written)
             term = (checker := Checker(self._tools, self)).line(written)
+            return None if checker.tools_called else evaluate(self._plan, Bounds(self._bounds), term)
         except Rejected:
             return None
         finally:
-            self._finishing = False
-        return None if checker.tools_called else evaluate(self._plan, Bounds(self._bounds), term)
+            self._finishing, self._preview_bounds, self._bounds = False, self._bounds, bounds
 
     def _add(self, statement: Statement) -> Known:
         try:

@@ -56,7 +56,7 @@ class PlanParser(CallParser):
         self._values: dict[int | str, tuple[Expression, bool]] = {}
         """Lines such as `1. names = ["a"]`. They are prose unless a later line uses them."""
         self._prose_seen = Prose()
-        self._idle_lines = 0
+        self._idle_lines = self._read_to = 0
         self._ended_at: int | None = None
         super().__init__(tool_names)
 
@@ -268,10 +268,13 @@ class PlanParser(CallParser):
         """Read the line from its start. If it is no expression but begins with a call, stop after that."""
         scanner, name = self.scanner, "finish" if opening.name == "finish" else EXPRESSION
         scanner.rewind(opening.start)
-        reader = ExpressionReader(scanner, self._interruption, self._tool_names)
+        # Lines within a bracket that led nowhere are read one by one, or each could go through all the rest.
+        interrupts = scanner.peek if opening.start < self._read_to else self._interruption
+        reader = ExpressionReader(scanner, interrupts, self._tool_names)
         try:
             tree = yield from reader.line()
         except BadSyntax as error:
+            self._read_to = max(self._read_to, scanner.offset)
             if not reader.interrupted:
                 yield from scanner.skip(LINE)
             invalid = InvalidCall(opening.number, opening.name, str(error), opening.variable)
@@ -300,9 +303,9 @@ class PlanParser(CallParser):
             for key in (*map(int, _REFERENCE.findall(text)), *re.findall(r"\w+", text)):
                 if key in self._values:
                     value, _ = self._values[key]
-                    self._values = {
-                        other: kept for other, kept in self._values.items() if kept[0] is not value
-                    }
+                    for name in (value.number, value.variable or value.number):
+                        if name in self._values and self._values[name][0] is value:
+                            del self._values[name]
                     self._written |= {value.number, value.variable}
                     self._found.append(value)
         self._written |= {statement.number, statement.variable}
