@@ -30,6 +30,7 @@ class Block:
     deferred: "Deferred | None" = None
     expression: "Expression | None" = None
     may_write: bool = True
+    has_ended: bool = False
 
 
 Work = Callable[[Block], Awaitable[Any]]
@@ -61,6 +62,7 @@ class Deferred(Node):
                 self.outcome = ending
             except Rejected as error:
                 self._fail(TaskEnded.of(error, "rejected", "invalid"))
+        self.block.has_ended = True
         if isinstance(self.outcome, Reference):
             plan.extend(self.result, self.outcome._sources())
         if self.writes_done is not None and self.block.last_write is not None:
@@ -199,11 +201,13 @@ class Expression(Node):
         return node.succeeded()
 
     def _value(self) -> Any:
+        if self._fault is not None:  # even in a part that its value does not need
+            raise self._fault
         if not isinstance(self.value, Reference):
             return self.value
         for needed in self.value._sources():
             if not needed.succeeded():
-                raise self._fault or ending_of_items(self.node.task.items) or needed.consequence()
+                raise ending_of_items(self.node.task.items) or needed.consequence()
         try:
             return self.value._resolve()
         except Rejected as error:

@@ -1,6 +1,8 @@
 """What a planner holds inside `async with run.plan()`."""
 
 from collections.abc import Awaitable, Callable, Generator, Iterable, Mapping
+from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, NoReturn
 
 from fanjoin.kernel.errors import Exhausted, Rejected, TaskFailed
@@ -27,6 +29,7 @@ from fanjoin.kernel.tools.tool import Tool, ToolLike
 MAX_EACH = 1000
 
 _SKIP: Any = object()
+_ENDED = "this plan has ended; open another with `async with run.plan()`"
 
 
 class Handle(Reference):
@@ -174,12 +177,16 @@ class Plan:
         """
         if self._block is not self._round.block:
             raise RuntimeError("only a planner can plan a computed task; within one, use plan.then")
+        if iscoroutinefunction(fn):
+            raise TypeError("plan.compute takes a function that is not async; within it, use plan.then")
         round, args = self._round, dict(args or {})
-        found = None if tool is None else round.scope.tools.find(tool)
+        if tool is not None and tool not in round.scope.tools:
+            raise ValueError(f"tool= takes the name of one of the run's tools, and {tool!r} is none")
+        found = None if tool is None else round.scope.tools[tool]
         node = self._list(tool or EXPRESSION, args, shown(args), id, [])
         if found is not None:
             node.tool, node.task.effect = found, found.effect
-        round.compute(node, args, lambda block: fn(Plan(round, block)), may_write=may_write)
+        round.compute(node, args, lambda block: Plan(round, block)._build(fn), may_write=may_write)
         return Handle(node)
 
     def then(
@@ -192,14 +199,18 @@ class Plan:
     ) -> Reference:
         """Refer to `await fn(plan, *values)`, which is called once the `args` have their values.
 
-        It may add calls to the plan that it is given, if that is within `compute`, and may give a reference.
-        It must only compute, since a resumed run calls it again. If it raises `Rejected`, the task that it
-        is a part of is rejected.
+        It may add calls to the plan that it is given, if that is within `compute`, and may give a reference
+        (for several, use `derive`). It must only compute, since a resumed run calls it again. If it raises
+        `Rejected`, the task that it is a part of is rejected.
 
         Args:
             may_write: As for `compute`, which must then have it too.
-            otherwise: The value if one of the `args` has none. Without it, what needs the value is skipped.
+            otherwise: The value if one of the `args` has failed. Without it, what needs the value is skipped.
         """
+        if not all(isinstance(each, Reference) for each in args):
+            raise TypeError("plan.then takes references, as plan.add() gives them")
+        if self._block.has_ended or (self._block is self._round.block and self._round.gate.plan_ended):
+            raise RuntimeError(_ENDED)
         round, needed = self._round, _inputs(args, self._round)
         if may_write:
             self._require_place_among_writes()
@@ -217,7 +228,9 @@ class Plan:
         return DeferredValue(deferred, label)
 
     def not_taken(self, reason: str) -> NoReturn:
-        """Within `then`: there is no value, and that is no fault. What uses it is not taken."""
+        """Say that there is no value, and that this is no fault. What uses it is not taken."""
+        if self._block is self._round.block:
+            raise RuntimeError("not_taken is for the plan that is given within plan.compute or plan.then")
         raise NotTaken(reason)
 
     def reject(
@@ -257,6 +270,15 @@ class Plan:
         except (Rejected, NotTaken) as error:
             raise LookupError(str(error)) from None
 
+    def _build(self, fn: Callable[["Plan"], Any]) -> Any:
+        async def end(plan: Plan, ending: Exception) -> NoReturn:
+            raise ending
+
+        try:
+            return fn(self)
+        except (Rejected, NotTaken) as ending:
+            return self.then(partial(end, ending=ending))
+
     def _require_place_among_writes(self) -> None:
         if not self._block.may_write:
             raise ValueError("a function that adds a write must be planned with may_write=True")
@@ -273,9 +295,11 @@ class Plan:
         if self._block is not round.block or isinstance(id, tuple):
             if self._block.expression is None or not (isinstance(id, tuple) and id):
                 raise ValueError("a call within plan.compute has a tuple as its id, and no other call does")
+            if self._block.has_ended:
+                raise RuntimeError(_ENDED)
             return round.list_item(self._block.expression, id, tool, shown_args)
         if round.gate.plan_ended or round.nursery.stopping:
-            raise RuntimeError("this plan has ended; open another with `async with run.plan()`")
+            raise RuntimeError(_ENDED)
         if id is None:
             needs = [node.task.path for node in inputs if isinstance(node, TaskNode)]
             path = scope.path_for(CALL, [tool, substitute(args, lambda _: None), needs])

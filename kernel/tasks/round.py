@@ -120,7 +120,8 @@ class Round(PlanState):
         self.unit.add(node, _after_writes(block, check))
         block.last_write = node
         if block.expression is not None:
-            block.expression.admit(node, inputs, check=[check])
+            # A fault in it shuts the gate. A denial must not hold earlier writes, however soon it comes.
+            block.expression.admit(node, inputs, check=[*inputs, self.all_of([check], lenient=True)])
 
     def defer(
         self, block: Block, inputs: Sequence[Node], work: Work, *, may_write: bool, lenient: bool = False
@@ -151,6 +152,7 @@ class Round(PlanState):
         if may_write:
             block.last_write = self.all_of(_after_writes(block, expression.hold_writes(start)))
         expression.value = value = build(block)
+        block.has_ended = True
         if isinstance(value, Reference):
             self.extend(expression, value._sources())
         expression.list_items()

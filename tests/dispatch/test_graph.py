@@ -74,3 +74,30 @@ def test_any_graph_and_finish_order_gives_each_node_one_command_at_the_right_mom
     while running:
         finish_one(size)
     assert commanded == Counter(range(size))
+
+
+def test_a_waiting_node_can_be_given_more_inputs():
+    graph = Graph()
+    graph.succeed("done")
+    graph.add("c", ["a"])
+    assert graph.extend("c", ["a", "b", "b", "done"]) == []
+    assert (graph.succeed("a"), graph.succeed("b")) == ([], [Start("c")])
+    assert graph.extend("c", ["late"]) + graph.succeed("late") == []
+
+
+def test_a_further_input_that_has_failed_skips_a_node_unless_it_is_lenient():
+    graph = Graph()
+    graph.fail("failed")
+    graph.add("strict", ["a"])
+    graph.add("tail", ["strict"])
+    graph.add("lenient", ["a"], lenient=True)
+    assert graph.extend("strict", ["failed"]) == [Skip("strict", "failed"), Skip("tail", "strict")]
+    assert graph.extend("lenient", ["failed"]) + graph.succeed("a") == [Start("lenient")]
+
+
+def test_a_further_input_may_close_a_cycle():
+    graph = Graph()
+    graph.add("a", ["running"])
+    graph.add("b", ["a"])
+    graph.extend("a", ["b"])
+    assert graph.close() == [Circular("a"), Circular("b")]
