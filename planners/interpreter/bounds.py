@@ -1,11 +1,12 @@
 """The caps on what the expressions of a plan may compute. Each is checked before the work is done."""
 
 import asyncio
+from collections.abc import Collection
 from typing import Any
 
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.round import WIDE_EACHES_IN_A_PLAN
-from fanjoin.kernel.values.convert import MAX_DEPTH
+from fanjoin.kernel.values.convert import MAX_DEPTH, data_fields
 
 MAX_STEPS = 1_000_000
 """For one line. A step is an operation, or an item of a loop."""
@@ -14,9 +15,12 @@ MAX_SIZE = 20_000_000
 
 _LONG_LINES_IN_A_PLAN = 3
 _STEPS_BETWEEN_PAUSES = 500
+_STEPS_IN_AN_OPERATION = 400_000  # it cannot pause, so every other run waits for it
 _ITEMS_IN_A_STEP = 20  # Python's own loops, as in `sum` or `in`, are about this much faster than ours
 _CHARS_IN_A_STEP = 500
 _NUMBERS = {int, float, bool, type(None)}
+_FLOAT_CHARS = 16
+_is_short = (1e16).__gt__
 _TOO_MUCH_WORK = f"too much work: a line may take {MAX_STEPS:,} steps; filter or slice its lists first"
 
 
@@ -67,6 +71,8 @@ class Bounds:
     def step(self, steps: int = 1) -> None:
         if steps > self._steps or steps > self.plan.steps:
             raise Rejected(_TOO_MUCH_WORK)
+        if self._pause_at - self._steps + steps > _STEPS_IN_AN_OPERATION:
+            raise Rejected("too much work for one operation; filter or slice its lists first")
         self._steps -= steps
         self.plan.steps -= steps
 
@@ -91,20 +97,24 @@ class Bounds:
         A list can name another twice, and so double at each step while taking no memory. Each part is
         measured once, so such a value is refused long before anything tries to go through it.
         """
-        if isinstance(value, str):
+        if isinstance(value, str | bytes | bytearray):
             return len(value) + 1
-        if not isinstance(value, list | tuple | dict):
-            return 1 + value.bit_length() // 3 if isinstance(value, int) else 1
+        if isinstance(value, int | float):
+            return 1 + value.bit_length() // 3 if isinstance(value, int) else _FLOAT_CHARS
         if known := self._sizes.get(id(value)):
             return known[1]
+        fields = None if type(value) is list else data_fields(value)
+        if fields is None and not isinstance(value, Collection):
+            return 1
         if depth > MAX_DEPTH:
             raise Rejected(f"too large: a value is nested more than {MAX_DEPTH} deep")
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-        self.read(parts)
-        if _NUMBERS.issuperset(map(type, parts)):
-            size = 1 + len(parts)
+        parts = value if fields is None else [*fields, *fields.values()]
+        self.read(parts, 3)
+        kinds = set(map(type, parts))
+        if kinds <= _NUMBERS and all(map(_is_short, map(abs, filter(None, parts)))):
+            size = 1 + len(parts) * (_FLOAT_CHARS if float in kinds else 3)
         else:
-            self.step(1 + len(parts) // 4)
+            self.step(1 + len(parts) // 2)
             size = 1 + sum([self.size(each, depth + 1) for each in parts])
         if size > MAX_SIZE:
             raise Rejected(f"too large: a value may have {MAX_SIZE:,} characters and items")

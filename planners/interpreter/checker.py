@@ -52,6 +52,7 @@ class Checker:
         self._tools, self._names, self._functions = tools, names, {**FUNCTIONS, **(more_functions or {})}
         self._variables: list[str] = []
         self._placed: list[terms.Call | Loop] = []
+        self._used: list[Known] = []
         self._writes = self._depth = 0
         self._temporaries = count()
         self.is_tolerant = False
@@ -73,6 +74,8 @@ class Checker:
         with self._deeper():
             writes, term = self._writes, self._any_term(node)
             term.may_write |= self._writes > writes
+            if isinstance(term, Known) and isinstance(term.whole, Reference):
+                self._used.append(term)
             return term
 
     def _leaving(self, node: ast.expr) -> Term:
@@ -190,7 +193,7 @@ class Checker:
         (clause, *others), outer = clauses, len(self._variables)
         if clause.is_async:
             raise Rejected("bad syntax: async is not needed; a comprehension's calls run at once")
-        source, writes = self._term(clause.iter), self._writes
+        source, writes, used = self._term(clause.iter), self._writes, len(self._used)
         loop = Loop(self._target(clause.target), source, Known(None), splices=bool(others or clause.ifs))
         self._placed.append(loop)
         with self._deeper():
@@ -199,7 +202,7 @@ class Checker:
         loop.may_write = self._writes > writes or source.may_write
         if condition is not None:
             body = Choice(condition, body if others else ListOf([body]), Known(()), may_write=loop.may_write)
-        loop.body = body
+        loop.body, loop.uses = body, list(dict.fromkeys(self._used[used:]))
         del self._variables[outer:]
         return loop
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from traceback import walk_tb
 from typing import Any
 
-from fanjoin.kernel.errors import Rejected, feedback
+from fanjoin.kernel.errors import Rejected, TaskEnded, feedback
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.planners.interpreter.bounds import Bounds
 from fanjoin.planners.interpreter.operations import items_of, within_size
 
 Continuation = Callable[..., Awaitable[Any]]
+
+_STEPS_IN_A_WAIT = 40
 
 
 @dataclass(slots=True)
@@ -19,8 +22,8 @@ class Frame:
 
     plan: Plan
     bounds: Bounds
-    variables: dict[str, Any]
-    """Their values always exist."""
+    variables: dict[object, Any]
+    """By name, or by the term of a line that has been waited for. Their values always exist."""
     key: tuple[int, ...] = ()
     """The place in the loops around it, which names the calls that are made here."""
     repeats: int = 1
@@ -42,12 +45,20 @@ class Frame:
         async def resume(plan: Plan, *values: Any) -> Any:
             try:
                 return await go_on(Frame(plan, self.bounds, self.variables, self.key, self.repeats), *values)
-            except (ArithmeticError, TypeError, ValueError) as error:
-                raise Rejected(f"it cannot be worked out: {str(error)[:300]}") from None
-            except (LookupError, AttributeError, RuntimeError, OSError) as error:  # a value can run its code
-                raise Rejected(f"it cannot be worked out: {feedback(error)}") from None
+            except (Rejected, TaskEnded):
+                raise
+            except Exception as error:
+                raise Rejected(f"it cannot be worked out: {_in_words(error)}") from None
 
+        self.bounds.step(_STEPS_IN_A_WAIT)
         return self.plan.then(resume, *references, **options)
+
+
+def _in_words(error: Exception) -> str:
+    """Python's own message helps the model. One from the code of a tool's value may hold a secret."""
+    *_, (raiser, _) = walk_tb(error.__traceback__)
+    is_own = raiser.f_globals.get("__package__") == __package__
+    return str(error)[:300] if is_own and error.args else feedback(error)
 
 
 @dataclass(slots=True)

@@ -9,9 +9,11 @@ import operator
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Set, Sized
 from datetime import date, time
+from decimal import Decimal
 from enum import Enum
-from numbers import Number
+from numbers import Number, Rational
 from typing import Any
+from uuid import UUID
 
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.references import field_of, kind_of, readable_fields, unwrapped
@@ -20,8 +22,9 @@ from fanjoin.planners.interpreter.bounds import Bounds
 
 Operation = Callable[..., Any]
 
-_MAX_BITS = 4096
-_MAX_DIGITS = 1000  # for `round`, and for the width and precision of a format
+_MAX_DIGITS = 1000  # of a number, and for the width and precision of a format
+_TOO_LARGE = 10**_MAX_DIGITS
+_TOO_MANY_DIGITS = f"too large: a number may have {_MAX_DIGITS:,} digits"
 _PLAIN = (str, int, float, bool, type(None))
 
 
@@ -39,8 +42,10 @@ def items_of(bounds: Bounds, value: Any) -> Sequence[Any]:
     if not isinstance(value, Collection):
         raise Rejected(f"a list is needed, and this value is {kind_of(value)}")
     bounds.create(len(value))
-    # The order of a set differs between processes, and a resumed run must find the same calls.
-    return sorted(value, key=to_text) if isinstance(value, Set) else list(value)
+    if not isinstance(value, Set):
+        return list(value)
+    bounds.step(2 * len(value))
+    return sorted(value, key=to_text)  # its own order differs between processes, which a resume would notice
 
 
 def checked(name: str, operation: Operation, args: Sequence[object], keywords: Collection[str]) -> Operation:
@@ -79,7 +84,7 @@ def slice_of(bounds: Bounds, value: Any, *limits: Any) -> Any:
 
 
 def _key(key: Any) -> Any:
-    if isinstance(key := plain(key), list | tuple | Mapping):
+    if not isinstance(key := plain(key), (*_PLAIN, Number, date, time, UUID)):  # an error shows its `repr`
         raise Rejected("a key must be text or a number")
     return key
 
@@ -88,41 +93,51 @@ def _key(key: Any) -> Any:
 
 
 def _add(bounds: Bounds, left: Any, right: Any) -> Any:
-    left, right = _operand(left), _operand(right)
+    left, right = _operand(bounds, left), _operand(bounds, right)
     if isinstance(left, Sized) and isinstance(right, Sized):
         bounds.create(len(left) + len(right))
     return left + right
 
 
 def _multiply(bounds: Bounds, left: Any, right: Any) -> Any:
-    left, right = _operand(left), _operand(right)
+    left, right = _operand(bounds, left), _operand(bounds, right)
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, Sized) and hasattr(times, "__index__"):
             bounds.create(len(repeated) * int(times))
-    if (
-        isinstance(left, int)
-        and isinstance(right, int)
-        and left.bit_length() + right.bit_length() > _MAX_BITS
-    ):
-        raise Rejected("too large: the product has too many digits")
     return left * right
 
 
 def _remainder(bounds: Bounds, left: Any, right: Any) -> Any:
-    if isinstance(left := plain(left), str | bytes | bytearray):
+    if isinstance(plain(left), str | bytes | bytearray):
         raise Rejected("% cannot format text; write an f-string")
-    return left % plain(right)
+    return _operand(bounds, left) % _operand(bounds, right)
 
 
 def _arithmetic(apply: Operation) -> Operation:
-    return lambda bounds, *values: apply(*map(plain, values))
+    return lambda bounds, *values: apply(*[_operand(bounds, each) for each in values])
+
+
+def _operand(bounds: Bounds, value: Any) -> Any:
+    """Numbers can double their digits at each line, and some operations take the square of that in time."""
+    value = plain(value)
+    if isinstance(value, int | Rational):
+        is_large = max(abs(int(value.numerator)), int(value.denominator)) >= _TOO_LARGE
+    else:
+        is_large = isinstance(value, Decimal) and abs(value.adjusted()) >= _MAX_DIGITS
+    if is_large:
+        raise Rejected(_TOO_MANY_DIGITS)
+    if isinstance(value, tuple | Set):
+        bounds.read(value, 2)
+    return list(value) if type(value) is tuple else value
 
 
 def _comparison(compare: Operation) -> Operation:
     def operation(bounds: Bounds, left: Any, right: Any) -> Any:
-        left, right = _operand(left), _operand(right)
+        left, right = plain(left), plain(right)
         if type(left) is not type(right):
             left, right = _as_shown(left, right), _as_shown(right, left)
+        if not (type(left) in _PLAIN or type(right) in _PLAIN):
+            left, right = _data(bounds, left), _data(bounds, right)
         if isinstance(left, Sized) and isinstance(right, Sized):
             bounds.read_deeply(left)
         return compare(left, right)
@@ -130,25 +145,39 @@ def _comparison(compare: Operation) -> Operation:
     return operation
 
 
+def _data(bounds: Bounds, value: Any) -> Any:
+    """With tuples as lists, and records as dicts, since their own comparisons read their private fields."""
+    if type(value := plain(value)) in _PLAIN:
+        return value
+    if isinstance(value, list | tuple):
+        if _are_plain(bounds, value):
+            return list(value)
+        bounds.step(2 * len(value))
+        return [_data(bounds, each) for each in value]
+    if (fields := data_fields(value)) is None:
+        return value
+    bounds.step(1 + len(fields))
+    return {name: _data(bounds, each) for name, each in fields.items()}
+
+
+def _are_plain(bounds: Bounds, items: Collection[Any]) -> bool:
+    bounds.read(items)
+    return set(map(type, items)).issubset(_PLAIN)
+
+
 def _contains(bounds: Bounds, item: Any, container: Any) -> bool:
     item, container = plain(item), plain(container)
     if (fields := data_fields(container)) is not None:
         return _key(item) in fields
-    container = items_of(bounds, container)
-    bounds.read(container)
     if isinstance(container, str):
+        bounds.read(container)
         return item in container
-    bounds.read_deeply(item, len(container))
-    if item in container:
-        return True
-    if isinstance(item, _PLAIN) and set(map(type, container)).issubset(_PLAIN):
-        return False
-    bounds.step(len(container))
-    return any(_equal(bounds, item, each) for each in container)
-
-
-def _operand(value: Any) -> Any:
-    return list(value) if type(value := plain(value)) is tuple else value
+    items = container if isinstance(container, Set) else items_of(bounds, container)
+    if type(item) in _PLAIN and _are_plain(bounds, items):
+        bounds.read_deeply(item if isinstance(item, str) else "", len(items))
+        return item in items
+    bounds.step(2 * len(items))
+    return any(_equal(bounds, item, each) for each in items)
 
 
 def _as_shown(value: Any, other: Any) -> Any:
@@ -168,15 +197,15 @@ OPERATORS: dict[type[ast.AST], Operation] = {
     ast.Mod: _remainder,
     ast.UAdd: _arithmetic(operator.pos),
     ast.USub: _arithmetic(operator.neg),
-    ast.Not: _arithmetic(operator.not_),
+    ast.Not: lambda bounds, value: not truth(value),
     ast.Eq: _equal,
     ast.NotEq: _comparison(operator.ne),
     ast.Lt: _comparison(operator.lt),
     ast.LtE: _comparison(operator.le),
     ast.Gt: _comparison(operator.gt),
     ast.GtE: _comparison(operator.ge),
-    ast.Is: _arithmetic(operator.is_),
-    ast.IsNot: _arithmetic(operator.is_not),
+    ast.Is: lambda bounds, value, none: plain(value) is None,
+    ast.IsNot: lambda bounds, value, none: plain(value) is not None,
     ast.In: _contains,
     ast.NotIn: lambda bounds, item, container: not _contains(bounds, item, container),
 }
@@ -195,14 +224,15 @@ def text_of(bounds: Bounds, value: Any) -> str:
 
 
 def formatted(bounds: Bounds, value: Any, conversion: str, spec: str) -> str:
-    if any(int(digits[:10]) > _MAX_DIGITS for digits in re.findall(r"[1-9]\d*", spec)):
+    if any(int(digits) > _MAX_DIGITS for digits in re.findall(r"\d+", spec)):
         raise Rejected(f"too large: a format's width and precision may be {_MAX_DIGITS:,}")
     value = plain(value)
     if conversion == "r" and isinstance(value, str):
         value = repr(_charged(bounds, value))
     if conversion or not (spec and isinstance(value, Number | date | time)):
         value = text_of(bounds, value)
-    return _charged(bounds, format(value, spec)) if spec else value
+    text = _charged(bounds, format(_operand(bounds, value), spec)) if spec else value
+    return text.encode().decode() if spec.endswith("c") else text  # half a surrogate pair fails here
 
 
 def concatenate(bounds: Bounds, *texts: Any) -> str:
@@ -286,12 +316,15 @@ METHODS: dict[str, Operation] = {
 
 def _read(bounds: Bounds, value: Any) -> Sequence[Any]:
     items = items_of(bounds, value)
-    bounds.step(len(items) // 10)
-    return items if set(map(type, items)).issubset(_PLAIN) else list(map(plain, items))
+    bounds.read(items)
+    if _are_plain(bounds, items):
+        return items
+    bounds.step(len(items))
+    return list(map(plain, items))
 
 
 def _length(bounds: Bounds, value: Any) -> int:
-    return len(value if isinstance(value := plain(value), Sized) else _fields(value, "len"))
+    return len(value if isinstance(value := plain(value), Collection) else _fields(value, "len"))
 
 
 def _sum(bounds: Bounds, *values: Any) -> Any:
@@ -307,8 +340,8 @@ def _ordering(choose: Operation) -> Operation:
 
     def operation(bounds: Bounds, value: Any, *, has_keys: bool, **options: Any) -> Any:
         items = items_of(bounds, value)
-        bounds.step(len(items) * (2 if choose is sorted else 1) // (1 if has_keys else 2))
-        keys = [plain(key) for _, key in items] if has_keys else _read(bounds, items)
+        bounds.step(len(items) * (3 if choose is sorted else 1) // 2)
+        keys = _data(bounds, [key for _, key in items] if has_keys else list(items))
         bounds.read_deeply(keys)
         if not items and choose is not sorted:
             raise Rejected(f"{choose.__name__}() needs at least one item, and the list is empty")
@@ -322,7 +355,7 @@ def _ordering(choose: Operation) -> Operation:
 def _round(bounds: Bounds, number: Any, ndigits: Any = None) -> Any:
     if isinstance(ndigits, int) and abs(ndigits) > _MAX_DIGITS:
         raise Rejected(f"too large: round() takes up to {_MAX_DIGITS:,} digits")
-    return round(plain(number), ndigits)
+    return round(_operand(bounds, number), ndigits)
 
 
 def _zip(bounds: Bounds, *values: Any) -> list[list[Any]]:
@@ -334,8 +367,8 @@ def _zip(bounds: Bounds, *values: Any) -> list[list[Any]]:
 
 def _number(kind: type) -> Operation:
     def operation(bounds: Bounds, value: Any) -> Any:
-        if isinstance(value := plain(value), str) and len(value) > _MAX_DIGITS:
-            raise Rejected(f"too large: a number may have {_MAX_DIGITS:,} digits")
+        if isinstance(value := _operand(bounds, value), str) and len(value) > _MAX_DIGITS:
+            raise Rejected(_TOO_MANY_DIGITS)
         return kind(value)
 
     return operation

@@ -7,6 +7,7 @@ arguments exist, and the plan's graph is the only scheduler.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ from fanjoin.planners.interpreter.lists import Arriving, Frame, Spliced
 
 Target = str | list["Target"]
 """The name that a loop gives to each item, or the names that it unpacks one into."""
+
+_LONG_LOOP = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -60,10 +63,10 @@ class Known(Term):
     """The same value, as `items` gives it."""
 
     async def value(self, frame: Frame) -> Any:
-        return self.whole
+        return frame.variables.get(self, self.whole)
 
     async def items(self, frame: Frame) -> Any:
-        return self.whole if self.arriving is None else self.arriving
+        return frame.variables.get(self, self.whole if self.arriving is None else self.arriving)
 
     @property
     def flows(self) -> bool:
@@ -196,6 +199,8 @@ class Loop(ListTerm):
     """Whether the body gives a list of items, as a condition or a further clause does, rather than one."""
     each_of: str = ""
     """What was written in `each(...)`, if the loop stands for that."""
+    uses: Sequence[Known] = ()
+    """The other lines that its body refers to."""
     place: tuple[int, ...] = ()
 
     async def items(self, frame: Frame) -> Any:
@@ -203,11 +208,13 @@ class Loop(ListTerm):
         frame = Frame(frame.plan, frame.bounds, frame.variables, frame.key + self.place, frame.repeats)
         return await frame.then([source], self._go_through, may_write=self.may_write)
 
-    async def _go_through(self, frame: Frame, source: Any) -> Any:
+    async def _go_through(self, frame: Frame, source: Any, *, has_waited: bool = False) -> Any:
         bounds, entries, results = frame.bounds, self._entries(frame, source), list[Any]()
         # A loop over another line's list is as long each time, so its whole cost is known at once.
         repeats = len(entries) * (frame.repeats if isinstance(self.source, Known) else 1)
         bounds.foresee(repeats)
+        if repeats > _LONG_LOOP and not has_waited and any(each not in frame.variables for each in self.uses):
+            return self._after_lines(frame, source)
         for index, entry in enumerate(entries):
             bounds.step()
             if bounds.must_pause:
@@ -227,6 +234,19 @@ class Loop(ListTerm):
         bounds.create(len(results))
         return lists.list_of(results)
 
+    def _after_lines(self, frame: Frame, source: Any) -> Reference:
+        """Wait once for the lines that it uses, as a wait in each item of a long loop would cost too much."""
+
+        async def go_on(frame: Frame, ended: None) -> Any:
+            frame.variables = dict(frame.variables)
+            for line in self.uses:
+                with suppress(LookupError):  # only the items that come to it will miss it
+                    frame.variables[line] = frame.plan.resolve(line.whole)
+            return await self._go_through(frame, source, has_waited=True)
+
+        ended = frame.plan.ended(*[line.whole for line in self.uses])
+        return frame.later(go_on, ended, may_write=self.may_write)
+
     def _entries(self, frame: Frame, source: Any) -> Sequence[Any]:
         if self.each_of and not isinstance(operations.plain(source), list | tuple | Arriving):
             raise Rejected(f"each() needs a list, and {self.each_of} is {kind_of(source)}")
@@ -241,13 +261,13 @@ class Loop(ListTerm):
         return await (self.body.items(frame) if self.splices else self.body.value(frame))
 
 
-def _unpacked(frame: Frame, target: Target, item: Any) -> dict[str, Any]:
+def _unpacked(frame: Frame, target: Target, item: Any) -> dict[object, Any]:
     if isinstance(target, str):
         return {target: item}
     parts = operations.items_of(frame.bounds, item)
     if len(parts) != len(target):
         raise Rejected(f"an item has {len(parts):,} parts, and the loop names {len(target)}")
-    variables: dict[str, Any] = {}
+    variables: dict[object, Any] = {}
     for inner, part in zip(target, parts, strict=True):
         variables |= _unpacked(frame, inner, part)
     return variables
