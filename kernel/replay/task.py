@@ -82,7 +82,21 @@ class ReplayedTask(LiveTask):
                 self._diverge(f"can no longer run ({error})")
             elif called and called.task.tool not in (self.task.tool, EXPRESSION):
                 self._forget_outcome()
+        if not self._has_outcome:
+            self._keep_calls(error)
         super().reject(error)
+
+    def _keep_calls(self, error: Exception) -> None:
+        """An expression that can no longer run may have made calls, or have asked for their approval."""
+        replay, path = self._replay, self.task.path
+        within = [each for each in map(replay.unclaimed.get, replay.index.under(path)) if each is not None]
+        if any(map(self._is_awaited, within)):
+            self._diverge(f"can no longer run ({error})")
+        self.task.items = tuple(
+            replay.decoder.task(each.called.task)
+            for each in sorted(within, key=lambda each: each.order)
+            if each.called and each.called.position is None and each.last.path.rpartition("/")[0] == path
+        )
 
     def succeed(self, value: Any) -> None:
         """An expression is always worked out again, from calls that are replayed one by one."""
