@@ -99,12 +99,15 @@ class Bounds:
         """
         if isinstance(value, str | bytes | bytearray):
             return len(value) + 1
+        if value is None:
+            return 1
         if isinstance(value, int | float):
             return 1 + value.bit_length() // 3 if isinstance(value, int) else _FLOAT_CHARS
         if known := self._sizes.get(id(value)):
             return known[1]
         fields = None if type(value) is list else data_fields(value)
         if fields is None and not isinstance(value, Collection):
+            self.step(4)  # a date or a decimal is slow to write out
             return 1
         if depth > MAX_DEPTH:
             raise Rejected(f"too large: a value is nested more than {MAX_DEPTH} deep")
