@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from traceback import walk_tb
 from typing import Any
 
-from fanjoin.kernel.errors import Rejected, TaskEnded, feedback
+from fanjoin.kernel.errors import Rejected, feedback
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.planners.interpreter.bounds import Bounds
@@ -14,6 +14,10 @@ from fanjoin.planners.interpreter.operations import items_of, within_size
 Continuation = Callable[..., Awaitable[Any]]
 
 _STEPS_IN_A_WAIT = 40
+
+
+class FalseCondition(Exception):
+    """The end of a term whose condition is false, and that has no `else`."""
 
 
 @dataclass(slots=True)
@@ -45,7 +49,9 @@ class Frame:
         async def resume(plan: Plan, *values: Any) -> Any:
             try:
                 return await go_on(Frame(plan, self.bounds, self.variables, self.key, self.repeats), *values)
-            except (Rejected, TaskEnded):
+            except FalseCondition:
+                plan.not_taken("not taken, as its condition is false")
+            except Rejected:
                 raise
             except Exception as error:
                 raise Rejected(f"it cannot be worked out: {_in_words(error)}") from None

@@ -154,7 +154,7 @@ class Choice(Term):
         async def take(frame: Frame, condition: Any) -> Any:
             branch = self.then if operations.truth(condition) else self.otherwise
             if branch is None:
-                frame.plan.not_taken("not taken, as its condition is false")
+                raise lists.FalseCondition
             frame = Frame(frame.plan, frame.bounds, frame.variables, frame.key)
             return await (branch.items(frame) if as_items else branch.value(frame))
 
