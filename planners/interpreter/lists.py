@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from traceback import walk_tb
 from typing import Any
 
 from fanjoin.kernel.errors import Rejected, feedback
@@ -12,6 +13,12 @@ from fanjoin.planners.interpreter.operations import items_of, within_size
 
 Continuation = Callable[..., Awaitable[Any]]
 
+_STEPS_IN_A_WAIT = 40
+
+
+class FalseCondition(Exception):
+    """The end of a term whose condition is false, and that has no `else`."""
+
 
 @dataclass(slots=True)
 class Frame:
@@ -19,8 +26,8 @@ class Frame:
 
     plan: Plan
     bounds: Bounds
-    variables: dict[str, Any]
-    """Their values always exist."""
+    variables: dict[object, Any]
+    """By name, or by the term of a line that has been waited for. Their values always exist."""
     key: tuple[int, ...] = ()
     """The place in the loops around it, which names the calls that are made here."""
     repeats: int = 1
@@ -42,12 +49,22 @@ class Frame:
         async def resume(plan: Plan, *values: Any) -> Any:
             try:
                 return await go_on(Frame(plan, self.bounds, self.variables, self.key, self.repeats), *values)
-            except (ArithmeticError, TypeError, ValueError) as error:
-                raise Rejected(f"it cannot be worked out: {str(error)[:300]}") from None
-            except (LookupError, AttributeError, RuntimeError, OSError) as error:  # a value can run its code
-                raise Rejected(f"it cannot be worked out: {feedback(error)}") from None
+            except FalseCondition:
+                plan.not_taken("not taken, as its condition is false")
+            except Rejected:
+                raise
+            except Exception as error:
+                raise Rejected(f"it cannot be worked out: {_in_words(error)}") from None
 
+        self.bounds.step(_STEPS_IN_A_WAIT)
         return self.plan.then(resume, *references, **options)
+
+
+def _in_words(error: Exception) -> str:
+    """Python's own message helps the model. One from the code of a tool's value may hold a secret."""
+    *_, (raiser, _) = walk_tb(error.__traceback__)
+    is_own = raiser.f_globals.get("__package__") == __package__
+    return str(error)[:300] if is_own and error.args else feedback(error)
 
 
 @dataclass(slots=True)
