@@ -134,7 +134,7 @@ class _Compilation:
         """What follows the results. If all went well that is nothing, as each token delays the answer."""
         if self._settings.joiner_prompt:
             return self._numbered(self._settings.joiner_prompt)
-        if round.tasks and not round.note and all(task.state == "done" for task in round.tasks):
+        if not round.note and {task.state for task in round.tasks} == {"done"}:
             return ""
         return (
             self._numbered(prompts.AFTER_FAULTS) if may_plan else LAST_CALL.format(reason=prompts.NO_REPLANS)
@@ -219,4 +219,4 @@ class _Compilation:
 
     @property
     def _next_number(self) -> int:
-        return max((each for each in self._known if isinstance(each, int)), default=0) + 1
+        return max([each for each in self._known if type(each) is int], default=0) + 1

@@ -160,8 +160,10 @@ class ReplyParser(JoinerParser, PlanParser):
             return (yield from super()._begins_plan(opening))
         # An answer may list sums of money, or show a calculation.
         text = self.scanner.since(opening.start)
-        is_first = not self._answer.has_words or (bool(self._values) and not self._in_list)
-        is_code = bool(self._calls_in(text)) or (self._refers(text) and any(each in text for each in "(["))
+        is_first = not self._answer.has_words or (bool(self._names.unused) and not self._in_list)
+        is_code = bool(self._names.calls_in(text)) or (
+            self._names.refers(text) and any(each in text for each in "([")
+        )
         return self._is_as_asked(opening) or (is_first and is_code)
 
     def _is_computed(self) -> Reading[bool]:
@@ -170,5 +172,5 @@ class ReplyParser(JoinerParser, PlanParser):
         word, following = (yield from self.scanner.take(_WORD)).group(), self.scanner.next
         self.scanner.rewind(start)
         return bool(word) and (
-            following == "(" or (word == "f" and following in "\"'") or self._is_line(word)
+            following == "(" or (word == "f" and following in "\"'") or self._names.is_line(word)
         )

@@ -27,12 +27,13 @@ class WrittenPlan:
 
     def take(self, found: Found) -> bool:
         """Tell whether the rest of the text matters."""
-        if isinstance(found, End):
-            return self._linker.may_write
-        if isinstance(found, AnswerPiece):
-            self._stream(found)
-        else:
-            self._linker.link(found)
+        match found:
+            case End():
+                return self._linker.may_write
+            case AnswerPiece():
+                self._stream(found)
+            case _:
+                self._linker.link(found)
         return True
 
     def close(self, parser: CallParser) -> str | None:

@@ -169,11 +169,11 @@ class CallParser(Parser[Found]):
             return Opening(0, word, start=self.scanner.offset - len(word) - 1) if word else None
         number, char = int(head["number"]), self.scanner.next
         if char == "(":
+            start = self.scanner.offset_of(head, "name")
             self.scanner.advance()
             ends_plan = (
-                name.lower() in ("join", "finish") and not head["gap"] and name not in self._tool_names
+                name not in self._tool_names and not head["gap"] and name.lower() in ("join", "finish")
             )
-            start = self.scanner.offset - 1 - (head.end() - head.start("name"))
             return Opening(number, name.lower() if ends_plan else name, start=start)
         if name == "join" and char in ("", "\n", "<"):
             return Opening(number, name)

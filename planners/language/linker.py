@@ -13,12 +13,12 @@ from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.interpreter import terms
 from fanjoin.planners.interpreter.bounds import Bounds, PlanBounds
-from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, answer_in
+from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, answer_in, by_name
 from fanjoin.planners.interpreter.lines import add_line, evaluate
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.language.arguments import EachOf
 from fanjoin.planners.language.statements import Call, Expression, InvalidCall, Statement
-from fanjoin.planners.language.strings import BadSyntax, Ref, Template, dollar_amounts
+from fanjoin.planners.language.strings import Ref, Template, dollar_amounts
 
 Lines = dict[int | str, Known]
 """The lines of a run's plans, by their numbers and by their names."""
@@ -60,9 +60,9 @@ class Linker:
     def __init__(self, plan: Plan, tools: Toolbox, known: Lines, question: str, max_each: int) -> None:
         self._plan, self._tools, self._known, self._max_each = plan, tools, known, max_each
         self._money = dollar_amounts(question)
-        self._written: dict[int, list[Statement]] = {}
-        self._rejected_numbers: set[int] = set()
-        """The numbers of tasks that were rejected as they were written."""
+        self._written: dict[int, tuple[Statement, ...]] = {}
+        self._was_rejected: dict[int, bool] = {}
+        """Whether each task was rejected as it was written."""
         self._referenced: set[int] = set()
         self._forward: dict[int, list[_Forward]] = {}
         self._bounds = PlanBounds(max_each)
@@ -81,11 +81,11 @@ class Linker:
         if statement.name == "finish":
             self._link_finish(statement)
             return
-        earlier = self._written.setdefault(number, [])
+        earlier = self._written.get(number, ())
         if statement in earlier and repr(statement) in map(repr, earlier):  # == alone takes 1 for True
             return
-        earlier.append(statement)
-        if len(earlier) > 1 and (number not in self._rejected_numbers or number in self._referenced):
+        self._written[number] = (*earlier, statement)
+        if earlier and (not self._was_rejected[number] or number in self._referenced):
             cause = f"number {number} belongs to another task of this plan"
             self._plan.reject(statement.name, cause, id=number)
             return
@@ -94,11 +94,8 @@ class Linker:
         if statement.variable:
             self._known[statement.variable] = line
         handle = line.whole
-        if handle.task.state == "rejected":
-            self._rejected_numbers.add(number)
-        else:
-            self._rejected_numbers.discard(number)
-        for forward in self._forward.pop(number, ()):
+        self._was_rejected[number] = handle.task.state == "rejected"
+        for forward in self._forward.pop(number) if number in self._forward else ():
             if forward.ref.unbraced and number in self._money:
                 forward.promise.reject(_ambiguity(number))
             else:
@@ -130,16 +127,16 @@ class Linker:
 
     def _add(self, statement: Statement) -> Known:
         try:
-            if isinstance(statement, InvalidCall):
-                raise Rejected(statement.cause)
-            if isinstance(statement, Expression):
+            if not isinstance(statement, Call):
+                if isinstance(statement, InvalidCall):
+                    raise Rejected(statement.cause)
                 return self._compute(statement, statement.tree)
-            tool = self._tools.find(statement.name)
-            written = statement.arguments.by_name(tool.parameters)
+            tool, given = self._tools.find(statement.name), statement.arguments
+            written = by_name(tool.parameters, given.positional, given.keywords)
             is_ordered = "after" in written and "after" not in tool.parameters
             after = self.after(written.pop("after")) if is_ordered else []
             args = {name: self._value(value) for name, value in written.items()}
-        except (Rejected, BadSyntax) as error:
+        except Rejected as error:
             return Known(self._reject(statement, error))
         self.may_write |= tool.may_write or bool(tool.context_parameters)
         return Known(self._plan.add(tool, args, after=after, id=statement.number))

@@ -4,16 +4,16 @@ Most lines are one plain call, which `CallParser` reads at little cost. Any othe
 start, as a Python expression.
 """
 
-import ast
 import re
 from collections.abc import Collection, Container
 
 from fanjoin.kernel.records import EXPRESSION
-from fanjoin.planners.interpreter.checker import BUILT_INS, CONSTANTS
+from fanjoin.planners.interpreter.checker import BUILT_INS
 from fanjoin.planners.language.arguments import ArgumentReader
 from fanjoin.planners.language.call_parser import CallParser, Opening, calls_inside_strings
 from fanjoin.planners.language.expressions import ExpressionReader
 from fanjoin.planners.language.labels import END_OF_PLAN, Label
+from fanjoin.planners.language.names import REFERENCE, Names
 from fanjoin.planners.language.previews import preview_answer
 from fanjoin.planners.language.prose import Prose
 from fanjoin.planners.language.scanner import LINE, WHITESPACE, Reading, fold
@@ -34,8 +34,6 @@ _WORD = re.compile(r"[ \t`]{0,64}(?P<name>[^\W\d][\w.-]{0,127})?")
 _GAP = re.compile(r"[ \t]{0,64}")
 _MARKS = re.compile(r"[ \t,;`*]*")
 _OPERATOR_WORDS = ("if", "in", "is", "not", "and", "or")
-_CALLED = re.compile(r"(?<![\w.-])([\w.-]{1,128}+)[*`]{0,8}\(")
-_REFERENCE = re.compile(r"\$\{?([0-9]{1,9})(?![0-9]|\.[0-9]|,[0-9]{2})")
 _OPERAND = re.compile(r"[ \t]*(?:[-+*/%]|//|[<>=!]=|[<>])[ \t]*(?:\$[0-9{]|[\w.-]{1,128}\()|\.\w|\[")
 _NOT_AN_EXPRESSION = "bad syntax: a numbered line is one Python expression, with no words around it"
 
@@ -51,10 +49,7 @@ class PlanParser(CallParser):
     def __init__(
         self, tool_names: Collection[str], known: Container[int | str] = (), *, previews: bool = False
     ) -> None:
-        self._known, self._previews = known, previews
-        self._written: set[int | str | None] = set()
-        self._values: dict[int | str, tuple[Expression, bool]] = {}
-        """Lines such as `1. names = ["a"]`. They are prose unless a later line uses them."""
+        self._names, self._previews = Names(tool_names, known), previews
         self._prose_seen = Prose()
         self._idle_lines = self._read_to = 0
         self._ended_at: int | None = None
@@ -68,9 +63,7 @@ class PlanParser(CallParser):
 
     @property
     def holds_writes(self) -> str | None:
-        for value, is_after_task in self._values.values():
-            self._prose_seen.add(value.source, is_after_task=is_after_task)
-        return self._prose_seen.holds_writes
+        return self._prose_seen.holds_writes(still_unused=self._names.unused.values())
 
     @property
     def ran_away(self) -> str | None:
@@ -84,7 +77,8 @@ class PlanParser(CallParser):
         goes_on = opening is None or (yield from self._task(opening))
         while goes_on and (yield from self.scanner.skip(WHITESPACE)):
             start = self.scanner.offset
-            opening = yield from self.scanner.attempt(self._opening())
+            if not (opening := (yield from self._opening_at(start))):
+                self.scanner.rewind(start)
             goes_on = yield from self._task(opening) if opening else self._line_of_prose()
             if opening and opening.name in self._tool_names:
                 self._idle_lines = 0
@@ -95,7 +89,7 @@ class PlanParser(CallParser):
 
     def _runs_away(self, line: str) -> bool:
         if (numbering := _NUMBERING.match(line)) and numbering["mark"]:
-            is_idle = not (self._calls_in(line) or _REFERENCE.search(line, numbering.end()))
+            is_idle = not (self._names.calls_in(line) or REFERENCE.search(line, numbering.end()))
             self._idle_lines = self._idle_lines + 1 if is_idle else 0
         return self._idle_lines == RUNAWAY_LINES
 
@@ -105,13 +99,15 @@ class PlanParser(CallParser):
         if self._missing_end:
             yield from self.scanner.take(_GAP)
             yield from self.scanner.take_word([")"])
-        while not self._prose_seen.holds_writes and (yield from self.scanner.skip(WHITESPACE)):
+        while not self._prose_seen.holds_writes() and (yield from self.scanner.skip(WHITESPACE)):
             yield from self._prose()
 
     # Telling a task from prose
 
     def _opening(self) -> Reading[Opening | None]:
-        start = self.scanner.offset
+        return self._opening_at(self.scanner.offset)
+
+    def _opening_at(self, start: int) -> Reading[Opening | None]:
         call = yield from super()._opening()
         if call and not call.fault and (call.name in self._tool_names or call.name in ("join", "finish")):
             return call
@@ -129,7 +125,7 @@ class PlanParser(CallParser):
 
     def _has_arguments(self, call: Opening) -> Reading[bool]:
         """`1. Oslo (Norway)` and `1. Item(s)` are prose. `1. hit.get(...)` is an expression."""
-        if self._is_line(call.name.partition(".")[0]):
+        if self._names.is_line(call.name.partition(".")[0]):
             return False
         start = self.scanner.offset
         word = (yield from self.scanner.take(_WORD))["name"]
@@ -137,7 +133,7 @@ class PlanParser(CallParser):
         self.scanner.rewind(start)
         if call.start + len(call.name) + 1 < start:  # there is a space before the parenthesis
             return following == "=" or (not word and following in QUOTES)
-        return self._any_task or not word or following != ")" or self._is_line(word)
+        return self._any_task or not word or following != ")" or self._names.is_line(word)
 
     def _other_opening(self) -> Reading[Opening | None]:
         numbering = yield from self.scanner.take(_NUMBERING)
@@ -161,40 +157,14 @@ class PlanParser(CallParser):
         )
 
     def _expression_opening(self, opening: Opening) -> Reading[Opening | None]:
-        found, reader = yield from self._expression(opening)
+        found, reader = opening.read = yield from self._expression(opening)
         if isinstance(found, Expression):
-            names = [each.id for each in ast.walk(found.tree) if isinstance(each, ast.Name)]
-            has_call = any(isinstance(each, ast.Call) for each in ast.walk(found.tree))
-            is_used = any(self._is_line(each) or (self._any_task and each[0] == "$") for each in names)
-            is_code = is_used or (has_call and self._is_called_like_code(found.source, names))
-            if not is_code and (has_call or any(each[0] != "$" and each not in CONSTANTS for each in names)):
-                return None
-            opening.is_value = not (is_code or self._refers(found.source))
-        elif not reader.has_long_string and not self._is_meant_as_code(
-            fold(self.scanner.since(opening.start))
-        ):
-            return None
-        opening.read = (found, reader)
-        return opening
-
-    def _is_called_like_code(self, source: str, names: list[str]) -> bool:
-        called = _CALLED.findall(fold(source))
-        is_known = any(each in self._tool_names or each in BUILT_INS for each in names) and bool(called)
-        return is_known or bool(re.search(r"""\w\((?!\w+\))""", fold(source)))
-
-    def _is_meant_as_code(self, text: str) -> bool:
-        return bool(self._calls_in(text)) or (self._any_task and self._refers(text))
-
-    def _calls_in(self, text: str) -> list[str]:
-        called = (name for each in _CALLED.findall(text) for name in (each, each.rpartition("-")[2]))
-        return [name for name in called if name in self._tool_names]
-
-    def _refers(self, text: str) -> bool:
-        return any(self._is_line(f"${each}") for each in _REFERENCE.findall(text))
-
-    def _is_line(self, name: str) -> bool:
-        key = int(name[1:]) if name.startswith("$") else name
-        return key in self._written or key in self._known or key in self._values
+            kind = self._names.kind_of(found, in_plan=self._any_task)
+            opening.is_value = kind == "literals"
+            return None if kind == "prose" else opening
+        text = fold(self.scanner.since(opening.start))
+        is_code = reader.has_long_string or self._names.is_meant_as_code(text, in_plan=self._any_task)
+        return opening if is_code else None
 
     def _interruption(self) -> Reading[object]:
         if (yield from self.scanner.peek()) == "<":
@@ -216,16 +186,14 @@ class PlanParser(CallParser):
         self._any_task = True
         self._prose_seen.add_task()
         if opening.fault:
-            self._written.add(opening.number)
+            self._names.written.add(opening.number)
             return (yield from super()._task(opening))
         if opening.name == "finish" and self._previews:
             yield from preview_answer(self.scanner, self._tool_names, self._found.append)
         call = None if opening.read else (yield from self._plain_call(opening))
-        if call is not None and (
-            (yield from self.scanner.skip(_MARKS)) in "\n#" or (yield from self._ends_after_call())
-        ):
+        if call and ((is_alone := self.scanner.next == "\n") or (yield from self._ends_after_call(opening))):
             self._give(call, opening)
-            return call.name != "finish" and (self.scanner.next == "\n" or (yield from self._after_call()))
+            return call.name != "finish" and (is_alone or (yield from self._after_call()))
         return (yield from self._other_task(opening, call))
 
     def _plain_call(self, opening: Opening) -> Reading[Call | None]:
@@ -236,12 +204,14 @@ class PlanParser(CallParser):
             return None
         if reader.has_comment:
             self._prose_seen.add("#")
-        opening.end = self.scanner.offset
         return Call(opening.number, opening.name, arguments, opening.variable)
 
-    def _ends_after_call(self) -> Reading[bool]:
+    def _ends_after_call(self, opening: Opening) -> Reading[bool]:
         """Whether what follows a whole call cannot be more of an expression."""
-        if self.scanner.next == "(" or (yield from self.scanner.lookahead(super()._opening())):
+        opening.end = self.scanner.offset
+        if (yield from self.scanner.skip(_MARKS)) in "\n#(" or (
+            yield from self.scanner.lookahead(super()._opening())
+        ):
             return True
         if self.scanner.next == ".":
             start = self.scanner.offset
@@ -294,21 +264,13 @@ class PlanParser(CallParser):
     def _keep_value(self, opening: Opening) -> None:
         value = opening.read[0] if opening.read else None
         assert isinstance(value, Expression)
-        for key in (value.number, value.variable or value.number):
-            self._values[key] = (value, self._any_task)
+        self._names.set_aside(value)
+        self._prose_seen.add_literals(value)
 
     def _give(self, statement: Statement, opening: Opening) -> None:
-        if self._values:
-            text = fold(self.scanner.since(opening.start))
-            for key in (*map(int, _REFERENCE.findall(text)), *re.findall(r"\w+", text)):
-                if key in self._values:
-                    value, _ = self._values[key]
-                    for name in (value.number, value.variable or value.number):
-                        if name in self._values and self._values[name][0] is value:
-                            del self._values[name]
-                    self._written |= {value.number, value.variable}
-                    self._found.append(value)
-        self._written |= {statement.number, statement.variable}
+        if self._names.unused:
+            self._found += self._names.take_used(fold(self.scanner.since(opening.start)))
+        self._names.written |= {statement.number, statement.variable}
         self._found.append(statement)
 
     # Prose
@@ -323,8 +285,10 @@ class PlanParser(CallParser):
         """A call among words, or one without a number, is not dropped in silence."""
         numbering = _NUMBERING.match(line := fold(line).partition("<think")[0])
         assert numbering is not None
-        called = self._calls_in(line)
-        if numbering["mark"] and self._is_meant_as_code(line[numbering.end() :]):
+        called = self._names.calls_in(line)
+        if numbering["mark"] and self._names.is_meant_as_code(
+            line[numbering.end() :], in_plan=self._any_task
+        ):
             number, cause = int(numbering["number"]), _NOT_AN_EXPRESSION
         elif self._any_task and called and line.startswith(called[0], numbering.end()):
             number, cause = 0, f"bad syntax: number each line, as in 1. {called[0]}(...)"

@@ -75,6 +75,10 @@ class Scanner:
         self._pos += 1
         return self._raw[self._pos - 1]
 
+    def offset_of(self, match: re.Match[str], group: str) -> int:
+        """Where a group begins, in the match that `take` has just given."""
+        return self._dropped + match.start(group)
+
     def rewind(self, offset: int) -> None:
         """Go to any place that has been read before."""
         if offset < self._dropped:

@@ -110,6 +110,10 @@ def outcomes(
 
 def outcome(task: Task, limit: int, *, quoted: bool = False, sliceable: bool = False) -> str:
     """One of `outcomes`, in at most `limit` characters."""
+    if task.state == "done" and not task.items and task.original_args is None:  # as nearly all are
+        text = _ending(task, limit, quoted)
+        if not (sliceable and "..." in text):
+            return text
     edits = _edits(task)
     room = max(limit - len(edits), limit // 2, 1)
     text = _ending(task, room, quoted)
