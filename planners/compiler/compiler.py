@@ -21,13 +21,13 @@ from fanjoin.planners.compiler.written_plan import WrittenPlan
 from fanjoin.planners.language.call_parser import CallParser
 from fanjoin.planners.language.linker import Finish, Lines
 from fanjoin.planners.language.statements import Statement
+from fanjoin.planners.language.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.asking import ask_and_read
 from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
 from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
-from fanjoin.planners.toolkit.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
 
@@ -211,7 +211,8 @@ class _Compilation:
     def _answer(self, reading: ReplyReading[CallParser]) -> str | None:
         """The text of a reply that is no plan, unless it was meant as one."""
         parser, is_old = reading.parser, reading.reply.recorded_format == 1
-        is_call = parser.answer and not is_old and tries_to_call(parser.text, self._run.tools.names)
+        names = self._run.tools.names
+        is_call = parser.answer and not is_old and tries_to_call(parser.text, names, in_lists=not self._known)
         return None if is_call else parser.answer
 
     def _numbered(self, prompt: str) -> str:

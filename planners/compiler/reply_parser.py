@@ -10,6 +10,7 @@ from fanjoin.planners.language.call_parser import CallParser, Opening
 from fanjoin.planners.language.labels import Label, read_label
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.language.scanner import Reading
+from fanjoin.planners.language.statements import Expression
 
 _NUMBER = re.compile(r"[ \t*#-]{0,64}(?P<digit>[0-9]?)")
 _GAP = re.compile(r"\s{0,64}")
@@ -50,13 +51,17 @@ class JoinerParser(CallParser):
                 return
             if label and label.kind == "thought":
                 yield from self._answer.read_thought()
-            elif label:
+            elif label and self._is_final(label):
                 yield from self._answer.read_rest(label)
                 return
         self._read_as_json()
 
     def _replan(self, opening: Opening | None, *, is_labelled: bool) -> Reading[None]:
         return self._read_lines(opening)
+
+    def _is_final(self, label: Label) -> bool:
+        """Whether all that follows an answer's label is the answer."""
+        return True
 
     def _plain_line(self) -> Reading[bool]:
         """Read a line as part of the answer, and tell whether it proved to be the start of a plan."""
@@ -87,7 +92,7 @@ class JoinerParser(CallParser):
     def _begins_plan(self, opening: Opening) -> Reading[bool]:
         """Whether it is a call that cannot be an item of a numbered list in an answer."""
         following = yield from self.scanner.peek()
-        as_asked = self._is_as_asked(opening)
+        as_asked = self._is_as_asked(opening.number)
         if self._answer.has_words and not as_asked:
             return False
         if opening.name == "finish":  # with bare text in its parentheses, it is the label `Finish(`
@@ -99,9 +104,9 @@ class JoinerParser(CallParser):
         misspelt = not opening.fault and (as_asked or following in ('"', "$"))
         return opening.name in self._tool_names or misspelt
 
-    def _is_as_asked(self, opening: Opening) -> bool:
+    def _is_as_asked(self, number: int) -> bool:
         """A list starts at 1, so a line that starts at the next free number is a call."""
-        return opening.number == self._next_number > 1 and not self._in_list
+        return number == self._next_number > 1 and not self._in_list
 
     def _read_as_json(self) -> None:
         """Accept `{"action": {"response" or "feedback": ...}}`, which some callers' prompts ask for."""
@@ -119,7 +124,11 @@ class JoinerParser(CallParser):
 
 
 class ReplyParser(JoinerParser, PlanParser):
-    """The parser of either role's reply. In a planner's, a task begins the plan whatever stands before it."""
+    """The parser of either role's reply. In a planner's, a task begins the plan whatever stands before it.
+
+    A line that calls no tool, such as `1. x = 5` or `1. $2`, may as well be part of an answer. It is taken
+    for that, unless the next line proves that a plan has begun.
+    """
 
     def __init__(
         self,
@@ -132,39 +141,85 @@ class ReplyParser(JoinerParser, PlanParser):
     ) -> None:
         super().__init__(tool_names, sink, next_number, known=known, previews=sink is not None)
         self._is_planner = is_planner
-        self._is_value_line = False
+        self._words: list[str] = []
+        """The lines so far that are surely no part of a plan."""
+        self._doubtful: list[Opening] = []
+        """The lines since then that may be."""
+        self._is_doubtful = False
+
+    def _is_final(self, label: Label) -> bool:
+        return not (self._is_planner and label.ambiguous and not label.unclosed)
 
     def _replan(self, opening: Opening | None, *, is_labelled: bool) -> Reading[None]:
+        for line in self._words:
+            self._prose_seen.add(line)
+            self._found += self._unread_code(line) if self._is_planner else ()
+        for earlier in self._doubtful:
+            assert earlier.read is not None
+            if opening and not 0 < opening.number <= earlier.number:
+                self._any_task = True
+                self._prose_seen.add_task()
+                self._give_line(earlier, *earlier.read)
+            else:
+                self._prose_seen.add("#")
         self._prose_seen.is_excused = is_labelled
         return self._read_lines(opening)
 
     def _plain_line(self) -> Reading[bool]:
-        start, is_value, self._is_value_line = self.scanner.offset, self._is_value_line, False
-        yield from self._answer.read_plain_line() if is_value else super()._plain_line()
-        if is_value:
+        start, is_doubtful, self._is_doubtful = self.scanner.offset, self._is_doubtful, False
+        if is_doubtful:
+            while self.scanner.offset < self._doubtful[-1].start + len(self._source_of(self._doubtful[-1])):
+                yield from self._answer.read_plain_line()
             return False
-        self._prose_seen.add(line := self.scanner.since(start))
-        return self._is_planner and self._reject_if_meant_as_code(line)
+        yield from super()._plain_line()
+        _, was_thinking, line = self.scanner.since(start).rpartition("</think>")
+        if was_thinking:
+            self._words.clear()
+        if line.strip() and not line.lstrip().startswith(("```", "~~~")):
+            self._words += [*map(self._source_of, self._doubtful), line]
+            self._doubtful.clear()
+        # A numbered line that calls a tool is no prose, whatever else it holds.
+        return self._is_planner and any(each.number for each in self._unread_code(line))
 
     def _begins_plan(self, opening: Opening) -> Reading[bool]:
-        if opening.is_value:  # it is part of the answer, unless a task comes that uses it
-            self._keep_value(opening)
-            self._is_value_line = self._is_planner or self._is_as_asked(opening)
-            self._next_number += self._is_value_line
+        if not self._answer.begun:
+            self._words.clear()  # they have proved to be thinking
+        has_words, following = bool(self._words), (yield from self.scanner.peek())
+        is_as_asked = self._is_as_asked((self._doubtful or [opening])[0].number)
+        may_begin = self._is_planner or is_as_asked or not has_words
+        if opening.read is not None:
+            text = self.scanner.since(opening.start)
+            has_call = "(" in text and not (has_words or self._doubtful) and self._is_planner
+            if may_begin and (
+                self._names.calls_in(text) or (not opening.is_literals and (is_as_asked or has_call))
+            ):
+                return True
+            self._is_doubtful = may_begin and isinstance(opening.read[0], Expression)
+            if self._is_doubtful:
+                self._doubtful.append(opening)
+                self._names.written |= {opening.number, opening.variable}
             return False
-        if opening.name == "finish" and not opening.number and (yield from self._is_computed()):
-            return self._is_planner or not self._answer.has_words
-        if self._is_planner and (opening.number or self._answer.has_words):
-            return not (opening.fault and self._answer.has_words and (yield from self.scanner.peek()) in "\n")
-        if opening.read is None:
-            return (yield from super()._begins_plan(opening))
-        # An answer may list sums of money, or show a calculation.
-        text = self.scanner.since(opening.start)
-        is_first = not self._answer.has_words or (bool(self._names.unused) and not self._in_list)
-        is_code = bool(self._names.calls_in(text)) or (
-            self._names.refers(text) and any(each in text for each in "([")
-        )
-        return self._is_as_asked(opening) or (is_first and is_code)
+        if opening.name == "finish" and not opening.number:
+            is_value = following in ("$", '"', "'", "[", "{") and (not has_words or bool(self._doubtful))
+            return is_value or (yield from self._is_computed())
+        if opening.name == "join":
+            is_call = self.scanner.previous == "("
+            return not has_words if not self._is_planner or not is_call else True
+        if opening.fault and following in ("", "\n"):
+            return False
+        if (
+            opening.name in self._tool_names
+            and self.scanner.since(opening.start).endswith(" (")
+            and has_words
+        ):
+            return may_begin and following in ('"', "'", "$")
+        if self._is_planner or (self._doubtful and may_begin):
+            return True
+        return (yield from super()._begins_plan(opening))
+
+    def _source_of(self, line: Opening) -> str:
+        assert line.read is not None
+        return line.read[0].source if isinstance(line.read[0], Expression) else ""
 
     def _is_computed(self) -> Reading[bool]:
         """Whether a call, an f-string or a line's name follows `finish(`."""

@@ -290,7 +290,9 @@ class Checker:
             if len(args) != 1 or keywords:
                 raise Rejected("bad arguments: ok() takes one list")
             self.is_tolerant = True
-            return terms.Succeeded(self._term(args[0]))
+            if (source := self._term(args[0])).may_write:
+                raise Rejected("ok() cannot hold a write; put it around the list that the writes go through")
+            return terms.Succeeded(source)
         if name == "each":
             raise Rejected(_WHOLE_ARGUMENT)
         if name in ("finish", "join"):

@@ -54,7 +54,7 @@ class Opening:
     variable: str | None = None
     read: tuple[Statement, ExpressionReader] | None = None
     """The whole line, if it had to be read to tell it from prose."""
-    is_value: bool = False
+    is_literals: bool = False
     """Whether the line has no call and no reference."""
 
 

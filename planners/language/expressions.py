@@ -38,7 +38,7 @@ _PREFIX = re.compile(r"(?<![\w.])(?:[rf]|rf|fr)\Z", re.IGNORECASE)
 _F_TEXT = re.compile(r"""[^"'”’＂＇\\{}$\r\n]*""")
 _BRACED_NUMBER = re.compile(r"(?:\$(?:\{[0-9]?)?)?")
 _FORMAT = re.compile(r"""(?:!(?P<conversion>[rs])?)?(?::(?P<spec>[^{}"\n]{0,64}))?""")
-_CLOSING_MARKS = " \t`*.,;"
+_CLOSING_MARKS = " \t`*.,;!"
 _FOREIGN = re.compile(
     rf"""\$\{{\ *(?P<braced>{NUMBER})(?P<path>[^{{}}]{{0,256}})\}} | \$(?P<bare>{NUMBER})(?![0-9])
     | (?P<star>\[\ *\*\ *\])
@@ -177,6 +177,7 @@ class ExpressionReader:
     def _read_f_string(self, *, raw: bool, multiline: bool) -> Reading[None]:
         start, closer = self._in.offset, fold((yield from read_opening_quote(self._in)))
         pieces: list[str] = []
+        has_fields = False
         self._code.append(f" {_TEXT}(")
         while not (yield from self._in.take_word([closer])):
             char = yield from self._in.peek()
@@ -187,7 +188,7 @@ class ExpressionReader:
             elif doubled := (yield from self._in.take_word(["{{", "}}"])):
                 pieces.append(doubled[0])
             elif (yield from self._in.lookahead(self._opens_field())):
-                self._add_text("".join(pieces), raw)
+                self._add_text("".join(pieces), raw, has_fields := True)
                 pieces.clear()
                 yield from self._read_field()
                 self._code.append(",")
@@ -196,7 +197,7 @@ class ExpressionReader:
                 if char == "\\" and (yield from self._in.peek()) not in ("", "{"):
                     pieces.append(self._in.advance())
         self._note_string(self._in.since(start), is_closed=True)
-        self._add_text("".join(pieces), raw)
+        self._add_text("".join(pieces), raw, has_fields)
         self._code.append(")")
 
     def _opens_field(self) -> Reading[str]:
@@ -223,9 +224,9 @@ class ExpressionReader:
         self._code.append(")")
         return True
 
-    def _add_text(self, body: str, raw: bool) -> None:
+    def _add_text(self, body: str, raw: bool, has_fields: bool) -> None:
         text = with_references(body, raw=raw)
-        self._add_value(replace(text, is_strict=True) if isinstance(text, Template) else text)
+        self._add_value(replace(text, is_strict=has_fields) if isinstance(text, Template) else text)
         self._code.append(",")
 
     def _add_value(self, value: Any) -> None:
@@ -263,8 +264,9 @@ class ExpressionReader:
             restored: ast.expr = _Restorer(self._names, self._values).visit(tree)
         except (SyntaxError, ValueError) as error:
             said = error.msg.partition(". ")[0] if isinstance(error, SyntaxError) else "invalid characters"
+            detail = "" if said == "invalid syntax" else f"{said[:200]}; "
             raise BadSyntax(
-                f"bad syntax: {said[:200]}; a line is one Python expression, such as f($1) if $2 > 0 else g()"
+                f"bad syntax: {detail}a line is one Python expression, and nothing else"
             ) from None
         except (RecursionError, MemoryError):
             raise BadSyntax("bad syntax: the expression is nested too deeply; use several lines") from None

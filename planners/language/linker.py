@@ -1,6 +1,7 @@
 """From parsed statements to tasks: numbers, references, and the faults that only they reveal."""
 
 import ast
+import re
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from fanjoin.planners.language.arguments import EachOf
 from fanjoin.planners.language.statements import Call, Expression, InvalidCall, Statement
 from fanjoin.planners.language.strings import Ref, Template, dollar_amounts
 
+_BRACED_NAME = re.compile(r"\$\{(\w+)")
+
 Lines = dict[int | str, Known]
 """The lines of a run's plans, by their numbers and by their names."""
 
@@ -34,6 +37,8 @@ class Finish(NamedTuple):
 
     def stands(self, tasks: Iterable[Task]) -> bool:
         """Whether the plan went as its answer assumes."""
+        if isinstance(self.value, Handle) and self.value.task.cause == "not_taken":
+            return False
         return all(_is_as_planned(task, is_excused=task.id in self.excused) for task in tasks)
 
 
@@ -173,7 +178,9 @@ class Linker:
             if isinstance(statement, InvalidCall):
                 raise Rejected(statement.cause)
             if isinstance(statement, Expression):
-                values = [self._compute(statement, answer_in(statement.tree)).whole]
+                line = self._compute(statement, answer_in(statement.tree))
+                self._known.setdefault(statement.number, line)
+                values = [line.whole]
             else:
                 values = [self._value(each) for each in _finish_values(statement)]
             if values:  # without one, it is a join
@@ -217,11 +224,13 @@ class Linker:
         return inputs
 
     def _value(self, written: Any) -> Any:
-        if (kind := type(written)) is str or kind is int:
+        if (kind := type(written)) is int or (kind is str and "${" not in written):
             return written
         if kind is Ref:
             return self._reference(written)
         match written:
+            case str() if names := [each for each in _BRACED_NAME.findall(written) if each in self._known]:
+                raise Rejected(f'bad reference: to put {names[0]} into text, write f"{{{names[0]}}}"')
             case Template(parts, _, True) if number := self._bare_number(parts):
                 raise Rejected(_ambiguity(number, "its string also marks a reference with braces"))
             case Template((Ref() as ref,), text):

@@ -18,6 +18,7 @@ from fanjoin.planners.language.previews import preview_answer
 from fanjoin.planners.language.prose import Prose
 from fanjoin.planners.language.scanner import LINE, WHITESPACE, Reading, fold
 from fanjoin.planners.language.statements import Call, End, Expression, InvalidCall, Statement
+from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.language.strings import QUOTES, BadSyntax
 
 RUNAWAY_LINES = 5
@@ -30,11 +31,19 @@ _NUMBERING = re.compile(
     re.VERBOSE,
 )
 _WORDS = re.compile(r"(?:(?P<first>[^\W\d][\w.-]{0,127})(?P<gap>[ \t]{0,8})(?P<second>[^\W\d]\w{0,7}|==?)?)?")
-_WORD = re.compile(r"[ \t`]{0,64}(?P<name>[^\W\d][\w.-]{0,127})?")
 _GAP = re.compile(r"[ \t]{0,64}")
 _MARKS = re.compile(r"[ \t,;`*]*")
 _OPERATOR_WORDS = ("if", "in", "is", "not", "and", "or")
-_OPERAND = re.compile(r"[ \t]*(?:[-+*/%]|//|[<>=!]=|[<>])[ \t]*(?:\$[0-9{]|[\w.-]{1,128}\()|\.\w|\[")
+_ARGUMENT = re.compile(r"[ \t]{0,8}(?P<word>\w{0,128})")
+# After a whole call, the first is more of an expression even if the line is faulty. The second is a remark
+# even if Python can read it.
+_OPERAND = re.compile(
+    r"""[ \t`]*(?:[-+*/%<>]|//|[<>=!]=|&&|\|\|)[ \t`]*(?:\$[0-9{]|[0-9]|[\w.-]{1,128}\()
+    | \.\w | \[ | \ if\ (?:\S+\ ?[<>=!]|.*\ else\ )""",
+    re.VERBOSE,
+)
+_REMARK = re.compile(r"""[ \t]*(?:,|//|-(?=\ *[^\x00-\x7f]))\ *[^\W\d][^$("']*""")
+_FORM = '1. tool("text")'
 _NOT_AN_EXPRESSION = "bad syntax: a numbered line is one Python expression, with no words around it"
 
 
@@ -52,6 +61,7 @@ class PlanParser(CallParser):
         self._names, self._previews = Names(tool_names, known), previews
         self._prose_seen = Prose()
         self._idle_lines = self._read_to = 0
+        self._is_whole_line = False
         self._ended_at: int | None = None
         super().__init__(tool_names)
 
@@ -63,7 +73,7 @@ class PlanParser(CallParser):
 
     @property
     def holds_writes(self) -> str | None:
-        return self._prose_seen.holds_writes(still_unused=self._names.unused.values())
+        return self._prose_seen.holds_writes
 
     @property
     def ran_away(self) -> str | None:
@@ -99,7 +109,7 @@ class PlanParser(CallParser):
         if self._missing_end:
             yield from self.scanner.take(_GAP)
             yield from self.scanner.take_word([")"])
-        while not self._prose_seen.holds_writes() and (yield from self.scanner.skip(WHITESPACE)):
+        while not self._prose_seen.holds_writes and (yield from self.scanner.skip(WHITESPACE)):
             yield from self._prose()
 
     # Telling a task from prose
@@ -125,15 +135,12 @@ class PlanParser(CallParser):
 
     def _has_arguments(self, call: Opening) -> Reading[bool]:
         """`1. Oslo (Norway)` and `1. Item(s)` are prose. `1. hit.get(...)` is an expression."""
-        if self._names.is_line(call.name.partition(".")[0]):
-            return False
         start = self.scanner.offset
-        word = (yield from self.scanner.take(_WORD))["name"]
-        following = self.scanner.next
+        if self._names.is_line(call.name.partition(".")[0]) or call.start + len(call.name) + 1 < start:
+            return False
+        word, following = (yield from self.scanner.take(_ARGUMENT))["word"], self.scanner.next
         self.scanner.rewind(start)
-        if call.start + len(call.name) + 1 < start:  # there is a space before the parenthesis
-            return following == "=" or (not word and following in QUOTES)
-        return self._any_task or not word or following != ")" or self._names.is_line(word)
+        return self._any_task or (following == "=" if word else following in (*QUOTES, "$", ")"))
 
     def _other_opening(self) -> Reading[Opening | None]:
         numbering = yield from self.scanner.take(_NUMBERING)
@@ -159,8 +166,8 @@ class PlanParser(CallParser):
     def _expression_opening(self, opening: Opening) -> Reading[Opening | None]:
         found, reader = opening.read = yield from self._expression(opening)
         if isinstance(found, Expression):
-            kind = self._names.kind_of(found, in_plan=self._any_task)
-            opening.is_value = kind == "literals"
+            kind = self._names.kind_of(found)
+            opening.is_literals = kind == "literals"
             return None if kind == "prose" else opening
         text = fold(self.scanner.since(opening.start))
         is_code = reader.has_long_string or self._names.is_meant_as_code(text, in_plan=self._any_task)
@@ -180,9 +187,6 @@ class PlanParser(CallParser):
         if opening.name == "join":
             self._prose_seen.add_join()
             return (yield from super()._task(opening))
-        if opening.is_value:
-            self._keep_value(opening)
-            return (yield from self._prose())
         self._any_task = True
         self._prose_seen.add_task()
         if opening.fault:
@@ -192,7 +196,7 @@ class PlanParser(CallParser):
             yield from preview_answer(self.scanner, self._tool_names, self._found.append)
         call = None if opening.read else (yield from self._plain_call(opening))
         if call and ((is_alone := self.scanner.next == "\n") or (yield from self._ends_after_call(opening))):
-            self._give(call, opening)
+            self._give(call, opening.start)
             return call.name != "finish" and (is_alone or (yield from self._after_call()))
         return (yield from self._other_task(opening, call))
 
@@ -223,19 +227,24 @@ class PlanParser(CallParser):
 
     def _other_task(self, opening: Opening, call: Call | None) -> Reading[bool]:
         found, reader = opening.read or (yield from self._expression(opening, call))
-        if reader.has_comment:
-            self._prose_seen.add("#")
-        self._give(found, opening)
+        self._give_line(opening, found, reader)
         if found.name == "finish":
             return False
         if isinstance(found, InvalidCall):
             self._found += calls_inside_strings(reader.strings, opening.number)
         return reader.interrupted or (yield from self._prose())
 
+    def _give_line(self, opening: Opening, found: Statement, reader: ExpressionReader) -> None:
+        if reader.has_comment:
+            self._prose_seen.add("#")
+        self._give(found, found.source if isinstance(found, Expression) else opening.start)
+        if opening.is_literals:
+            self._prose_seen.unused.append({found.number, found.variable})
+
     def _expression(
         self, opening: Opening, call: Call | None = None
     ) -> Reading[tuple[Statement, ExpressionReader]]:
-        """Read the line from its start. If it is no expression but begins with a call, stop after that."""
+        """Read the line from its start. If it is a whole call and a remark, stop after the call."""
         scanner, name = self.scanner, "finish" if opening.name == "finish" else EXPRESSION
         scanner.rewind(opening.start)
         # Lines within a bracket that led nowhere are read one by one, or each could go through all the rest.
@@ -243,6 +252,9 @@ class PlanParser(CallParser):
         reader = ExpressionReader(scanner, interrupts, self._tool_names)
         try:
             tree = yield from reader.line()
+            rest = fold(scanner.since(opening.end)) if opening.end else ""
+            if _REMARK.fullmatch(rest) and not self._names.lines_in(rest):
+                raise BadSyntax("bad syntax: words follow the call")
         except BadSyntax as error:
             self._read_to = max(self._read_to, scanner.offset)
             if not reader.interrupted:
@@ -250,7 +262,6 @@ class PlanParser(CallParser):
             invalid = InvalidCall(opening.number, opening.name, str(error), opening.variable)
             first = None if call else reader.first_call()
             end = first[1] if first else opening.end
-            # An operator and another operand are no remark: the line would run with a wrong value.
             if end is None or reader.has_long_string or _OPERAND.match(fold(scanner.since(end))):
                 return invalid, reader
             scanner.rewind(end)
@@ -261,45 +272,40 @@ class PlanParser(CallParser):
         source = scanner.since(opening.start).strip(" \t`")
         return Expression(opening.number, name, source, tree, opening.variable), reader
 
-    def _keep_value(self, opening: Opening) -> None:
-        value = opening.read[0] if opening.read else None
-        assert isinstance(value, Expression)
-        self._names.set_aside(value)
-        self._prose_seen.add_literals(value)
-
-    def _give(self, statement: Statement, opening: Opening) -> None:
-        if self._names.unused:
-            self._found += self._names.take_used(fold(self.scanner.since(opening.start)))
+    def _give(self, statement: Statement, text: str | int) -> None:
+        """`text` is the line, or its offset."""
+        if prose := self._prose_seen.unused:
+            used = self._names.lines_in(fold(text if isinstance(text, str) else self.scanner.since(text)))
+            prose[:] = [line for line in prose if line.isdisjoint(used)]
         self._names.written |= {statement.number, statement.variable}
         self._found.append(statement)
 
     # Prose
 
     def _line_of_prose(self) -> Reading[bool]:
-        start = self.scanner.offset
+        self._is_whole_line = True
         goes_on = yield from self._prose()
-        self._reject_if_meant_as_code(self.scanner.since(start))
+        self._is_whole_line = False
         return goes_on
-
-    def _reject_if_meant_as_code(self, line: str) -> bool:
-        """A call among words, or one without a number, is not dropped in silence."""
-        numbering = _NUMBERING.match(line := fold(line).partition("<think")[0])
-        assert numbering is not None
-        called = self._names.calls_in(line)
-        if numbering["mark"] and self._names.is_meant_as_code(
-            line[numbering.end() :], in_plan=self._any_task
-        ):
-            number, cause = int(numbering["number"]), _NOT_AN_EXPRESSION
-        elif self._any_task and called and line.startswith(called[0], numbering.end()):
-            number, cause = 0, f"bad syntax: number each line, as in 1. {called[0]}(...)"
-        else:
-            return False
-        self._any_task = True
-        self._found.append(InvalidCall(number, called[0] if called else EXPRESSION, cause))
-        return True
 
     def _passed(self, text: str, label: Label | None) -> None:
         if label and label.kind == "thought" and not self._prose_seen.is_closed:
             self._prose_seen.add_thought()
+            return
+        if not (self._prose_seen.is_excused or self._prose_seen.is_closed):
+            self._found += self._unread_code(text, is_whole_line=self._is_whole_line)
+        self._prose_seen.add(text)
+
+    def _unread_code(self, text: str, *, is_whole_line: bool = True) -> list[InvalidCall]:
+        """A call among words, or one without a number, is rejected rather than dropped in silence."""
+        numbering = _NUMBERING.match(text := fold(text).strip())
+        assert numbering is not None
+        rest, number = text[numbering.end() :], int(numbering["number"] if numbering["mark"] else 0)
+        called = self._names.calls_in(text.partition("#")[0])
+        if is_whole_line and numbering["mark"] and self._names.is_meant_as_code(rest, in_plan=self._any_task):
+            cause = _NOT_AN_EXPRESSION
+        elif tries_to_call(text, self._tool_names) or (called and not is_whole_line and text[0] not in "-("):
+            cause = f"bad syntax: number each line, and give it one call or expression, as in {_FORM}"
         else:
-            self._prose_seen.add(text)
+            return []
+        return [InvalidCall(number, called[0] if called else EXPRESSION, cause)]

@@ -14,6 +14,7 @@ from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.kernel.tools.tool import tool
 from fanjoin.kernel.values.convert import to_json, to_text
+from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.plan_execute import prompts
 from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
@@ -25,7 +26,6 @@ from fanjoin.planners.toolkit.reading import own_words
 from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.toolkit.stopping import give_up
-from fanjoin.planners.toolkit.stray_calls import tries_to_call
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
 _MAX_REPORT_CHARS = 100_000

@@ -15,6 +15,7 @@ from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Handle, Plan
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.planners.language.answers import AnswerSink
+from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.language.strings import BadSyntax
 from fanjoin.planners.react import prompts
 from fanjoin.planners.react.history import History
@@ -27,7 +28,6 @@ from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
 from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
-from fanjoin.planners.toolkit.stray_calls import tries_to_call
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
 

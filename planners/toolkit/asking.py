@@ -9,10 +9,10 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.models.output import MAX_REPAIRS, without_thinking
 from fanjoin.kernel.run import Run
+from fanjoin.planners.language.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.extraction import without_label
 from fanjoin.planners.toolkit.reading import P, ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
-from fanjoin.planners.toolkit.stray_calls import STRAY_CALL, tries_to_call
 
 T = TypeVar("T")
 

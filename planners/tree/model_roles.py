@@ -12,11 +12,11 @@ from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Run
 from fanjoin.planners.language.labels import skip_thinking
 from fanjoin.planners.language.scanner import WHITESPACE, Parser, Reading
+from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.judging import Score, choice
 from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
 from fanjoin.planners.toolkit.reading import ReplyReading
-from fanjoin.planners.toolkit.stray_calls import tries_to_call
 from fanjoin.planners.tree.problem import Emit, Path
 
 PROPOSE = (

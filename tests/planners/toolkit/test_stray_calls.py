@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from fanjoin import ChainOfThought, Kernel, PlanAndExecute, ReAct, Reflection, ReWOO, TreeOfThoughts
-from fanjoin.planners.toolkit.stray_calls import tries_to_call
+from fanjoin.planners.language.stray_calls import tries_to_call
 from support.journals import Notebook
 from support.models import Roles, Scripted, chunked
 from support.runs import solve

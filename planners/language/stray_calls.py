@@ -1,12 +1,16 @@
 """Telling an answer from a tool call that is written in a form which nothing reads."""
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from fanjoin.planners.language.labels import strip_thinking
+from fanjoin.planners.language.scanner import fold
 
 STRAY_CALL = "That was written as a tool call, but not in a form that runs, so nothing ran. It is no answer."
 
@@ -25,23 +29,26 @@ _TAG = re.compile(
     re.IGNORECASE,
 )
 _LINE = re.compile(r"^ {0,3}(?:(?P<fence>```)(?:\w*+[ \t]*+(?P<bare>\r?$))?|(?=\S))", re.MULTILINE)
-_CALL = re.compile(
-    r"[`*]{0,3}(?P<item>(?:\d{1,9}[.)]|[-*]) +`?)?(?:Action:\** *`?)?"
-    r"(?:\[|print\()?(?P<name>[^\W\d][\w.-]*+)\(",
+_LEAD_IN = re.compile(
+    r"[`*# ]{0,8}(?P<item>(?:(?:Step |\()?\d{1,9}[.):,]|[-*] )\** *`?)?(?:Action:\** *`?)?(?:\w{1,20}: (?=\{))?",
     re.IGNORECASE,
 )
+_CALL = re.compile(r"\[?(?P<name>[^\W\d][\w.-]*+)\(")
 # As ReWOO and the ReAct paper write them.
-_BRACKETED_CALL = re.compile(r"(?:#E\d+ *= *|^Action ?\d*: *)([\w.-]++)\[", re.MULTILINE)
+_BRACKETED_CALL = re.compile(r"(?:#E\d+ *= *|^Action ?\d*: *)([\w.-]++)(?:\[|\s*Action Input:)", re.MULTILINE)
 _BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[()]""", re.DOTALL)
-_AFTER_CALL = re.compile(r"[ \t`*.;)\]]*+(?:$|\r|#|,\s*+(?:\Z|[\w.-]++\())", re.MULTILINE)
+_AFTER_CALL = re.compile(r"[ \t`*.;)\]]*+(?:$|\r|#|- |,\s*+(?:\Z|[\w.-]++\())", re.MULTILINE)
 _BROKEN_JSON = re.compile(r'[\[{\s]++"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|parameters)"\s*:')
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
-def tries_to_call(text: str, tool_names: Collection[str]) -> bool:
-    """Whether a reply holds a call in tags, or on lines of its own as `tool(...)` or as JSON.
+def tries_to_call(text: str, tool_names: Collection[str], *, in_lists: bool = False) -> bool:
+    """Whether a reply holds a call in tags, or on lines of its own as Python or as JSON.
 
-    A call within a sentence, a list or other code is only quoted. So is one within a labelled answer.
+    A call within a sentence, a list or a fenced program is only quoted. So is one within a labelled answer.
+
+    Args:
+        in_lists: Whether one in a list counts, as no call has been made that the list could report.
     """
     if not tool_names:
         return False
@@ -50,7 +57,10 @@ def tries_to_call(text: str, tool_names: Collection[str]) -> bool:
     return (
         bool(_TAG.search(before))
         or any(name.lower() in names for name in _BRACKETED_CALL.findall(before))
-        or any(_is_call(each, names, is_first=not index) for index, each in enumerate(_starts(before)))
+        or any(
+            _is_call(each, names, is_first=in_lists or not index)
+            for index, each in enumerate(_starts(before))
+        )
         or any(_TAG.match(each) or _is_call(next(_starts(each), ""), names) for each in answer)
     )
 
@@ -66,16 +76,42 @@ def _starts(text: str) -> Iterator[str]:
             counts = not in_fence
 
 
+def as_python(line: str) -> list[ast.stmt] | None:
+    """The line's statements, if it is Python. It may hold a `$1`, and open a block. Nothing is run."""
+    code = re.sub(r"\$\{?(\d+)\}?", r"line\1", line[:_MAX_CALL_CHARS].strip().rstrip("`"))
+    for ending in ("", " pass", " else None"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+        ):
+            return ast.parse(code + ending).body
+    return None
+
+
 def _is_call(text: str, names: set[str], *, is_first: bool = True) -> bool:
-    if call := _CALL.match(text):
-        is_known = call["name"].lower().removeprefix("functions.") in names
-        return is_known and (is_first or not call["item"]) and _ends_its_line(text, call.end())
+    lead_in = _LEAD_IN.match(fold(text))
+    assert lead_in is not None
+    if lead_in["item"] and not is_first:
+        return False
+    text = text[lead_in.end() :]
+    call, line = _CALL.match(text), text.partition("\n")[0]
+    if call and call["name"].lower().removeprefix("functions.") in names and _ends_its_line(text, call.end()):
+        return True
+    called = {each["name"].lower() for each in _CALL.finditer(line)} | set(re.findall(r"key=(\w+)", line))
+    if called & names and not lead_in.group().startswith("#") and _calls_one_of(names, as_python(line) or []):
+        return True
     if not text.startswith(("{", "[")):
         return False
     try:
         return _is_json_call(_decode(text)[0], names)
     except (ValueError, RecursionError):
         return bool((head := _BROKEN_JSON.match(text)) and head[1].lower() in names)
+
+
+def _calls_one_of(names: set[str], statements: list[ast.stmt]) -> bool:
+    """`Note: search("a")` is Python too, as an annotation."""
+    nodes = (node for each in statements if not isinstance(each, ast.AnnAssign) for node in ast.walk(each))
+    return any(isinstance(each, ast.Name) and each.id.lower() in names for each in nodes)
 
 
 def _ends_its_line(text: str, at: int) -> bool:
