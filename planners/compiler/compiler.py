@@ -58,7 +58,6 @@ class Compiler:
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
         require_choice("protocol", self.protocol, ("text", "native"))
-        _ = self._example_turns  # a faulty example raises now
 
     @cached_property
     def _example_turns(self) -> list[Message]:
@@ -212,7 +211,13 @@ class _Compilation:
         """The text of a reply that is no plan, unless it was meant as one."""
         parser, is_old = reading.parser, reading.reply.recorded_format == 1
         names = self._run.tools.names
-        is_call = parser.answer and not is_old and tries_to_call(parser.text, names, in_lists=not self._known)
+        is_call = (
+            parser.answer
+            and not is_old
+            and tries_to_call(
+                parser.text, names, in_lists=not self._known, as_json=not self._run.output_request
+            )
+        )
         return None if is_call else parser.answer
 
     def _numbered(self, prompt: str) -> str:

@@ -23,9 +23,11 @@ from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Handle, Plan
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import AnyTool, Tool
+from fanjoin.kernel.values.convert import has_count_mark
 from fanjoin.planners.compiler.plan_argument import PlanArgument
 from fanjoin.planners.compiler.prompts import PLANNER, result_lines
 from fanjoin.planners.compiler.written_plan import WrittenPlan
+from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.linker import Lines
 from fanjoin.planners.language.plan_parser import PlanParser
@@ -175,7 +177,7 @@ class _PlanningEpisode(Episode):
         self._plan_tool = "run_plan"
         while self._plan_tool in run.tools:
             self._plan_tool += "_"
-        self._options["model"] = settings.planner_model
+        self._options["model"], self._tool_names = settings.planner_model, [*run.tools.names, self._plan_tool]
         if run.tools:
             self._options["tools"] = [*map(with_result_type, run.tools), _plan_tool(self._plan_tool)]
             self._options["pieces_of"] = [self._plan_tool]
@@ -184,13 +186,15 @@ class _PlanningEpisode(Episode):
         self._calls: list[tuple[_PlanCall | None, int]] = []
         """This turn's calls, `None` for a plain one, each with the index of its first task."""
         self._why_unfinished = ""
+        self._plain: dict[int, Handle] = {}
+        """This turn's plain calls, by their numbers."""
 
     def _new_turn(self, sink: AnswerSink | None) -> Turn:
         new_parser = partial(PlanParser, self._run.tools.names, self._known, previews=sink is not None)
         return _PlanningTurn(sink, self._plan_tool, new_parser)
 
     async def _add_actions(self, reading: ReplyReading[Turn], plan: Plan) -> str:
-        self._calls, self._why_unfinished = [], ""
+        self._calls, self._plain, self._why_unfinished = [], {}, ""
         self._options["model"] = self._compiler.joiner_model
         note = await super()._add_actions(reading, plan)
         for call, _ in self._calls:
@@ -201,7 +205,9 @@ class _PlanningEpisode(Episode):
     def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle | None:
         if not isinstance(action, _Line):
             self._calls.append((None, len(plan)))
-            return super()._add(action, plan, after)
+            if (handle := super()._add(action, plan, after)) is not None:
+                self._plain[handle.task.id] = handle
+            return handle
         call = action.call
         if call.written is None:
             call.written = WrittenPlan(self._run, plan, self._known, self._question, self._compiler.max_each)
@@ -230,13 +236,21 @@ class _PlanningEpisode(Episode):
         ends = pairwise([*(start for _, start in self._calls), len(tasks)])
         groups = [(call, tasks[start:end]) for (call, _), (start, end) in zip(self._calls, ends, strict=True)]
         plain = [task for call, group in groups if call is None for task in group]
-        plain_texts = iter(super()._observations(plain, room * len(plain) // max(len(tasks), 1)))
+        shown = super()._observations(plain, room * len(plain) // max(len(tasks), 1))
+        plain_texts = (self._reachable(*each) if room else each[1] for each in zip(plain, shown, strict=True))
         return [
             next(plain_texts)
             if call is None
             else self._report(call, group, room * len(group) // max(len(tasks), 1))
             for call, group in groups
         ]
+
+    def _reachable(self, task: Task, text: str) -> str:
+        """A plain call is given a number for plans only if its list was shortened, and the model is told."""
+        if not has_count_mark(text) or task.id in self._known:
+            return text
+        self._known[task.id] = Known(self._plain[task.id])
+        return self._results.show([task], each=len(text), total=len(text), sliceable=True)[0]
 
     def _report(self, call: _PlanCall, tasks: list[Task], room: int) -> str:
         each = self._compiler.max_result_chars

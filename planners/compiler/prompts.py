@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.values.convert import to_text
-from fanjoin.planners.toolkit.played_examples import has_expressions, play
+from fanjoin.planners.toolkit.played_examples import play
 from fanjoin.planners.toolkit.prompting import Example, paragraphs, reminder
 
 PLANNER = """\
@@ -40,7 +40,7 @@ def example_turns(examples: Iterable[Example], joiner_prompt: str) -> Iterator[M
         yield Message("user", example.question)
         yield Message("assistant", example.plan)
         if example.answer and "finish(" not in example.plan:
-            values = play(example).lines if has_expressions(example) else dict(enumerate(example.results, 1))
+            values = played.lines if (played := play(example)) else dict(enumerate(example.results, 1))
             lines = [f"${number} = {to_text(value)}" for number, value in values.items()]
             request = numbered(joiner_prompt, max(values, default=0) + 1)
             yield Message("user", paragraphs(report(lines), reminder(example.question), request))

@@ -24,6 +24,7 @@ from fanjoin.planners.language.strings import (
     read_opening_quote,
     read_quoted,
     with_references,
+    within_text,
 )
 
 MAX_CODE_CHARS = 20_000
@@ -225,7 +226,7 @@ class ExpressionReader:
         return True
 
     def _add_text(self, body: str, raw: bool, has_fields: bool) -> None:
-        text = with_references(body, raw=raw)
+        text = within_text(body, raw=raw)
         self._add_value(replace(text, is_strict=has_fields) if isinstance(text, Template) else text)
         self._code.append(",")
 

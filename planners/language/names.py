@@ -14,7 +14,7 @@ Kind = Literal["code", "literals", "prose"]
 
 REFERENCE = re.compile(r"\$\{?([0-9]{1,9})(?![0-9]|\.[0-9]|,[0-9]{2})")
 _CALLED = re.compile(r"(?<![\w.-])([\w.-]{1,128}+)[*`]{0,8}\(")
-_CALL_WITH_ARGUMENTS = re.compile(r"\w\((?!\w+\))")  # unlike "Oslo (Norway)" or "item(s)"
+_CALL_WITH_ARGUMENTS = re.compile(r"\w\((?![^\W\d]\w*\))")  # unlike "Oslo (Norway)" or "item(s)"
 
 
 class Names:

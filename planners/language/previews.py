@@ -13,7 +13,7 @@ from fanjoin.planners.language.strings import (
     Template,
     read_opening_quote,
     unescape,
-    with_references,
+    within_text,
 )
 
 _LEAD_IN = re.compile(r"\s{0,64}(?P<f>[fF]?)")
@@ -70,8 +70,7 @@ def _piece(
     written = scanner.since(start)
     if char == "\\":
         return None if written == "\\N" else "$" if written == "\\$" else unescape(written)
-    found = with_references(f" {written}")  # the space keeps it from being read as a whole string
-    return written if isinstance(found, str) else Template(("", *found.parts[1:]), written)
+    return within_text(written)
 
 
 def _comes(scanner: Scanner, word: str) -> Reading[bool]:

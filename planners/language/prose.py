@@ -9,7 +9,7 @@ _MARKS = re.compile(
     r"(?:(?:```|~~~)[\w+-]{0,16}\s*\Z|(?:[0-9]{1,9}\.)?\s*join\(\)|[0-9]{1,9}\.\s*\Z|[\s`~*_.,;!-])*+"
 )
 
-_HELD = "this reply has other text too. If the held writes are meant, write them again in a plan with nothing else"
+_HELD = "this reply has other text too. If its writes are meant, write them again in a plan with nothing else"
 
 
 class Prose:

@@ -30,7 +30,8 @@ _TAG = re.compile(
 )
 _LINE = re.compile(r"^ {0,3}(?:(?P<fence>```)(?:\w*+[ \t]*+(?P<bare>\r?$))?|(?=\S))", re.MULTILINE)
 _LEAD_IN = re.compile(
-    r"[`*# ]{0,8}(?P<item>(?:(?:Step |\()?\d{1,9}[.):,]|[-*] )\** *`?)?(?:Action:\** *`?)?(?:\w{1,20}: (?=\{))?",
+    r"[`*# ]{0,8}(?P<item>(?:(?:Step |\()?\d{1,9}[.):,]|[-*] )\** *`?)?"
+    r"(?:Action:\** *`?)?(?:\w{1,20}: (?=\{))?",
     re.IGNORECASE,
 )
 _CALL = re.compile(r"\[?(?P<name>[^\W\d][\w.-]*+)\(")
@@ -42,15 +43,23 @@ _BROKEN_JSON = re.compile(r'[\[{\s]++"name"\s*:\s*"([^"]*)"\s*,\s*"(?:arguments|
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
-def tries_to_call(text: str, tool_names: Collection[str], *, in_lists: bool = False) -> bool:
+def tries_to_call(
+    text: str, tool_names: Collection[str], *, in_lists: bool = False, as_json: bool = True
+) -> bool:
     """Whether a reply holds a call in tags, or on lines of its own as Python or as JSON.
 
     A call within a sentence, a list or a fenced program is only quoted. So is one within a labelled answer.
 
     Args:
         in_lists: Whether one in a list counts, as no call has been made that the list could report.
+        as_json: Whether JSON counts. An answer that was asked for as JSON may well look like a call.
     """
     if not tool_names:
+        return False
+    if (
+        not as_json
+        and _ANSWER_LABEL.sub("", strip_thinking(text)).removeprefix("```json").lstrip()[:1] in "{["
+    ):
         return False
     names = {name.lower() for name in tool_names}
     before, *answer = _ANSWER_LABEL.split(strip_thinking(text), maxsplit=1)

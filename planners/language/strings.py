@@ -106,6 +106,15 @@ def with_references(body: str, *, raw: bool = False, is_strict: bool = False) ->
     return Template(tuple(parts), text, is_strict and not all(each.unbraced for each in references))
 
 
+def within_text(body: str, *, raw: bool = False) -> str | Template:
+    """Read a part of a longer string. A reference in it is always filled in as text."""
+    found = with_references(f" {body}", raw=raw)
+    if isinstance(found, str):
+        return found[1:]
+    first, *rest = found.parts
+    return Template((str(first)[1:], *rest), found.text[1:])
+
+
 def dollar_amounts(text: str) -> set[int]:
     """The sums of money in `text` that read like references."""
     return set(map(int, _BARE.findall(text)))

@@ -81,6 +81,7 @@ class Episode:
         self._native = settings.protocol == "native"
         self._ids: Iterator[int] = count(1)
         self._results = Results(question)
+        self._tool_names, self._has_acted = run.tools.names, False
         self._options: dict[str, Any] = {
             "model": settings.model,
             "purpose": "react",
@@ -135,6 +136,7 @@ class Episode:
         return f"Your turn is incomplete: {cut}." if cut else ""
 
     def _observe(self, reading: ReplyReading[Turn], tasks: list[Task], note: str) -> None:
+        self._has_acted = True
         turn, ending = reading.parser, paragraphs(note, self._reminder)
         bare = [*turn.messages(self._observations(tasks, 0), ()), Message("user", ending)]
         texts = self._observations(tasks, self._history.room_beside(bare))
@@ -149,7 +151,9 @@ class Episode:
     def _answer(self, reading: ReplyReading[Turn]) -> str:
         """The text of a turn that has no action, unless that was meant as one."""
         turn = reading.parser
-        is_call = reading.reply.recorded_format != 1 and tries_to_call(turn.text, self._run.tools.names)
+        is_call = reading.reply.recorded_format != 1 and tries_to_call(
+            turn.text, self._tool_names, in_lists=not self._has_acted, as_json=not self._run.output_request
+        )
         return "" if is_call else turn.answer
 
     async def _last_call(self, reason: str) -> str:

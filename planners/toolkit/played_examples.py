@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.plan import Plan
@@ -13,7 +13,7 @@ from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.interpreter.bounds import Bounds, PlanBounds
 from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, answer_in
-from fanjoin.planners.interpreter.lists import Frame
+from fanjoin.planners.interpreter.lists import FalseCondition, Frame
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.language.call_parser import Opening
 from fanjoin.planners.language.plan_parser import PlanParser
@@ -40,13 +40,13 @@ class Played(NamedTuple):
 
 
 def has_expressions(example: Example) -> bool:
-    """A line with `each` does not count, as its example gives one result for the whole line."""
+    """A call with `each` does not count."""
     found = _parse(PlanParser, example)
     return any(isinstance(each, Expression) and "each(" not in each.source for each in found)
 
 
-def play(example: Example) -> Played:
-    """Raises `ValueError` if the plan is faulty, or does not make one call for each result."""
+def play(example: Example) -> Played | None:
+    """`None` if the plan is faulty, or does not make one call for each result. It is then shown as it is."""
     player = _Player(example)
     try:
         for line in _parse(_ExpressionParser, example):
@@ -54,12 +54,12 @@ def play(example: Example) -> Played:
                 raise Rejected(line.cause)
             if isinstance(line, Expression):
                 player.run(line)
-        if len(player.calls) < len(example.results):
-            raise Rejected("it has more results than calls")
-    except (Rejected, ArithmeticError, TypeError, ValueError) as error:
-        raise ValueError(f"the example {example.question!r} cannot be played through: {error}") from None
+    except Exception:  # an example's results are often abbreviated, so anything may go wrong
+        return None
+    if len(player.calls) < len(example.results):
+        return None
     lines = {key: value for key, value in player.values.items() if isinstance(key, int)}
-    return Played(player.calls, lines, player.answer or example.answer)
+    return Played(player.calls, lines, example.answer or player.answer)
 
 
 def _parse(kind: type[PlanParser], example: Example) -> list[Any]:
@@ -79,10 +79,6 @@ class _ExpressionParser(PlanParser):
         return None
 
 
-class _NotTaken(Exception):
-    """A line's condition is false."""
-
-
 class _Player:
     """The example's tools, which give its results in turn. So every value exists at once."""
 
@@ -96,20 +92,18 @@ class _Player:
     def run(self, line: Expression) -> None:
         tree: ast.expr = answer_in(line.tree) if line.name == "finish" else line.tree
         term = Checker(Toolbox(), self, self._tools).line(tree)
-        evaluation = term.value(Frame(cast(Plan, self), Bounds(PlanBounds(1)), {})).__await__()
+        # Nothing is planned, so the frame needs no plan, and the evaluation no event loop.
+        evaluation = term.value(Frame(cast(Plan, None), Bounds(PlanBounds(1)), {})).__await__()
         try:
             while True:
                 next(evaluation)
-        except _NotTaken:
+        except FalseCondition:
             return
         except StopIteration as end:
             if line.name == "finish":
                 self.answer = to_text(end.value)
             else:
                 self.values |= dict.fromkeys((line.number, line.variable or line.number), end.value)
-
-    def not_taken(self, reason: str) -> NoReturn:
-        raise _NotTaken
 
     def line(self, name: str) -> Known | None:
         key = int(name[1:]) if name.startswith("$") else name

@@ -28,7 +28,7 @@ class Example(NamedTuple):
     results: Sequence[Any] = ()
     """What each call of the plan gave, in order."""
     answer: str = ""
-    """It is not needed if the plan has expressions and ends in `finish`."""
+    """It is not needed if the plan ends in `finish`."""
 
 
 # The built-in examples say what they are, so that a model does not take their tools for its own.

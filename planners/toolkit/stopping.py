@@ -30,7 +30,10 @@ class RepeatWatch:
         self._last = this
         if self._repeats < MAX_REPEATS:
             return None
-        return f"{MAX_REPEATS} {self._unit} in a row repeated the same calls with the same results"
+        what = (
+            "repeated the same calls with the same results" if this else "had no answer and no call that runs"
+        )
+        return f"{MAX_REPEATS} {self._unit} in a row {what}"
 
 
 async def give_up(reason: str, last_call: Awaitable[str]) -> Exhausted:

@@ -268,3 +268,45 @@ async def test_a_server_that_refuses_eager_arguments_is_asked_without(shop):
 def test_an_unknown_protocol_is_refused():
     with pytest.raises(ValueError, match="protocol"):
         Compiler(protocol="json")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps({"name": "run_plan", "arguments": {"plan": '1. send("a")'}}),
+        """run_plan('1. send("a")')""",
+        'I will do it.\n1. send("a")',
+    ],
+)
+async def test_a_plan_that_is_written_as_text_is_no_answer(shop, text):
+    assert (await solve(NATIVE, Scripted(text, "Asked again."), shop.tools)).answer == "Asked again."
+
+
+@pytest.mark.parametrize("planner", [NATIVE, ReAct(), Compiler()], ids=["native", "react", "text"])
+async def test_an_answer_that_was_asked_for_as_json_may_look_like_a_call(shop, planner):
+    route = {"tool": "search", "args": {"query": "a"}}
+    result = await solve(planner, Scripted(json.dumps(route)), shop.tools, output=dict)
+    assert result.answer == route
+
+
+async def test_a_plan_can_reach_all_of_a_plain_call_s_long_list():
+    async def rows():
+        return list(range(5000))
+
+    model = Scripted([call("rows")], plan("2. finish($1[4999])"))
+    assert (await solve(NATIVE, model, [rows])).answer == 4999
+    assert "can filter or slice all of $1" in replies_to(model)[0]
+
+
+@pytest.mark.parametrize(("ending", "sent"), [("", ["a"]), ("  # if you agree", [])])
+async def test_a_plan_s_expressions_and_held_writes_are_as_in_text(shop, ending, sent):
+    text = f'1. [send(x) for x in ["a", "b"] if search(x) == "<a>"]{ending}\n2. finish(f"Sent {{len($1)}}.")'
+    result = await solve(NATIVE, Scripted(plan(text, size=3), "Held."), shop.tools)
+    assert (shop.sent, result.answer) == (sent, "Sent 1." if sent else "Held.")
+
+
+async def test_a_runaway_plan_is_closed(shop):
+    text = '1. send("a")' + "".join(f"\n{n}. after=[1]" for n in range(2, 200))
+    model = Scripted(plan(text, size=14, pause=1), "Sorry.")
+    result = await solve(NATIVE, model, shop.tools)
+    assert (shop.sent, result.seconds < 10, "incomplete" in replies_to(model)[0]) == ([], True, True)

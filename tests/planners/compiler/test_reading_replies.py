@@ -25,7 +25,11 @@ async def read(*replies):
 @pytest.mark.parametrize(
     ("reply", "calls", "answer"),
     [
-        ('1. n = 0\n2. n = 100 - stock("B")\n3. reorder("B", n)\n4. finish(n)', ["stock B"], "asked again"),
+        (
+            '1. n = 0\n2. n = 100 - stock("B")\n3. reorder("B", n)\n4. finish(n)',
+            ["stock B", "reorder B 97"],
+            97,
+        ),
         ('1. n = 3\n2. n = 100 - n\n3. reorder("B", n)\n4. finish(n)', ["reorder B 97"], 97),
         ('1. n = 0\n2. n = stock("B")\n3. finish(n)', ["stock B"], 3),
         ('1. skus = [\n"A",\n"B"]\n2. finish(sum(stock(s) for s in skus))', ["stock A", "stock B"], 503),
