@@ -14,6 +14,7 @@ from fanjoin.planners.language.statements import Expression
 
 _NUMBER = re.compile(r"[ \t*#-]{0,64}(?P<digit>[0-9]?)")
 _GAP = re.compile(r"\s{0,64}")
+_VALUE_STARTS = ("$", '"', "'", "[", "{")
 _WORD = re.compile(r"\w{0,128}")
 
 
@@ -96,7 +97,7 @@ class JoinerParser(CallParser):
         if self._answer.has_words and not as_asked:
             return False
         if opening.name == "finish":  # with bare text in its parentheses, it is the label `Finish(`
-            return following in ("$", '"', "'", "[", "{") or bool(opening.number)
+            return following in _VALUE_STARTS or bool(opening.number)
         if opening.name == "join":
             return bool(opening.number) and not self._answer.has_words
         if opening.fault and following in ("", "\n"):
@@ -168,7 +169,7 @@ class ReplyParser(JoinerParser, PlanParser):
     def _plain_line(self) -> Reading[bool]:
         start, is_doubtful, self._is_doubtful = self.scanner.offset, self._is_doubtful, False
         if is_doubtful:
-            while self.scanner.offset < self._doubtful[-1].start + len(self._source_of(self._doubtful[-1])):
+            while self.scanner.offset < self._doubtful[-1].start + len(_source_of(self._doubtful[-1])):
                 yield from self._answer.read_plain_line()
             return False
         yield from super()._plain_line()
@@ -176,7 +177,7 @@ class ReplyParser(JoinerParser, PlanParser):
         if was_thinking:
             self._words.clear()
         if line.strip() and not line.lstrip().startswith(("```", "~~~")):
-            self._words += [*map(self._source_of, self._doubtful), line]
+            self._words += [*map(_source_of, self._doubtful), line]
             self._doubtful.clear()
         # A numbered line that calls a tool is no prose, whatever else it holds.
         return self._is_planner and any(each.number for each in self._unread_code(line))
@@ -184,48 +185,50 @@ class ReplyParser(JoinerParser, PlanParser):
     def _begins_plan(self, opening: Opening) -> Reading[bool]:
         if not self._answer.begun:
             self._words.clear()  # they have proved to be thinking
-        has_words, following = bool(self._words), (yield from self.scanner.peek())
         is_as_asked = self._is_as_asked((self._doubtful or [opening])[0].number)
-        may_begin = self._is_planner or is_as_asked or not has_words
+        may_begin = self._is_planner or is_as_asked or not self._words
         if opening.read is not None:
-            text = self.scanner.since(opening.start)
-            has_call = "(" in text and not (has_words or self._doubtful) and self._is_planner
-            if may_begin and (
-                self._names.calls_in(text) or (not opening.is_literals and (is_as_asked or has_call))
-            ):
-                return True
-            self._is_doubtful = may_begin and isinstance(opening.read[0], Expression)
-            if self._is_doubtful:
-                self._doubtful.append(opening)
-                self._names.written |= {opening.number, opening.variable}
-            return False
-        if opening.name == "finish" and not opening.number:
-            is_value = following in ("$", '"', "'", "[", "{") and (not has_words or bool(self._doubtful))
-            return is_value or (yield from self._is_computed())
+            return may_begin and self._expression_begins_plan(opening, is_as_asked=is_as_asked)
+        if opening.name == "finish" and not opening.number:  # with words in its parentheses, it is a label
+            is_literal = (yield from self.scanner.peek()) in _VALUE_STARTS
+            return (is_literal and (bool(self._doubtful) or not self._words)) or (
+                yield from self._is_computed()
+            )
         if opening.name == "join":
-            is_call = self.scanner.previous == "("
-            return not has_words if not self._is_planner or not is_call else True
-        if opening.fault and following in ("", "\n"):
+            return not self._words or (self._is_planner and self.scanner.previous == "(")
+        if opening.fault and (yield from self.scanner.peek()) in (
+            "",
+            "\n",
+        ):  # a tool's name, as a list's item
             return False
-        if (
-            opening.name in self._tool_names
-            and self.scanner.since(opening.start).endswith(" (")
-            and has_words
-        ):
-            return may_begin and following in ('"', "'", "$")
+        if self._words and self.scanner.since(opening.start).endswith(" ("):  # or with a remark in brackets
+            return may_begin and (
+                (yield from self.scanner.peek()) in _VALUE_STARTS or (yield from self._is_computed())
+            )
         if self._is_planner or (self._doubtful and may_begin):
             return True
         return (yield from super()._begins_plan(opening))
 
-    def _source_of(self, line: Opening) -> str:
-        assert line.read is not None
-        return line.read[0].source if isinstance(line.read[0], Expression) else ""
+    def _expression_begins_plan(self, opening: Opening, *, is_as_asked: bool) -> bool:
+        text = self.scanner.since(opening.start)
+        is_first_call = self._is_planner and "(" in text and not (self._words or self._doubtful)
+        if self._names.calls_in(text) or ((is_as_asked or is_first_call) and not opening.is_literals):
+            return True
+        if _source_of(opening):
+            self._is_doubtful = True
+            self._doubtful.append(opening)
+            self._names.written |= {opening.number, opening.variable}
+        return False
 
     def _is_computed(self) -> Reading[bool]:
-        """Whether a call, an f-string or a line's name follows `finish(`."""
+        """Whether a call, an f-string, a keyword or a line's name comes next."""
         start = self.scanner.offset
         word, following = (yield from self.scanner.take(_WORD)).group(), self.scanner.next
         self.scanner.rewind(start)
-        return bool(word) and (
-            following == "(" or (word == "f" and following in "\"'") or self._names.is_line(word)
-        )
+        is_code = following in ("(", "=") or (word == "f" and following in ("'", '"'))
+        return bool(word) and (is_code or self._names.is_line(word))
+
+
+def _source_of(line: Opening) -> str:
+    """Empty unless it is an expression."""
+    return line.read[0].source if line.read and isinstance(line.read[0], Expression) else ""

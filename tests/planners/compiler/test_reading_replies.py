@@ -37,6 +37,7 @@ async def read(*replies):
         ('Ideas:\n1. ["B"]\n\n1. stock("B")\n2. finish($1)', ["stock B"], 3),
         ('Answer: I must look.\n1. stock("B")\n2. finish($1)', ["stock B"], 3),
         ("Answer: 42", [], "42"),
+        ('Sure:\n1. stock (sku="B")\n2. finish($1)', ["stock B"], 3),
         ('1. stock("B")\n2. finish(f"$1 left")', ["stock B"], "3 left"),
         ('1. n = stock("B")\n2. finish("${n} left")', ["stock B"], "asked again"),
         (
