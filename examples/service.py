@@ -10,7 +10,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -30,6 +30,7 @@ from fanjoin import (
     Limits,
     Message,
     Overloaded,
+    PastCall,
     Result,
     RunBusy,
     ToolContext,
@@ -149,52 +150,102 @@ def next_turn(body: Question, tenant: Tenant) -> dict[str, Any]:
     }
 
 
-def conversation_of(result: Result) -> str:
-    return result.run_id.split(".")[-2]
+def conversation_of(run_id: str) -> str:
+    return run_id.split(".")[-2]
 
 
-def remember(result: Result, tenant: Tenant) -> None:
+def remember(run_id: str, messages: list[Message], tenant: Tenant) -> None:
     """Keep a turn however it ended, since it may have written. A resumed one replaces itself."""
-    conversation, messages = conversation_of(result), result.messages
+    conversation = conversation_of(run_id)
     start = max(index for index, message in enumerate(messages) if message.role == "user")
     # After a restart, a resumed run brings the turns before it back from the journal.
     turns = tenant.conversations.pop(conversation, {"earlier": messages[:start]})
-    turns[result.run_id] = messages[start:]
+    turns[run_id] = messages[start:]
     tenant.conversations[conversation] = dict(list(turns.items())[-MAX_TURNS:])
     if len(tenant.conversations) > MAX_CONVERSATIONS:
         del tenant.conversations[next(iter(tenant.conversations))]  # the longest unused
 
 
-@app.post("/ask")
-async def ask(body: Question, tenant: Caller, request: Request) -> Response:
-    running = request.state.kernel.run(body.question, **next_turn(body, tenant))
-    return await respond(request, running, tenant)
+class Turn:
+    """A run's events, which are remembered in its conversation even if its client leaves."""
+
+    def __init__(self, body: Question, tenant: Tenant) -> None:
+        self.question, self.tenant, self.options = body.question, tenant, next_turn(body, tenant)
+        self.events: AsyncIterator | None = None
+        self.result: Result | None = None
+        self.writes: dict[str, PastCall] = {}
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        if self.events is None:  # the run was refused
+            raise StopAsyncIteration
+        event = await anext(self.events)
+        if event.type == "result":
+            self.result = event.result
+            remember(event.result.run_id, event.result.messages, self.tenant)
+        elif event.type == "task" and (task := event.task).effect == "write" and not task.items:
+            # Without its arguments, which may hold a credential if no model wrote them.
+            call = PastCall(tool=task.tool, args="", effect="write", state=task.state, outcome="")
+            self.writes[event.path] = call
+        return event
+
+    async def wait(self) -> None:
+        """A cancelled run has no result, but its last events tell how its writes ended."""
+        async for _ in self:
+            pass
+        if self.result is None and self.writes:
+            question = Message("user", self.question, calls=tuple(self.writes.values()))
+            remember(self.options["run_id"], [*self.options["history"], question], self.tenant)
 
 
 async def start_run(body: Question, tenant: Caller, request: Request):
     """A dependency opens before the status line is sent, and closes however the response ends."""
-    async with request.state.kernel.stream(body.question, **next_turn(body, tenant)) as events:
-        yield events
+    turn = Turn(body, tenant)
+    try:
+        async with request.state.kernel.stream(body.question, **turn.options) as turn.events:
+            yield turn
+    finally:
+        await turn.wait()
+
+
+Started = Annotated[Turn, Depends(start_run)]
+
+
+@app.post("/ask")
+async def ask(turn: Started, request: Request) -> Response:
+    """FastAPI lets a plain endpoint work on after its client has left, so watch for that and cancel."""
+    with anyio.CancelScope() as connected:
+        # The body has been read, so nothing else can come.
+        disconnect = asyncio.create_task(request.receive())
+        disconnect.add_done_callback(lambda _: connected.cancel())
+        try:
+            await turn.wait()
+        finally:
+            disconnect.cancel()
+    # 499 is for the logs: nobody is there to read it.
+    return respond(turn.result) if turn.result else Response(status_code=499)
 
 
 @app.post("/ask/stream")
-async def ask_streaming(events: Annotated[AsyncIterator, Depends(start_run)], tenant: Caller) -> Response:
+async def ask_streaming(turn: Started) -> Response:
     unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(server_sent(events, tenant), media_type="text/event-stream", headers=unbuffered)
+    return StreamingResponse(server_sent(turn), media_type="text/event-stream", headers=unbuffered)
 
 
-async def server_sent(events: AsyncIterator, tenant: Tenant) -> AsyncIterator[str]:
+async def server_sent(turn: Turn) -> AsyncIterator[str]:
     while True:
         message = ": keep-alive\n\n"  # or a proxy would close a quiet stream, and so cancel its run
         with anyio.move_on_after(KEEP_ALIVE_SECONDS):  # no event is lost when this wait is given up
-            message = await next_message(events, tenant)
+            message = await next_message(turn)
         if message is None:
             return
         yield message
 
 
-async def next_message(events: AsyncIterator, tenant: Tenant) -> str | None:
-    async for event in events:
+async def next_message(turn: Turn) -> str | None:
+    async for event in turn:
         match event.type:
             case "task":
                 data = {"path": event.path, "tool": event.task.tool, "state": event.task.state}
@@ -205,7 +256,6 @@ async def next_message(events: AsyncIterator, tenant: Tenant) -> str | None:
             case "answer_reset":
                 data = {}
             case "result":
-                remember(event.result, tenant)
                 data = summary(event.result)
             case _:
                 continue
@@ -215,18 +265,22 @@ async def next_message(events: AsyncIterator, tenant: Tenant) -> str | None:
 
 @app.post("/runs/{run_id}/resume")
 async def resume(run_id: str, body: Decisions, tenant: Caller, request: Request) -> Response:
+    """It goes on if its client leaves, or the conversation would still say that the call had not run."""
     try:
         # An id gives access to its run, so the check is ours. Another tenant's run looks like none at all.
         if run_id.rsplit(".", 2)[0] != tenant.name:
             raise UnknownRun
-        resuming = request.state.kernel.resume(run_id, approve=body.approve, deny=body.deny, context=tenant)
-        return await respond(request, resuming, tenant)
+        result = await request.state.kernel.resume(
+            run_id, approve=body.approve, deny=body.deny, context=tenant
+        )
     except UnknownRun:
         raise HTTPException(404, "No such run.") from None
     except RunBusy:
         raise HTTPException(409, "The run is under way.") from None
     except ValueError as error:  # an unknown call, a contradiction or a bad edit: nothing has changed
         raise HTTPException(422, str(error)) from None
+    remember(run_id, result.messages, tenant)
+    return respond(result)
 
 
 @app.exception_handler(Overloaded)
@@ -234,26 +288,15 @@ async def overloaded(request: Request, error: Overloaded) -> Response:
     return JSONResponse({"detail": "Too busy. Try again."}, 503, headers={"Retry-After": "1"})
 
 
-async def respond(request: Request, running: Awaitable[Result], tenant: Tenant) -> Response:
-    """FastAPI lets a plain endpoint work on after its client has left, so watch for that and cancel."""
-    with anyio.CancelScope() as connected:
-        # The body has been read, so nothing else can come.
-        disconnect = asyncio.create_task(request.receive())
-        disconnect.add_done_callback(lambda _: connected.cancel())
-        try:
-            result = await running
-        finally:
-            disconnect.cancel()
-        remember(result, tenant)
-        return JSONResponse(summary(result), {"failed": 502, "exhausted": 504}.get(result.status, 200))
-    return Response(status_code=499)  # for the logs: nobody is there to read it
+def respond(result: Result) -> Response:
+    return JSONResponse(summary(result), {"failed": 502, "exhausted": 504}.get(result.status, 200))
 
 
 def summary(result: Result) -> dict:
     """Errors and traces stay inside, since they may quote a provider or a database."""
     pending = [{"id": call.id, "tool": call.tool, "args": call.args} for call in result.pending]
     fields = {"run_id": result.run_id, "status": result.status, "answer": result.answer, "pending": pending}
-    return jsonable_encoder({"conversation": conversation_of(result), **fields})
+    return jsonable_encoder({"conversation": conversation_of(result.run_id), **fields})
 
 
 if __name__ == "__main__":

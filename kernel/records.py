@@ -136,6 +136,11 @@ class Step:
     ended: float
 
 
+def is_expression(record: Task | ModelCall) -> bool:
+    """It executes no tool, though its items may. A tool of the same name has an effect."""
+    return isinstance(record, Task) and record.effect is None and record.tool == EXPRESSION
+
+
 def has_cause(task: Task, cause: Cause) -> bool:
     """Whether the task, or any of its items, ended for this cause."""
     return task.cause == cause or any(item.cause == cause for item in task.items)

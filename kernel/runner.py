@@ -12,6 +12,7 @@ from fanjoin.dispatch.limits.fair_queue import QueueOwner
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.budget import Ledger, require_price
 from fanjoin.kernel.callbacks import name_of
+from fanjoin.kernel.conversation.recording import offered_names
 from fanjoin.kernel.errors import BadDecision, Exhausted, Paused, RunError
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.hooks import Hooks
@@ -210,8 +211,17 @@ class Runner:
         recorder.details, value = ended.details, replay.decoder.value(ended.value)
         error = None if ended.status == "finished" else Exhausted(ended.reason or "", partial=value)
         return recorder.conclude(
-            self._started.question, scope.history, None if error else value, error, seconds=ended.time
+            self._started.question,
+            scope.history,
+            None if error else value,
+            error,
+            offered=self._offered(),
+            seconds=ended.time,
         )
+
+    def _offered(self) -> set[str]:
+        """A finished run can be read back without the tools that it had."""
+        return offered_names(self._settings.tools).union(self._started.tools)
 
     def _record_changes(self, scope: Scope, replay: Replay) -> None:
         """Like every entry of a replay, they are stored only once the run has proved to fit its journal."""
@@ -266,7 +276,12 @@ class Runner:
             raise control.fault
         self._executor.abandon(ROOT)
         return recorder.conclude(
-            self._started.question, scope.history, answer, error, pending=control.pending
+            self._started.question,
+            scope.history,
+            answer,
+            error,
+            offered=self._offered(),
+            pending=control.pending,
         )
 
     async def _solve(self, scope: Scope) -> tuple[Any, RunError | None]:

@@ -14,6 +14,7 @@ import httpx
 import pytest
 import uvicorn
 
+from fanjoin import tool
 from fanjoin.adapters import mcp_tools
 from fanjoin.bench import Latency, SimulatedProvider
 from support import REPOSITORY, real_time
@@ -139,6 +140,32 @@ async def test_a_turn_that_is_resumed_late_keeps_its_place_in_the_conversation(s
     turns = service.TENANTS_BY_TOKEN["acme-token"].conversations[paused["conversation"]].values()
     calls = [(call.tool, call.state) for turn in turns for message in turn for call in message.calls]
     assert calls == [("refund", "done"), ("order", "done")]
+
+
+@pytest.mark.parametrize("path", [*ENDPOINTS, "resume"])
+async def test_a_write_is_remembered_if_its_client_leaves(service, path):
+    acme, started = service.TENANTS_BY_TOKEN["acme-token"], asyncio.Event()
+
+    @tool(effect="write", approval=path == "resume")
+    async def refund(number: int):
+        started.set()
+        await asyncio.sleep(0.2)
+
+    service.refund = refund
+    async with client_of(service) as client:
+        first = (await ask(client, "Refund 4" if path == "resume" else "Hello")).json()
+        if path == "resume":
+            sent = client.post(
+                f"/runs/{first['run_id']}/resume", json={"approve": [first["pending"][0]["id"]]}
+            )
+        else:
+            sent = say(client, "Refund 4", first, path)
+        leaving = asyncio.create_task(sent)
+        await started.wait()
+        leaving.cancel()
+    turns = acme.conversations[first["conversation"]].values()
+    calls = [(call.tool, call.state) for turn in turns for message in turn for call in message.calls]
+    assert calls == [("refund", "done")]
 
 
 async def test_a_tenant_keeps_only_its_latest_conversations_and_turns(service):

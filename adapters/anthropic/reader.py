@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.reply_reader import ReplyReader, count, reported_usage
 from fanjoin.adapters.http.thinking import PartOrder
+from fanjoin.dispatch.faults import Fault
+from fanjoin.kernel.errors import ModelError
 from fanjoin.kernel.models.model import Part, Reasoning, Request, ToolCall
 from fanjoin.kernel.records import Usage
 
@@ -29,6 +31,7 @@ class MessageReader(ReplyReader):
         self._blocks: dict[int, _Block] = {}
         self._counts: dict[str, Any] = {}
         self._bare_call: ToolCall | None = None
+        self._has_content = False
 
     def _event(self, event: Any) -> Iterator[Part]:
         match event.get("type"):
@@ -55,10 +58,17 @@ class MessageReader(ReplyReader):
         yield from self._stop(reply)
         yield from self._usage(reply.get("usage"), final=True)
 
+    def _last_parts(self) -> Iterator[Part]:
+        # A reply that had begun counts as cut off instead, since its planner may have acted on it.
+        if self.stop_reason == "model_context_window_exceeded" and not self._has_content:
+            raise ModelError("the context has no room for a reply", fault=Fault("final", context_full=True))
+        yield from ()
+
     def _open(self, index: int, fields: dict[str, Any]) -> Iterator[Part]:
         yield from self._release_bare_call()
         block = self._blocks[index] = _Block(fields, [])
         if fields["type"] == "tool_use":
+            self._has_content = True
             yield ToolCall(self._tool_name(fields["name"]), "", id=fields["id"])
         elif fields["type"] in ("text", "thinking"):
             yield from self._add(block, fields)
@@ -70,6 +80,7 @@ class MessageReader(ReplyReader):
             block.fields["signature"] = delta["signature"]
         if kind in ("text", "thinking") and (text := delta.get(kind)):
             block.pieces.append(text)
+            self._has_content |= kind == "text"
             yield text if kind == "text" else Reasoning(text)
         elif kind == "tool_use" and (text := delta.get("partial_json")):
             block.pieces.append(text)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fanjoin.kernel.models.model import Message, Request, ToolCall
-from fanjoin.kernel.records import EXPRESSION, ModelCall, Task, Usage
+from fanjoin.kernel.records import EXPRESSION, ModelCall, Task, Usage, is_expression
 from fanjoin.kernel.values.convert import preview
 
 Attributes = dict[str, str | int | float | bool]
@@ -17,11 +17,6 @@ Record = Task | ModelCall
 
 _MAX_CHARS = 32_000  # of one text; a collector refuses a whole batch of spans that is too large
 _ERROR_STATES = ("failed", "unknown", "cut", "rejected", "exhausted")
-
-
-def is_expression(record: Record) -> bool:
-    """It executes no tool, though its items may. A tool of the same name has an effect."""
-    return isinstance(record, Task) and record.tool == EXPRESSION and record.effect is None
 
 
 def span_name(record: Record) -> str:

@@ -4,7 +4,7 @@ from opentelemetry.metrics import Histogram, Meter
 
 from fanjoin.adapters.otel import attributes
 from fanjoin.adapters.otel.attributes import Record
-from fanjoin.kernel.records import Task
+from fanjoin.kernel.records import Task, is_expression
 
 _SECONDS = [0.01 * 2**power for power in range(16)]
 _TOKENS = [4**power for power in range(14)]
@@ -41,7 +41,7 @@ class Instruments:
         """Count a call, if it was ever ready and has ended."""
         if record.ready is None or record.ended is None or attributes.is_delegated(record):
             return
-        if attributes.is_expression(record) or (isinstance(record, Task) and record.cause == "not_taken"):
+        if is_expression(record) or (isinstance(record, Task) and record.cause == "not_taken"):
             return
         labels = attributes.labels(record)
         self._queue_wait.record(attributes.queue_wait(record), labels)

@@ -34,7 +34,7 @@ def calls_of(tasks: Iterable[Task]) -> Iterator[Call]:
             # An expression may be rejected after its calls have succeeded. Otherwise the fault is an item's.
             if not any(item.is_fault for item in items):
                 yield call
-        elif task.attempts and not task.items and task.tool != "expression":
+        elif task.attempts and not task.items:  # an expression makes no attempts
             yield call
 
 

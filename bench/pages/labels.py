@@ -1,6 +1,6 @@
 """How a task is named, on a page and in a terminal."""
 
-from fanjoin.kernel.records import EXPRESSION, ModelCall, Task
+from fanjoin.kernel.records import ModelCall, Task, is_expression
 from fanjoin.kernel.values.convert import preview
 
 NOT_TAKEN = "not taken"
@@ -8,7 +8,7 @@ NOT_TAKEN = "not taken"
 
 def source_of(task: Task) -> str | None:
     """The text of an expression. A tool of the same name has an effect, and its arguments are no source."""
-    source = task.args.get("source") if task.tool == EXPRESSION and task.effect is None else None
+    source = task.args.get("source") if is_expression(task) else None
     return source if isinstance(source, str) else None
 
 

@@ -1,10 +1,11 @@
 """Writing down a run's calls for the turns that follow it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from fanjoin.kernel.models.model import PastCall
-from fanjoin.kernel.records import Task
+from fanjoin.kernel.models.model import Message, PastCall
+from fanjoin.kernel.records import Task, is_expression
+from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import preview
 
 MAX_VALUE_CHARS, MIN_VALUE_CHARS = 4000, 125
@@ -13,6 +14,29 @@ _MAX_TURN_CHARS = 160_000
 _MAX_COPIED_ITEMS = 1000
 
 Outcome = tuple[Task, Any]
+
+
+class Turn(NamedTuple):
+    """What a result's `messages` are made from."""
+
+    history: Sequence[Message]
+    question: str
+    outcomes: Sequence[Outcome]
+    offered: Container[str]
+    answer: str | None
+
+    def messages(self) -> list[Message]:
+        question = Message("user", self.question, calls=past_calls(self.outcomes, self.offered))
+        return [
+            *self.history,
+            question,
+            *([] if self.answer is None else [Message("assistant", self.answer)]),
+        ]
+
+
+def offered_names(tools: Toolbox) -> set[str]:
+    """The tools that are meant for a model: these, and those that they hand to their own planners."""
+    return set(tools.names).union(*(offered_names(each.delegates_to) for each in tools if each.delegates_to))
 
 
 def outcomes_of(tasks: Iterable[Task]) -> Iterator[Outcome]:
@@ -24,34 +48,32 @@ def outcomes_of(tasks: Iterable[Task]) -> Iterator[Outcome]:
     for task in tasks:
         if task.items:
             yield from outcomes_of(task.items)
-        elif task.tool != "expression" and task.cause != "not_taken":
+        elif not is_expression(task) and task.cause != "not_taken":
             value = task.value
             is_copied = type(value) in (list, dict, set) and len(value) <= _MAX_COPIED_ITEMS
             yield task, value.copy() if is_copied else value
 
 
-def past_calls(outcomes: Sequence[Outcome]) -> tuple[PastCall, ...]:
+def past_calls(outcomes: Sequence[Outcome], offered: Container[str]) -> tuple[PastCall, ...]:
+    """No model was meant to see a private call, which may hold a credential.
+
+    So it is left out, or if it may have changed something, told by its name and state.
+    """
     paths = {task.path for task, _ in outcomes}
-    told = [(task, value) for task, value in outcomes if not _is_private(task, paths)]
+    private = {task.path for task, _ in outcomes if task.tool not in offered or _is_by_a_tool(task, paths)}
     # Each later run of the conversation stores these again.
-    limit = min(max(_MAX_TURN_CHARS // max(len(told), 1), MIN_VALUE_CHARS), MAX_VALUE_CHARS)
+    limit = min(
+        max(_MAX_TURN_CHARS // max(len(outcomes) - len(private), 1), MIN_VALUE_CHARS), MAX_VALUE_CHARS
+    )
     return tuple(
-        PastCall(
-            tool=preview(task.tool, MIN_VALUE_CHARS),
-            args=preview(task.args, limit),
-            original_args="" if task.original_args is None else preview(task.original_args, limit),
-            effect=task.effect or "",
-            state=task.state,
-            outcome=preview(value if task.state == "done" else _why(task), limit),
-        )
-        for task, value in told
+        _named(task) if task.path in private else _in_full(task, value, limit)
+        for task, value in outcomes
+        if task.path not in private or task.effect == "write" or task.state == "unknown"
     )
 
 
-def _is_private(task: Task, paths: set[str]) -> bool:
-    """Whether a tool's own code looked it up. No model was meant to see that: it may be a credential."""
-    if task.effect == "write" or task.state == "unknown":
-        return False
+def _is_by_a_tool(task: Task, paths: set[str]) -> bool:
+    """Whether a tool's own code made the call, and not a planner that the tool ran."""
     path = task.path
     while path := path.rpartition("/")[0]:
         if path in paths:
@@ -61,10 +83,28 @@ def _is_private(task: Task, paths: set[str]) -> bool:
     return False
 
 
-def _why(task: Task) -> str:
+def _named(task: Task) -> PastCall:
+    tool = preview(task.tool, MIN_VALUE_CHARS)
+    return PastCall(tool=tool, args="", effect=task.effect or "", state=task.state, outcome=_caveat(task))
+
+
+def _in_full(task: Task, value: Any, limit: int) -> PastCall:
+    why = ": ".join(filter(None, (_caveat(task), task.feedback)))
+    return PastCall(
+        tool=preview(task.tool, MIN_VALUE_CHARS),
+        args=preview(task.args, limit),
+        original_args="" if task.original_args is None else preview(task.original_args, limit),
+        effect=task.effect or "",
+        state=task.state,
+        outcome=preview(value if task.state == "done" else why, limit),
+    )
+
+
+def _caveat(task: Task) -> str:
+    """What its state alone does not tell."""
     if task.state == "pending":
         return f"it had not {'ended' if task.attempts else 'run'} when the turn paused for approval"
-    feedback = task.feedback or ""
-    if task.effect == "write" and task.attempts and task.state != "unknown" and task.cause != "tool_error":
-        return f"it had started, and may have taken effect: {feedback}"
-    return feedback
+    is_unclear = task.state not in ("done", "unknown") and task.cause != "tool_error"
+    if task.effect == "write" and task.attempts and is_unclear:
+        return "it had started, and may have taken effect"
+    return ""

@@ -75,6 +75,7 @@ class PastCall:
 
     tool: str
     args: str
+    """Empty if the call is private, and so is its value."""
     original_args: str = ""
     """What was asked for, if an approver has changed it."""
     effect: str = ""
@@ -106,6 +107,11 @@ class Message:
         for name, kind in (("tool_calls", ToolCall), ("opaque", Opaque), ("calls", PastCall)):
             if (given := getattr(self, name)) != ():  # JSON gives them back as lists of dicts
                 object.__setattr__(self, name, tuple(_record(kind, each) for each in given or ()))
+
+    def __setstate__(self, state: list[Any]) -> None:
+        """One that an earlier version pickled lacks the last fields."""
+        for index, each in enumerate(fields(self)):
+            object.__setattr__(self, each.name, state[index] if index < len(state) else each.default)
 
 
 def _record(kind: type[Any], given: Any) -> Any:

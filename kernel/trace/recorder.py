@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from fanjoin.kernel.conversation.recording import outcomes_of
+from fanjoin.kernel.conversation.recording import Turn, outcomes_of
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.models.model import Message, Request
 from fanjoin.kernel.records import ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
@@ -24,6 +24,7 @@ from fanjoin.kernel.trace.events import (
 from fanjoin.kernel.trace.observer import Watch
 from fanjoin.kernel.trace.result import Result, status_of
 from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.memo import current
 
 ROOT = "run"
 
@@ -126,6 +127,7 @@ class Recorder:
         answer: Any,
         error: RunError | None,
         *,
+        offered: Container[str],
         pending: Sequence[Pending] = (),
         seconds: float | None = None,
     ) -> Result:
@@ -148,14 +150,13 @@ class Recorder:
             tasks=tasks,
             pending=list(pending),
             details=self.details,
-            _history=history,
             _question=question,
-            _outcomes=list(outcomes_of(tasks)),
-            _answer_text=None if error else text,
             _queued=self.queued,
             _model_calls=self.model_calls,
             _steps=self.steps,
             _error=error,
+            _turn=Turn(history, question, list(outcomes_of(tasks)), offered, None if error else text),
+            _memo=current.get(),
         )
         self._publish(ResultEvent(ROOT, result.seconds, result))
         return result

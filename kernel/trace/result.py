@@ -1,12 +1,12 @@
 """How a run ended, and its trace."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import InitVar, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Literal, cast
 
-from fanjoin.kernel.conversation.recording import Outcome, past_calls
+from fanjoin.kernel.conversation.recording import Turn
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import ModelCall, Pending, Step, Task, Usage
@@ -42,18 +42,22 @@ class Result:
     details: dict[str, dict[str, Any]] = field(repr=False)
     """What planners noted, by their paths."""
     messages: list[Message] = field(
-        default=cast(Any, cached_property(lambda result: result._messages())), init=False, repr=False
+        default=cast(Any, cached_property(lambda self: self._messages())), repr=False
     )
     """The `history` for the next run of this conversation. It is made when it is first read."""
-    _history: Sequence[Message] = field(repr=False)
     _question: str = field(repr=False)
-    _outcomes: list[Outcome] = field(repr=False)
-    _answer_text: str | None = field(repr=False)
     _queued: float = field(repr=False)
     _model_calls: list[ModelCall] = field(repr=False)
     _steps: list[Step] = field(repr=False)
     _error: RunError | None = field(repr=False)
-    _memo: Memo | None = field(default_factory=current.get, repr=False, compare=False)
+    # These are no fields, so that `asdict` does not copy them. `replace` still passes them on.
+    _turn: InitVar[Turn | None] = None
+    _memo: InitVar[Memo | None] = None
+
+    def __post_init__(self, _turn: Turn | None, _memo: Memo | None) -> None:
+        vars(self).update(_turn=_turn, _memo=_memo)
+        if isinstance(vars(self)["messages"], cached_property):  # none were given
+            del vars(self)["messages"]
 
     def raise_for_status(self) -> None:
         """Raise the `RunError` that ended the run, unless it finished."""
@@ -69,17 +73,16 @@ class Result:
     @contextmanager
     def _views(self) -> Iterator[None]:
         """Within it, a record is written out as the run showed it."""
-        token = current.set(self._memo)
+        token = current.set(vars(self).get("_memo"))
         try:
             yield
         finally:
             current.reset(token)
 
     def _messages(self) -> list[Message]:
+        turn: Turn = vars(self)["_turn"]
         with self._views():
-            question = Message("user", self._question, calls=past_calls(self._outcomes))
-        answer = [] if self._answer_text is None else [Message("assistant", self._answer_text)]
-        return [*self._history, question, *answer]
+            return turn.messages()
 
     def _trace(self, finder: RepeatFinder) -> dict[str, Any]:
         trace = {

@@ -19,7 +19,7 @@ from fanjoin.planners.plan_execute import prompts
 from fanjoin.planners.plan_execute.stage import Entry, Stage, check
 from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
 from fanjoin.planners.react.react import ReAct
-from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text
+from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text, plain_answer
 from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.prompting import Example, conversation, paragraphs, section
 from fanjoin.planners.toolkit.reading import own_words
@@ -104,6 +104,8 @@ class _Outcome:
     triggers: list[str] = field(default_factory=list)
     more: bool = False
     response: Any = None
+    plain_answer: str = ""
+    """What was said instead of a first plan."""
 
 
 class _Solver:
@@ -124,6 +126,8 @@ class _Solver:
         replans: list[list[str]] = []
         stages = 1
         outcome = await self._plan("plan", settings.planner_model)
+        if outcome.plain_answer:
+            return outcome.plain_answer
         while True:
             if run.exhausted:
                 return await self._aggregate()  # the kernel makes it the partial answer
@@ -152,9 +156,10 @@ class _Solver:
 
     async def _plan(self, purpose: str, model: Model | None) -> _Outcome:
         """Ask for steps and carry them out, repairing a reply that has none."""
-        for _ in range(1 + MAX_REPAIRS):
-            outcome, usable = await self._stage(purpose, model)
-            if usable or outcome.response is not None:
+        for repairs in range(1 + MAX_REPAIRS):
+            # Later on, words are more likely an apology or a comment than an answer.
+            outcome, usable = await self._stage(purpose, model, may_answer=purpose == "plan" and not repairs)
+            if usable or outcome.plain_answer or outcome.response is not None:
                 return outcome
             cause = "".join(f": {each}" for each in outcome.triggers[:1])
             self._messages.append(Message("user", prompts.REPAIR.format(cause=cause)))
@@ -162,7 +167,7 @@ class _Solver:
             f"the {purpose!r} reply still held no usable plan after {MAX_REPAIRS} repairs{cause}"
         )
 
-    async def _stage(self, purpose: str, model: Model | None) -> tuple[_Outcome, bool]:
+    async def _stage(self, purpose: str, model: Model | None, *, may_answer: bool) -> tuple[_Outcome, bool]:
         settings, run, outcome = self._settings, self._run, _Outcome()
         steps: list[Step] = []
         first_number = self._next_number
@@ -214,6 +219,8 @@ class _Solver:
                 None,
                 ["its response is a tool call, which only a step can make"],
             )
+        if may_answer and not (steps or outcome.triggers or reading.parser.listed):
+            outcome.plain_answer = plain_answer(run, reading)
         nothing_left = reading.parser.listed and bool(self._entries) and not outcome.triggers
         return outcome, bool(steps) or nothing_left
 

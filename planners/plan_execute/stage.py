@@ -1,13 +1,14 @@
 """One reply's steps as tasks of the fetching unit, and what their outcomes mean for the plan."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.errors import Exhausted, ModelError, RunError, ToolError, feedback
-from fanjoin.kernel.models.model import Model
+from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.run import Planner, Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
@@ -198,15 +199,29 @@ class Stage:
                 for name, value in inputs.items()
             ),
         )
-        for _ in range(settings.attempts):
+        results = Results(goal)
+        for value in inputs.values():
+            results.add(value, settings.max_result_chars)
+
+        async def solve(sent: Sequence[Message]) -> Any:
             try:
                 return await ctx.run.solve(
                     settings.executor,
-                    task,
+                    sent[0].text,
                     model=settings.executor_model,
                     history=(),
                     budget=settings.step_budget,
                 )
+            except ModelError as error:
+                if error.fault.context_full and any(
+                    each.effect != "read" and each.attempts for each in ctx.run.tasks
+                ):
+                    raise ModelError(error.reason) from error  # starting again could repeat an effect
+                raise
+
+        for _ in range(settings.attempts):
+            try:
+                return await with_room(ctx.run, solve, [Message("user", task)], results)
             except ModelError as error:
                 self._provider_failure = error
                 raise
@@ -219,8 +234,12 @@ class Stage:
     async def _check(
         self, name: str, goal: str, requirement: str, result: Any, ctx: ToolContext[Any]
     ) -> bool:
+        results = Results(paragraphs(goal, requirement))
+        results.add(result, self._settings.max_result_chars)
         try:
-            verdict = await check(self._settings, ctx.run, section("Step", goal), requirement, result)
+            verdict = await check(
+                self._settings, ctx.run, section("Step", goal), requirement, result, results
+            )
         except ModelError as error:
             self._provider_failure = error
             raise
@@ -235,10 +254,10 @@ async def check(
     context: str,
     requirement: str,
     result: Any,
-    results: Results | None = None,
+    results: Results,
 ) -> Check:
     shown = section("Result", result, settings.max_result_chars) or "The result is empty."
     messages = conversation(run, settings.checker_prompt, context, f"Requirement:\n{requirement}", shown)
     ask = partial(run.ask, output=Check, model=settings.checker_model, purpose="check")
-    verdict: Check = await with_room(ask, messages, results)
+    verdict: Check = await with_room(run, ask, messages, results)
     return verdict

@@ -1,6 +1,7 @@
 """One plan, its workers, and a solver. There is no replanning."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from fanjoin.kernel.tools.tool import AnyTool, Tool, Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.language.linker import Linker
 from fanjoin.planners.rewoo.parser import EvidenceParser
-from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text, plain_answer
 from fanjoin.planners.toolkit.examples import shown_calls
 from fanjoin.planners.toolkit.prompting import IMAGINARY, Example, conversation, paragraphs, section
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
@@ -67,8 +68,12 @@ class ReWOO:
         prompt = paragraphs(self.planner_prompt, describe_tools(tools))
         messages = conversation(run, prompt, question, examples=_example_turns(self.examples, tools))
         results = Results(question)
-        for _ in range(1 + MAX_REPAIRS):
-            plan, tasks, cut = await self._gather(run, messages, tools)
+        for repairs in range(1 + MAX_REPAIRS):
+            reading, tasks, cut = await self._gather(run, messages, tools, results)
+            # After a repair, words are more likely an apology than an answer.
+            if not (tasks or repairs) and (answer := plain_answer(run, reading)):
+                return answer
+            plan = own_words(reading.parser.text)
             texts = results.show(tasks, each=self.max_result_chars, total=_MAX_EVIDENCE_CHARS, quoted=True)
             evidence = "\n".join(f"#E{task.id} = {text}" for task, text in zip(tasks, texts, strict=True))
             if run.exhausted or any(task.started is not None for task in tasks):
@@ -92,14 +97,20 @@ class ReWOO:
         return await ask_for_text(run, messages, purpose="solve", results=results, model=self.solver_model)
 
     async def _gather(
-        self, run: Run, messages: list[Message], tools: Toolbox
-    ) -> tuple[str, list[Task], str | None]:
-        """Run the plan as it streams. Gives its text, its tasks, and why it was cut short, if it was."""
-        async with (
-            run.stream(messages, model=self.planner_model, purpose="plan") as reply,
-            run.plan() as plan,
-        ):
-            reading = ReplyReading(run, reply, lambda _: EvidenceParser(tools))
+        self, run: Run, messages: list[Message], tools: Toolbox, results: Results
+    ) -> tuple[ReplyReading[EvidenceParser], list[Task], str | None]:
+        """Run the plan as it streams. Gives its reply, its tasks, and why it was cut short, if it was."""
+        async with AsyncExitStack() as opened:
+            reading = await ask_and_read(
+                run,
+                opened,
+                messages,
+                lambda _: EvidenceParser(tools),
+                results=results,
+                model=self.planner_model,
+                purpose="plan",
+            )
+            plan = await opened.enter_async_context(run.plan())
             linker = Linker(plan, tools, {}, "", max_each=1)
             async for statement in reading:
                 if len(plan) < self.max_tasks:
@@ -111,7 +122,7 @@ class ReWOO:
                     reading.stop()
             cut = reading.salvage(plan, answer=None)
             linker.close()
-        return own_words(reading.parser.text), plan.tasks, cut
+        return reading, plan.tasks, cut
 
     @cached_property
     def _worker(self) -> AnyTool:
@@ -123,8 +134,10 @@ class ReWOO:
             Message("system", paragraphs(self.worker_prompt, ctx.run.instructions)),
             Message("user", request),
         ]
+        results = Results()
+        results.add(request, len(request))  # the evidence has been written into it
         return await ask_for_text(
-            ctx.run, messages, purpose="work", may_be_empty=True, model=self.worker_model
+            ctx.run, messages, purpose="work", may_be_empty=True, results=results, model=self.worker_model
         )
 
 

@@ -1,5 +1,6 @@
 """Asking a role: again if its reply is no answer, and with shorter results if its context is full."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.models.output import MAX_REPAIRS, without_thinking
 from fanjoin.kernel.run import Run
+from fanjoin.planners.language.labels import strip_thinking
 from fanjoin.planners.language.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.extraction import without_label
 from fanjoin.planners.toolkit.reading import P, ReplyReading, own_words
@@ -20,6 +22,26 @@ _MAX_CUTS = 4  # each leaves a third, so the longest report comes down to some 1
 
 _EMPTY = "That held no answer. Give one, as asked."
 _NO_TOOLS = f"{STRAY_CALL} No tool can be called here, so reply as asked, from what you have."
+
+_PART_OF_A_PLAN = re.compile(
+    r"""
+    ^[ \t*#>-]{0,8} (?: \(?\d{1,3}[.)]\**\s | step\ \d | (?:plan|steps|thought|action)\**: )
+    | \#E\d | \{\s*["'] | \A(?:```\w*\s*)?[\[{]
+    # It says what it is about to do, which "I would be glad to" does not.
+    | \A(?: first,?\ (?:I|we)\b
+          | (?: (?:I|we)(?:['’]ll|\ will|\ would|\ need\ to) | let\ me | let['’]s )
+            \ (?!(?:be|have|know|like|love|need|not|recommend|say|suggest)\b) )
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+
+
+def plain_answer(run: Run, reading: ReplyReading[Any]) -> str:
+    """The text of a reply that held no step, if it is whole and no attempt at a plan or a call."""
+    text = strip_thinking(reading.parser.text).strip()
+    if reading.broken or reading.reply.recorded_format == 1 or _PART_OF_A_PLAN.search(text):
+        return ""
+    return "" if tries_to_call(text, run.tools.names, in_lists=True) else without_label(text)
 
 
 async def ask_for_text(
@@ -40,7 +62,7 @@ async def ask_for_text(
             return text, reply.recorded_format != 1 and tries_to_call(text, run.tools.names)
 
     for _ in range(1 + MAX_REPAIRS):
-        reply, is_call = await with_room(ask, messages, results)
+        reply, is_call = await with_room(run, ask, messages, results)
         if not is_call and ((text := read(reply)) or may_be_empty):
             return text
         nudge = Message("user", _NO_TOOLS if is_call else _EMPTY)
@@ -69,19 +91,21 @@ async def ask_and_read(
             raise reading.broken
         return reading
 
-    return await with_room(ask, messages, results)
+    return await with_room(run, ask, messages, results)
 
 
 async def with_room(
-    ask: Callable[[Sequence[Message]], Awaitable[T]], messages: Sequence[Message], results: Results | None
+    run: Run,
+    ask: Callable[[Sequence[Message]], Awaitable[T]],
+    messages: Sequence[Message],
+    results: Results | None,
 ) -> T:
     """`ask(messages)`, and again with shorter `results` for as long as the model's context is full."""
-    if results is None:
-        return await ask(messages)
+    results = results or Results()
     for _ in range(_MAX_CUTS):
         try:
             return await ask(results.within(messages))
         except ModelError as error:
-            if not (error.fault.context_full and results.make_room(messages)):
+            if not (error.fault.context_full and results.make_room(run, messages)):
                 raise
     return await ask(results.within(messages))

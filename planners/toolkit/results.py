@@ -1,21 +1,25 @@
 """Keeping results within a model's context, whose size is known only once the provider refuses a request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from fanjoin.kernel.conversation.showing import MAX_CHARS, shorter_records
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
-from fanjoin.kernel.values.convert import fair_share
+from fanjoin.kernel.run import Run
+from fanjoin.kernel.values.convert import fair_share, preview
 from fanjoin.planners.toolkit.prompting import outcome, outcomes
 
-_LEAST_CHARS = 150
+_SHORT_CHARS = 150
+_LEAST_CHARS = 40  # too few for `shorten`'s mark, so all of them go to the start of the result
 
 
 class Results:
-    """The results that a planner has shown to its model, so that they and nothing else can be cut.
+    """The results that a planner has shown to its model, so that they can be cut.
 
-    The planner's own messages stay as they are, and `within` applies the cuts to each request.
+    So can the calls of earlier turns, and nothing else. The planner's own messages stay as they are, and
+    `within` applies the cuts to each request.
     """
 
     __slots__ = ("_cuts", "_question", "_writers")
@@ -32,9 +36,12 @@ class Results:
         """Their `outcomes`. Only one that stands unchanged in a message can be cut later."""
         texts = outcomes(tasks, each=each, total=total, quoted=quoted, sliceable=sliceable)
         for task, text in zip(tasks, texts, strict=True):
-            if len(text) > _LEAST_CHARS and text not in self._question:
-                self._writers[text] = partial(outcome, task, quoted=quoted, sliceable=sliceable)
+            self._allow(text, partial(outcome, task, quoted=quoted, sliceable=sliceable))
         return texts
+
+    def add(self, value: object, limit: int) -> None:
+        """Let a value be cut that is shown as its `preview`."""
+        self._allow(preview(value, limit), partial(preview, value))
 
     def within(self, messages: Sequence[Message]) -> Sequence[Message]:
         """The messages with the cuts made so far."""
@@ -42,19 +49,36 @@ class Results:
             return messages
         return [replace(each, text=self._cut(each.text)) if _is_given(each) else each for each in messages]
 
-    def make_room(self, messages: Sequence[Message]) -> bool:
+    def make_room(self, run: Run, messages: Sequence[Message]) -> bool:
         """Cut the results in these messages to a third, longest first. Tell whether any got shorter."""
         given = [each.text for each in messages if _is_given(each)]
-        sizes = {
-            text: len(self._cuts.get(text, text))
-            for text in self._writers
-            if any(text in each for each in given)
-        }
-        limit = max(fair_share(list(sizes.values()), sum(sizes.values()) // 3), _LEAST_CHARS)
-        cuts = {text: self._writers[text](limit) for text, size in sizes.items() if size > limit}
+        history = run.history
+        for each in history:
+            if each.role == "tool" and each.text in given:
+                self.add(each.text, len(each.text))
+
+        def sizes(texts: Iterable[str]) -> dict[str, int]:
+            return {
+                text: len(self._cuts.get(text, text)) for text in texts if any(text in each for each in given)
+            }
+
+        results, records = sizes(self._writers), sizes(shorter_records(history, run.tools, MAX_CHARS))
+        lengths = [*results.values(), sum(records.values())]  # the records share their room
+        share = fair_share(lengths, sum(lengths) // 3)
+        for limit in (max(share, _SHORT_CHARS), _LEAST_CHARS):
+            cuts = {text: self._writers[text](limit) for text, size in results.items() if size > limit}
+            if lengths[-1] > limit:
+                shorter = shorter_records(history, run.tools, limit)
+                cuts |= {text: shorter[text] for text, size in records.items() if len(shorter[text]) < size}
+            if cuts:
+                break
         # Longest first, since one result may hold another.
         self._cuts = dict(sorted((self._cuts | cuts).items(), key=lambda cut: -len(cut[0])))
         return bool(cuts)
+
+    def _allow(self, text: str, write: Callable[[int], str]) -> None:
+        if len(text) > _LEAST_CHARS and text not in self._question:
+            self._writers[text] = write
 
     def _cut(self, text: str) -> str:
         for whole, shorter in self._cuts.items():

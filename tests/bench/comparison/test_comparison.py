@@ -255,7 +255,8 @@ def task(state, *items, tool="look", attempts=1, cause=None):
         (task("skipped", cause="dependency"), []),
         (task("skipped", cause="not_taken"), []),
         (task("skipped", cause="unsound_plan"), ["rejected"]),
-        (task("done", tool="expression"), []),
+        (task("done", tool="expression", attempts=0), []),
+        (task("done", tool="expression"), ["done"]),  # a tool of that name
         (task("rejected", tool="expression"), ["rejected"]),
         (task("done", task("done"), task("skipped", cause="not_taken"), tool="expression"), ["done"]),
         (task("rejected", task("done"), tool="expression"), ["done", "rejected"]),

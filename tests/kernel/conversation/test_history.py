@@ -1,6 +1,7 @@
 """The forms that `history` takes, and what a model is shown of it."""
 
 import json
+import pickle
 import re
 from dataclasses import asdict
 from itertools import pairwise
@@ -11,6 +12,7 @@ from pydantic import TypeAdapter
 from fanjoin import Compiler, Kernel, Message, PastCall, ReAct, tool
 from fanjoin.adapters import Anthropic, Opaque, ToolCall
 from fanjoin.kernel.replay.stored_runs import queue_run
+from fanjoin.kernel.values.convert import preview
 from support import data
 from support.dialects import Wire, written
 from support.journals import Notebook
@@ -195,8 +197,29 @@ async def test_writes_that_ran_are_the_last_to_go():
     messages = await shown(history)
     kept = names(messages)
     assert kept == [each.tool for each in writes[-len(kept) :]]
-    assert f"({202 - len(kept)} more are left out)" in messages[0].text
+    assert f"(Calls left out: {202 - len(kept)}. Writes among them: pay0, 1 done; pay1," in messages[0].text
     assert 15_000 < added(history, messages) <= 16_000
+
+
+async def test_dropped_writes_are_counted_by_tool_even_if_their_whole_turn_is_dropped():
+    history = turn(call("pay", "paid", "write")) + turn(*[call("send", "x" * 100, "write")] * 300)
+    messages = await shown(history)
+    assert messages[0].text.endswith("Writes among them: pay, 1 done)")
+    assert f"Writes among them: send, {300 - len(names(messages))} done)" in messages[2].text
+    assert added(history, messages) <= 16_000
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+async def test_a_shortened_list_is_shown_as_a_list_with_its_first_length(copies):
+    rows = [{"id": number} for number in range(5000)]
+    question, _ = await shown(turn(*[call("rows", preview(rows, 4000))] * copies))
+    items, count = re.search(r"gave (.*), ... shortened: (\d+) of 5,000 items]\n", question.text).groups()
+    assert json.loads(f"{items}]") == rows[: int(count)] != []
+
+
+async def test_a_message_that_was_pickled_without_calls_is_history():
+    old = pickle.loads(b"cfanjoin.kernel.model\nMessage\n)\x81(Vuser\nVHello.\n)N)lb.")
+    assert await shown([old]) == [Message("user", "Hello.")]
 
 
 def in_openai_s_form(steps):

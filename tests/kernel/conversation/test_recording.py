@@ -2,7 +2,8 @@
 
 import asyncio
 import pickle
-from dataclasses import asdict, replace
+from contextlib import suppress
+from dataclasses import asdict, fields, replace
 from itertools import count
 
 import pytest
@@ -20,7 +21,9 @@ from fanjoin import (
     Reflexion,
     ReWOO,
     Task,
+    TaskFailed,
     ToolContext,
+    ToolError,
     as_tool,
     tool,
 )
@@ -122,16 +125,55 @@ async def test_a_nested_planner_s_calls_are_told_but_of_a_tool_s_own_only_the_wr
 
     expert = as_tool(look, name="expert", description="Asks.", tools=shop.tools)
     result = await run_plan('1. notify()\n2. expert(each(["a"]))', [notify, expert, *shop.tools])
-    assert [outcome for *_, outcome in told(result)] == ["notified", "sent mail", "3", "<a>"]
+    assert [outcome for *_, outcome in told(result)] == ["notified", "", "3", "<a>"]
+    prompt = await next_prompt(result)
+    assert ("\n- send is done\n" in prompt, "mail" in prompt, "token" in prompt) == (True, False, False)
+
+
+async def test_of_a_planner_s_calls_only_those_of_the_run_s_tools_are_told_in_full(shop):
+    @tool(effect="read")
+    async def credential():
+        return "hunter2"
+
+    @tool(effect="write")
+    async def log_in(token: str):
+        raise ToolError(f"{token} has expired")
+
+    async def planner(run, question):
+        with suppress(TaskFailed):
+            await run.call(log_in, {"token": await run.call(credential)})
+        return await run.call("search", {"query": "a"})
+
+    result = await solve(planner, tools=shop.tools)
+    assert told(result) == [("log_in", "failed", ""), ("search", "done", "<a>")]
+    assert "hunter2" not in str(asdict(result.messages[0]))
+
+
+async def test_the_calls_of_a_planner_that_is_a_tool_are_told(shop):
+    model = Scripted([ToolCall("search", '{"query": "a"}')], "Found.")
+    expert = as_tool(ReAct(), name="expert", description="Asks.", tools=shop.tools, model=model)
+    result = await run_plan('1. expert("Look.")', [expert])
+    assert told(result) == [("expert", "done", "Found."), ("search", "done", "<a>")]
+
+
+async def test_a_tool_may_be_named_expression():
+    @tool(effect="write")
+    async def expression(text: str):
+        return "set"
+
+    result = await run_plan('1. expression("smile")\n2. len($1) + 1', [expression])
+    assert (len(result.tasks), told(result)) == (2, [("expression", "done", "set")])
 
 
 def test_computations_and_branches_that_were_not_taken_are_no_calls():
-    def task(name, **fields):
-        return Task(id=1, path=f"run/{name}", tool=name, args={}, planned=0, **{"state": "done"} | fields)
+    def task(name, **given):
+        return Task(id=1, path=f"run/{name}", tool=name, args={}, planned=0, **{"state": "done"} | given)
 
     items = (task("taken"), task("other", state="skipped", cause="not_taken"))
     tasks = [task("expression"), task("expression", items=items)]
-    assert [call.tool for call in past_calls(list(outcomes_of(tasks)))] == ["taken"]
+    assert [call.tool for call in past_calls(list(outcomes_of(tasks)), {"taken", "other", "expression"})] == [
+        "taken"
+    ]
 
 
 async def test_values_are_converted_only_if_messages_is_read_and_as_they_were_given():
@@ -160,6 +202,9 @@ async def test_a_result_can_be_copied_before_its_messages_are_read(shop):
     copies = [pickle.loads(pickle.dumps(result)), replace(result, seconds=0)]
     assert [told(each) for each in copies] == [[("search", "done", "<a>")]] * 2
     assert asdict(result)["messages"][0]["text"] == "A question?"
+    assert replace(result, messages=[]).messages == []
+    private = [each.name for each in fields(result) if each.name.startswith("_")]
+    assert private == ["_question", "_queued", "_model_calls", "_steps", "_error"]
 
 
 async def test_many_large_results_make_a_small_message():

@@ -4,13 +4,25 @@ import re
 import pytest
 from pydantic import BaseModel
 
-from fanjoin import Kernel, ModelError, PlanAndExecute, ReAct, Task, ToolError
-from fanjoin.adapters import Fault, FunctionModel, ToolCall
+from fanjoin import (
+    Compiler,
+    Kernel,
+    Message,
+    ModelError,
+    PastCall,
+    PlanAndExecute,
+    ReAct,
+    ReWOO,
+    Task,
+    ToolError,
+)
+from fanjoin.adapters import Anthropic, Fault, FunctionModel, ToolCall
 from fanjoin.kernel.values.convert import preview, to_text
 from fanjoin.planners.toolkit.prompting import outcomes
+from support.dialects import Wire, written
 from support.journals import Notebook
 from support.models import Scripted
-from support.runs import run_plan, solve
+from support.runs import run_plan, solve, states
 
 HITS = [{"url": f"https://example.org/{number}", "score": number} for number in range(500)]
 FULL = ModelError("the context is full", fault=Fault("final", context_full=True))
@@ -110,6 +122,65 @@ async def test_a_full_context_costs_results_and_nothing_else(planner, replies):
     for request in script.requests[1:]:
         sent = "\n".join(message.text for message in request.messages)
         assert (question in sent, instructions in sent, items_of(sent)[1]) == (True, True, 500)
+
+
+@pytest.mark.parametrize("planner", [Compiler(), ReAct(), ReWOO(), PlanAndExecute()], ids=type)
+async def test_a_full_context_costs_earlier_reads_and_never_the_name_of_a_write(planner):
+    read = PastCall(tool="hits", args="{}", effect="read", state="done", outcome=preview(HITS, 4000))
+    write = PastCall(tool="send", args="{}", effect="write", state="done", outcome="x" * 100)
+    history = [Message("user", "Mail.", calls=(write,) * 50), Message("user", "Look.", calls=(read, read))]
+    model, script = cramped(4500, "Many.")
+    assert (await solve(planner, model, [hits], history=history)).answer == "Many."
+    (sent,) = (each.text for each in script.requests[0].messages if each.text.startswith("Mail."))
+    assert f"Writes among them: send, {50 - sent.count('- send')} done" in sent
+
+
+async def test_a_full_context_costs_the_native_results_of_earlier_turns():
+    asked = Message("assistant", "", tool_calls=(ToolCall("hits", "{}", id="c"),))
+    history = [Message("user", "Look."), asked, Message("tool", to_text(HITS), tool_call_id="c")]
+    assert (await solve(ReAct(), cramped(4000, "Many.")[0], [hits], history=history)).answer == "Many."
+
+
+def steps(*more, **first):
+    return json.dumps({"steps": [{"id": 1, "goal": "Look", "tool": "hits", **first}, *more]})
+
+
+SUM_UP = {"id": 2, "goal": "Sum up", "dependencies": [1]}
+
+
+@pytest.mark.parametrize(
+    ("planner", "replies"),
+    [
+        (ReWOO(), ["#E1 = hits[]\n#E2 = LLM[Sum up #E1]", "Lots."]),
+        (PlanAndExecute(check_goal=False), [steps(SUM_UP), "Lots."]),
+        (PlanAndExecute(check_goal=False), [steps(success_criteria="It has hits"), "Yes"]),
+    ],
+    ids=["worker", "executor", "checker"],
+)
+async def test_a_step_s_long_input_is_cut(planner, replies):
+    result = await solve(planner, cramped(5000, *replies, "Many.")[0], [hits])
+    assert (result.answer, states(result)) == ("Many.", ["done", "done"])
+
+
+async def test_an_executor_that_has_written_is_not_started_again(shop):
+    model = Scripted(steps(SUM_UP), [ToolCall("send", '{"text": "a"}')], [FULL])
+    result = await solve(PlanAndExecute(), model, [hits, *shop.tools])
+    assert (result.status, len(model.requests), shop.sent) == ("failed", 3, ["a"])
+
+
+async def test_many_short_results_are_cut():
+    async def row(number: int):
+        return f"{number} " + "y" * 140
+
+    model, script = cramped(5000, "".join(f"{n}. row({n})\n" for n in range(1, 41)), "Many.")
+    assert (await solve(Compiler(), model, [row])).answer == "Many."
+    assert "40 yyy" in script.requests[1].messages[-1].text
+
+
+async def test_anthropic_s_context_is_full_if_it_had_no_room_for_a_word():
+    full = written(Anthropic, ending="model_context_window_exceeded")
+    wire = Wire(written(Anthropic, ToolCall("hits", "{}", id="c")), full, written(Anthropic, "Many."))
+    assert (await solve(ReAct(), wire.model(Anthropic), [hits])).answer == "Many."
 
 
 async def test_a_result_that_repeats_the_question_does_not_get_the_question_cut(shop):
