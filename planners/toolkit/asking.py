@@ -59,7 +59,8 @@ async def ask_for_text(
     async def ask(sent: Sequence[Message]) -> tuple[str, bool]:
         async with run.stream(sent, purpose=purpose, **options) as reply:
             text = without_thinking(await reply.text())
-            return text, reply.recorded_format != 1 and tries_to_call(text, run.tools.names)
+            is_call = tries_to_call(text, run.tools.names, as_json=not run.output_request)
+            return text, is_call and reply.recorded_format != 1
 
     for _ in range(1 + MAX_REPAIRS):
         reply, is_call = await with_room(run, ask, messages, results)

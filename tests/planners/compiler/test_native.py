@@ -4,7 +4,7 @@ import json
 import pytest
 from hypothesis import strategies as st
 
-from fanjoin import Compiler, Kernel, ModelError, ReAct, tool
+from fanjoin import ChainOfThought, Compiler, Kernel, ModelError, ReAct, tool
 from fanjoin.adapters import Anthropic, CallPiece, TokenCap, ToolCall
 from fanjoin.bench.simulation.http_server import HttpResponse
 from fanjoin.planners.compiler.plan_argument import PlanArgument
@@ -282,7 +282,9 @@ async def test_a_plan_that_is_written_as_text_is_no_answer(shop, text):
     assert (await solve(NATIVE, Scripted(text, "Asked again."), shop.tools)).answer == "Asked again."
 
 
-@pytest.mark.parametrize("planner", [NATIVE, ReAct(), Compiler()], ids=["native", "react", "text"])
+@pytest.mark.parametrize(
+    "planner", [NATIVE, ReAct(), Compiler(), ChainOfThought()], ids=["native", "react", "text", "role"]
+)
 async def test_an_answer_that_was_asked_for_as_json_may_look_like_a_call(shop, planner):
     route = {"tool": "search", "args": {"query": "a"}}
     result = await solve(planner, Scripted(json.dumps(route)), shop.tools, output=dict)
