@@ -169,4 +169,4 @@ async def test_quickstart():
 async def test_demo():
     code, out, _ = await execute(sys.executable, EXAMPLES / "demo.py")
     compiled, reacted = out.split("== Serial ReAct")
-    assert (code, 'population("Peru")' in compiled, "model: react" in reacted) == (0, True, True)
+    assert (code, 'neighbours("Peru")' in compiled, "model: react" in reacted) == (0, True, True)

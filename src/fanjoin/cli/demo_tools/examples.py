@@ -41,13 +41,19 @@ PLACE_EXAMPLES = (
         [["Algeria", "Libya"], 2381740, 1759540, "Algiers"],
     ),
     Example(
-        "What is the least populous neighbour of Uruguay?",
-        """1. finish(f"It is {min(neighbours('Uruguay'), key=population)}.")""",
-        [["Brazil", "Argentina"], 209469333, 44494502],
-    ),
-    Example(
         "Who has more people, Belgium or Chile?",
         """1. finish(f"It is {max(['Belgium', 'Chile'], key=population)}.")""",
         [11422068, 18729160],
+    ),
+    Example(
+        "What are the capitals of Egypt, Cuba and Nepal?",
+        '1. capital("Egypt")\n2. capital("Cuba")\n3. capital("Nepal")',
+        ["Cairo", "Havana", "Kathmandu"],
+        "They are Cairo, Havana and Kathmandu.",
+    ),
+    Example(
+        "What is the least populous neighbour of Uruguay?",
+        """1. finish(f"It is {min(neighbours('Uruguay'), key=population)}.")""",
+        [["Brazil", "Argentina"], 209469333, 44494502],
     ),
 )
