@@ -108,11 +108,6 @@ class Message:
             if (given := getattr(self, name)) != ():  # JSON gives them back as lists of dicts
                 object.__setattr__(self, name, tuple(_record(kind, each) for each in given or ()))
 
-    def __setstate__(self, state: list[Any]) -> None:
-        """One that an earlier version pickled lacks the last fields."""
-        for index, each in enumerate(fields(self)):
-            object.__setattr__(self, each.name, state[index] if index < len(state) else each.default)
-
 
 def _record(kind: type[Any], given: Any) -> Any:
     if not isinstance(given, Mapping):

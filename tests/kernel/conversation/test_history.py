@@ -1,7 +1,6 @@
 """The forms that `history` takes, and what a model is shown of it."""
 
 import json
-import pickle
 import re
 from dataclasses import asdict
 from itertools import pairwise
@@ -215,11 +214,6 @@ async def test_a_shortened_list_is_shown_as_a_list_with_its_first_length(copies)
     question, _ = await shown(turn(*[call("rows", preview(rows, 4000))] * copies))
     items, count = re.search(r"gave (.*), ... shortened: (\d+) of 5,000 items]\n", question.text).groups()
     assert json.loads(f"{items}]") == rows[: int(count)] != []
-
-
-async def test_a_message_that_was_pickled_without_calls_is_history():
-    old = pickle.loads(b"cfanjoin.kernel.model\nMessage\n)\x81(Vuser\nVHello.\n)N)lb.")
-    assert await shown([old]) == [Message("user", "Hello.")]
 
 
 def in_openai_s_form(steps):
