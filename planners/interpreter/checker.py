@@ -11,13 +11,12 @@ from typing import Any, Protocol
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import AnyTool, Toolbox
-from fanjoin.planners.interpreter import operations, terms
+from fanjoin.planners.interpreter import operations, terms, trees
 from fanjoin.planners.interpreter.operations import FUNCTIONS, METHODS, OPERATORS, ORDERINGS
 from fanjoin.planners.interpreter.terms import Apply, Choice, Known, Let, ListOf, Loop, Target, Term, Variable
 
 BUILT_INS = (*FUNCTIONS, "ok", "each")
 
-_MAX_DEPTH = 100
 CONSTANTS = {"true": True, "false": False, "null": None}
 _WHOLE_ARGUMENT = "bad syntax: each() must be a whole argument, and only one argument of a call"
 _INSTEAD: dict[type[ast.AST], str] = {
@@ -148,7 +147,7 @@ class Checker:
         )
 
     def _index(self, owner: ast.expr, key: ast.expr) -> Term:
-        source, index, label = self._term(owner), self._term(key), _label(owner)
+        source, index, label = self._term(owner), self._term(key), trees.label_of(owner)
         if source.flows:
             return terms.Item(source, index, label)
         return Apply(operations.index, [source, index, Known(label)])
@@ -173,7 +172,7 @@ class Checker:
 
     def _comparison(self, left: Term, operators: Sequence[ast.cmpop], operands: Sequence[ast.expr]) -> Term:
         match operators[0], operands[0]:
-            case ast.Is() | ast.IsNot(), operand if not _is_none(operand):
+            case ast.Is() | ast.IsNot(), operand if not trees.is_none(operand):
                 raise Rejected("bad syntax: `is` is for None; compare anything else with ==")
         compare, right = _operation(operators[0]), self._term(operands[0])
         if len(operators) == 1:
@@ -220,28 +219,24 @@ class Checker:
         """`$1[*].url` as the comprehension that it is short for. It takes apart the tree that it is given."""
         clauses: list[ast.comprehension] = []
         top = ast.Expr(node)
-        for holder, slot in reversed(list(_chain(top, "value"))):
-            match getattr(holder, slot):
+        for holder in reversed(list(trees.chain(top))):
+            match holder.value:
                 case ast.Subscript(items, ast.Constant(value)) if value is ...:
-                    setattr(holder, slot, item := ast.Name(self._temporary()))
+                    holder.value = item = ast.Name(self._temporary())
                     clauses.append(ast.comprehension(item, items, [], 0))
         return ast.ListComp(top.value, clauses) if clauses else None
 
     def _each(self, node: ast.Call) -> Term | None:
         """`f(each($1).url)` as the comprehension that it is short for."""
         holders = [ast.Expr(each) for each in node.args]
-        found = [
-            (holder, slot)
-            for top in (*holders, *node.keywords)
-            for holder, slot in _chain(top, "value")
-            if self._is_built_in(getattr(holder, slot), "each")
-        ]
+        links = (holder for top in (*holders, *node.keywords) for holder in trees.chain(top))
+        found = [holder for holder in links if self._is_each(holder.value)]
         if not found:
             return None
-        if len(found) > 1 or len((each := getattr(*found[0])).args) != 1 or each.keywords:
+        if len(found) > 1 or len((each := found[0].value).args) != 1 or each.keywords:
             raise Rejected(_WHOLE_ARGUMENT)
-        label = _label(each.args[0])
-        setattr(*found[0], item := ast.Name(f"each({label})"))
+        label = trees.label_of(each.args[0])
+        found[0].value = item = ast.Name(f"each({label})")
         node.args = [holder.value for holder in holders]
         loop = self._loop([ast.comprehension(item, each.args[0], [], 0)], lambda: self._term(node))
         loop.each_of = label
@@ -269,12 +264,12 @@ class Checker:
 
     def _tool_call(self, tool: AnyTool, args: list[ast.expr], keywords: dict[str, ast.expr]) -> Term:
         is_ordered = "after" in keywords and "after" not in tool.parameters
-        after = self._names.after(_written_after(keywords.pop("after"))) if is_ordered else []
+        after = self._names.after(trees.written_after(keywords.pop("after"))) if is_ordered else []
         named = by_name(tool.parameters, args, keywords)
         tool.signature.check_names(named.keys())
         call = terms.Call(tool, {name: self._leaving(each) for name, each in named.items()}, after)
-        call.shown = {name: _shown(each) for name, each in named.items()}
-        call.each_parameter = next((name for name, each in named.items() if _has_each(each)), None)
+        call.shown = {name: trees.shown(each) for name, each in named.items()}
+        call.each_parameter = next((name for name, each in named.items() if trees.has_each(each)), None)
         self._placed.append(call)
         self._writes += tool.may_write
         return call
@@ -309,7 +304,10 @@ class Checker:
             raise Rejected(
                 f"bad arguments: {name}() takes a list, and {' and '.join(['key', *takes])} by name"
             )
-        items, has_keys = args[0] if len(args) == 1 else ast.List(args), not (key is None or _is_none(key))
+        items, has_keys = (
+            args[0] if len(args) == 1 else ast.List(args),
+            not (key is None or trees.is_none(key)),
+        )
         if key is not None and has_keys:  # a loop over the items makes all the calls of their keys at once
             variable, body = self._key_function(key)
             pair = ast.List([ast.Name(variable), body])
@@ -325,9 +323,9 @@ class Checker:
                 return (name := self._temporary()), ast.Call(key, [ast.Name(name)], [])
         raise Rejected("bad arguments: key takes a lambda of one parameter, as in key=lambda hit: hit.score")
 
-    def _is_built_in(self, node: ast.AST, name: str) -> bool:
-        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == name
-        return is_call and name not in self._tools
+    def _is_each(self, node: ast.AST) -> bool:
+        is_call = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "each"
+        return is_call and "each" not in self._tools
 
     def _temporary(self) -> str:
         return f"item {next(self._temporaries)}"  # no name that a model writes has a space
@@ -335,23 +333,12 @@ class Checker:
     @contextmanager
     def _deeper(self) -> Iterator[None]:
         self._depth += 1
-        if self._depth > _MAX_DEPTH:
+        if self._depth > trees.MAX_DEPTH:
             raise Rejected(
-                f"bad syntax: the expression is nested more than {_MAX_DEPTH} deep; use several lines"
+                f"bad syntax: the expression is nested more than {trees.MAX_DEPTH} deep; use several lines"
             )
         yield
         self._depth -= 1
-
-
-def answer_in(tree: ast.expr) -> ast.expr:
-    """The answer of `finish(a)`, which may stand under a condition."""
-    match tree:
-        case ast.IfExp(condition, then, otherwise):
-            return ast.IfExp(condition, answer_in(then), otherwise and answer_in(otherwise))
-        case ast.Call(ast.Name(name), args, keywords) if name.lower() == "finish":
-            if len(values := [*args, *(each.value for each in keywords if each.arg != "after")]) == 1:
-                return values[0]
-    raise Rejected("bad arguments: finish takes one value, the answer, and is a line of its own")
 
 
 def by_name(parameters: list[str], positional: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
@@ -366,64 +353,10 @@ def by_name(parameters: list[str], positional: Sequence[Any], keywords: dict[str
     return named | keywords
 
 
-def _chain(holder: ast.AST, slot: str) -> Iterator[tuple[ast.AST, str]]:
-    """Where each link of `a.b[0].c()` is held, from the whole chain in to `a`."""
-    for _ in range(_MAX_DEPTH):
-        yield holder, slot
-        match holder := getattr(holder, slot):
-            case ast.Call(ast.Attribute() as method):
-                holder, slot = method, "value"
-            case ast.Attribute() | ast.Subscript():
-                slot = "value"
-            case _:
-                return
-
-
-def _label(node: ast.expr, depth: int = 0) -> str:
-    """How an error names a value."""
-    match node:
-        case ast.Name(name):
-            return "the item" if name.startswith("item ") else name
-        case ast.Attribute(owner, name) if depth < 8:
-            return f"{_label(owner, depth + 1)}.{name}"
-        case ast.Subscript(owner, ast.Constant(int() | str() as key)) if depth < 8:
-            return f"{_label(owner, depth + 1)}[{key!r:.40}]"
-        case ast.Call(ast.Name(name)):
-            return f"{name}(...)"
-    return "the value"
-
-
-def _shown(argument: ast.expr) -> Any:
-    """An argument as its task shows it, until its value exists."""
-    match argument:
-        case ast.Constant(str() | int() | float() as value):
-            return value
-    return _label(argument)
-
-
-def _has_each(argument: ast.expr) -> bool:
-    return any(isinstance(each, ast.Name) and each.id.startswith("each(") for each in ast.walk(argument))
-
-
-def _written_after(node: ast.expr) -> Any:
-    match node:
-        case ast.List(parts) | ast.Tuple(parts):
-            return [
-                each if isinstance(each, ast.List | ast.Tuple) else _written_after(each) for each in parts
-            ]
-        case ast.Name(name):
-            return name.removeprefix("$")
-    return node.value if isinstance(node, ast.Constant) else node
-
-
 def _public(name: str) -> str:
     if name.startswith("_"):
         raise Rejected(f'{name[:128]!r} is private; write a key of a dict in brackets, as in x["_id"]')
     return name
-
-
-def _is_none(node: ast.expr) -> bool:
-    return (isinstance(node, ast.Constant) and node.value is None) or _label(node) == "null"
 
 
 def _operation(operator: ast.AST) -> operations.Operation:

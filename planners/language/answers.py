@@ -93,7 +93,7 @@ class AnswerReader:
         self._thought, self._after_thought = "".join(pieces), True
 
     def read_plain_line(self) -> Reading[None]:
-        is_fence = yield from self._in.lookahead(self._in.take_word(["```"]))
+        is_fence = yield from self._in.comes("```")
         while piece := (yield from self._piece_of_line()):
             self._add(piece, hold=_BLANK)
             self._has_words |= not is_fence

@@ -34,8 +34,8 @@ _HEAD = re.compile(
     re.VERBOSE,
 )
 _LEAD_IN = re.compile(r"(?:\$[0-9]{0,9})?[\s=:`]{0,16}(?P<name>[^\W\d][\w.-]{0,127})?")
-_GAP = re.compile(r"[ \t]{0,64}")
-_SEPARATORS = re.compile(r"[ \t,;`*]*")
+GAP = re.compile(r"[ \t]{0,64}")
+SEPARATORS = re.compile(r"[ \t,;`*]*")
 _PROSE = re.compile(r"[^\n<]*")
 
 
@@ -123,7 +123,7 @@ class CallParser(Parser[Found]):
         return opening.name != "finish" and (yield from self._after_call())
 
     def _after_call(self) -> Reading[bool]:
-        if (yield from self.scanner.skip(_SEPARATORS)) == "\n":
+        if (yield from self.scanner.skip(SEPARATORS)) == "\n":
             return True
         start = self.scanner.offset
         if not (another := (yield from self.scanner.attempt(CallParser._opening(self)))):
@@ -150,7 +150,7 @@ class CallParser(Parser[Found]):
                 scanner.advance()
             elif end == start or (
                 # The mark ends a line after the tasks. Elsewhere, the model is only quoting its instructions.
-                self._any_task and not label and (yield from scanner.skip(_SEPARATORS)) in ("\n", "")
+                self._any_task and not label and (yield from scanner.skip(SEPARATORS)) in ("\n", "")
             ):
                 goes_on = False
         self._passed(scanner.since(start)[: end - start], label)
@@ -201,10 +201,10 @@ class CallParser(Parser[Found]):
     def _misplaced_arguments(self, char: str, gap: str) -> Reading[bool]:
         """Tell whether what follows a tool's name was meant as its arguments."""
         if char == "'" and not gap:
-            return not (yield from self.scanner.lookahead(self.scanner.take_word(["'s "])))
+            return not (yield from self.scanner.comes("'s "))
         if char == ":":
             self.scanner.advance()
-            yield from self.scanner.take(_GAP)
+            yield from self.scanner.take(GAP)
             return self.scanner.next in (*QUOTES, "[", "{", "$")
         return char in (*QUOTES, "[", "{", "$", "\n", "")
 

@@ -116,9 +116,9 @@ class ExpressionReader:
 
     def _ends_here(self, char: str, in_field: bool) -> Reading[bool]:
         if in_field:
-            return char in "}:\n" or (char == "!" and not (yield from self._comes("!=")))
+            return char in "}:\n" or (char == "!" and not (yield from self._in.comes("!=")))
         if char == "<":
-            return (yield from self._comes(*END_OF_PLAN)) or (
+            return (yield from self._in.comes(*END_OF_PLAN)) or (
                 yield from self._in.lookahead(opens_thinking(self._in))
             )
         return char == "\n"
@@ -140,7 +140,7 @@ class ExpressionReader:
     def _opens_json_comment(self) -> Reading[bool]:
         """`//` divides, except where no value stands before it."""
         before = "".join(self._code[-2:]).rstrip()
-        return before.endswith((",", "(", "[", "{")) and (yield from self._comes("//"))
+        return before.endswith((",", "(", "[", "{")) and (yield from self._in.comes("//"))
 
     def _next_line(self) -> Reading[None]:
         self._in.advance()
@@ -149,9 +149,6 @@ class ExpressionReader:
             self.interrupted = True
             raise BadSyntax("bad syntax: the call was never closed")
         self._code[-1] += " "
-
-    def _comes(self, *words: str) -> Reading[bool]:
-        return self._in.lookahead(self._in.take_word(words))
 
     # Strings
 
@@ -172,7 +169,7 @@ class ExpressionReader:
             self._note_string(body, is_closed)
             self._add_value(with_references(body, raw=bool(prefix), is_strict=True))
         self._string_ended = (len(self._code), "f" in prefix)
-        if (yield from self._in.peek()).isalnum() and not (yield from self._comes(*keyword.kwlist)):
+        if (yield from self._in.peek()).isalnum() and not (yield from self._in.comes(*keyword.kwlist)):
             raise BadSyntax("bad syntax: a word follows a string; look to its quotes")
 
     def _read_f_string(self, *, raw: bool, multiline: bool) -> Reading[None]:

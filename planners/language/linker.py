@@ -14,9 +14,10 @@ from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.interpreter import terms
 from fanjoin.planners.interpreter.bounds import Bounds, PlanBounds
-from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, answer_in, by_name
+from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, by_name
 from fanjoin.planners.interpreter.lines import add_line, evaluate
 from fanjoin.planners.interpreter.terms import Known
+from fanjoin.planners.interpreter.trees import answer_in
 from fanjoin.planners.language.arguments import EachOf
 from fanjoin.planners.language.statements import Call, Expression, InvalidCall, Statement
 from fanjoin.planners.language.strings import Ref, Template, dollar_amounts

@@ -10,7 +10,7 @@ from collections.abc import Collection, Container
 from fanjoin.kernel.records import EXPRESSION
 from fanjoin.planners.interpreter.checker import BUILT_INS
 from fanjoin.planners.language.arguments import ArgumentReader
-from fanjoin.planners.language.call_parser import CallParser, Opening, calls_inside_strings
+from fanjoin.planners.language.call_parser import GAP, SEPARATORS, CallParser, Opening, calls_inside_strings
 from fanjoin.planners.language.expressions import ExpressionReader
 from fanjoin.planners.language.labels import END_OF_PLAN, Label
 from fanjoin.planners.language.names import REFERENCE, Names
@@ -31,8 +31,6 @@ _NUMBERING = re.compile(
     re.VERBOSE,
 )
 _WORDS = re.compile(r"(?:(?P<first>[^\W\d][\w.-]{0,127})(?P<gap>[ \t]{0,8})(?P<second>[^\W\d]\w{0,7}|==?)?)?")
-_GAP = re.compile(r"[ \t]{0,64}")
-_MARKS = re.compile(r"[ \t,;`*]*")
 _OPERATOR_WORDS = ("if", "in", "is", "not", "and", "or")
 _ARGUMENT = re.compile(r"[ \t]{0,8}(?P<word>\w{0,128})")
 # After a whole call, the first is more of an expression even if the line is faulty. The second is a remark
@@ -82,7 +80,7 @@ class PlanParser(CallParser):
         return f"it was stopped after {RUNAWAY_LINES} numbered lines in a row that use no tool and no result"
 
     def _read_lines(self, opening: Opening | None = None) -> Reading[None]:
-        if self._prose_seen.is_excused and (yield from self.scanner.skip(_MARKS)) == "\n":
+        if self._prose_seen.is_excused and (yield from self.scanner.skip(SEPARATORS)) == "\n":
             self._prose_seen.is_excused = False
         goes_on = opening is None or (yield from self._task(opening))
         while goes_on and (yield from self.scanner.skip(WHITESPACE)):
@@ -107,7 +105,7 @@ class PlanParser(CallParser):
         self._prose_seen.is_closed, self._ended_at = True, self.scanner.offset
         self._found.append(End())
         if self._missing_end:
-            yield from self.scanner.take(_GAP)
+            yield from self.scanner.take(GAP)
             yield from self.scanner.take_word([")"])
         while not self._prose_seen.holds_writes and (yield from self.scanner.skip(WHITESPACE)):
             yield from self._prose()
@@ -149,7 +147,7 @@ class PlanParser(CallParser):
         number, variable, start = int(numbering["number"]), None, self.scanner.offset
         words = yield from self.scanner.take(_WORDS)
         if words["second"] == "=" and words["first"].isidentifier():
-            yield from self.scanner.take(_GAP)
+            yield from self.scanner.take(GAP)
             variable, start = words["first"], self.scanner.offset
             words = yield from self.scanner.take(_WORDS)
             if words["first"] in self._tool_names and not words["second"] and self.scanner.next == "(":
@@ -213,7 +211,7 @@ class PlanParser(CallParser):
     def _ends_after_call(self, opening: Opening) -> Reading[bool]:
         """Whether what follows a whole call cannot be more of an expression."""
         opening.end = self.scanner.offset
-        if (yield from self.scanner.skip(_MARKS)) in "\n#(" or (
+        if (yield from self.scanner.skip(SEPARATORS)) in "\n#(" or (
             yield from self.scanner.lookahead(super()._opening())
         ):
             return True
@@ -223,7 +221,7 @@ class PlanParser(CallParser):
             is_full_stop = not (yield from self.scanner.peek()).isidentifier()
             self.scanner.rewind(start)
             return is_full_stop
-        return (yield from self.scanner.lookahead(self.scanner.take_word(END_OF_PLAN)))
+        return (yield from self.scanner.comes(*END_OF_PLAN))
 
     def _other_task(self, opening: Opening, call: Call | None) -> Reading[bool]:
         found, reader = opening.read or (yield from self._expression(opening, call))

@@ -36,7 +36,7 @@ def preview_answer(
     if scanner.next in QUOTES:
         closer = fold((yield from read_opening_quote(scanner)))
         # A whole string such as "$1.kg" is a value with its type, and no text.
-        is_text = is_formatted or (yield from scanner.peek()) != "$" or (yield from _comes(scanner, "${"))
+        is_text = is_formatted or (yield from scanner.peek()) != "$" or (yield from scanner.comes("${"))
         while is_text and not (yield from scanner.take_word([closer])):
             try:
                 piece = yield from _piece(scanner, tool_names, is_formatted)
@@ -64,14 +64,10 @@ def _piece(
     start, char = scanner.offset, scanner.next
     if char not in ("\\", "$"):
         return scanner.advance() if char else None
-    if char == "$" and is_formatted and (yield from _comes(scanner, "${")):
+    if char == "$" and is_formatted and (yield from scanner.comes("${")):
         return scanner.advance()
     yield from scanner.take(_ESCAPE if char == "\\" else _DOLLAR)
     written = scanner.since(start)
     if char == "\\":
         return None if written == "\\N" else "$" if written == "\\$" else unescape(written)
     return within_text(written)
-
-
-def _comes(scanner: Scanner, word: str) -> Reading[bool]:
-    return scanner.lookahead(scanner.take_word([word]))

@@ -169,6 +169,10 @@ class Scanner:
             self.rewind(start)
         return found
 
+    def comes(self, *words: str) -> Reading[bool]:
+        """Tell whether one of `words` comes next, without passing it."""
+        return self.lookahead(self.take_word(words))
+
     def lookahead(self, reading: Reading[object]) -> Reading[bool]:
         """Tell whether a short reading would find something here."""
         start = self.offset

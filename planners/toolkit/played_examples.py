@@ -12,9 +12,10 @@ from fanjoin.kernel.tasks.references import Reference, field_of
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.interpreter.bounds import Bounds, PlanBounds
-from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, answer_in
+from fanjoin.planners.interpreter.checker import BUILT_INS, Checker
 from fanjoin.planners.interpreter.lists import FalseCondition, Frame
 from fanjoin.planners.interpreter.terms import Known
+from fanjoin.planners.interpreter.trees import answer_in
 from fanjoin.planners.language.call_parser import Opening
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.language.scanner import Reading

@@ -1,13 +1,13 @@
 """The tools of `expression_cases.jsonl`, and some more that take time. They remember their calls."""
 
 import asyncio
-import copy
 from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
 
 from fanjoin import ToolError, tool
+from support.tools import bound_to
 
 STOCK = {"A": 500, "B": 3, "C": 40}
 
@@ -25,10 +25,7 @@ class Store:
 
     @property
     def tools(self):
-        tools = [copy.copy(each) for each in _patterns()]
-        for each in tools:
-            each.fn = getattr(self, each.fn.__name__)
-        return tools
+        return bound_to(self, _patterns())
 
     @property
     def ordered(self):

@@ -8,6 +8,14 @@ from typing import Any
 from fanjoin import tool
 
 
+def bound_to(owner, patterns):
+    """Copies of the tools that call `owner`'s methods."""
+    tools = [copy.copy(each) for each in patterns]
+    for each in tools:
+        each.fn = getattr(owner, each.fn.__name__)
+    return tools
+
+
 class Workshop:
     """The tools of `plan_cases.jsonl`, one that takes time, and a write."""
 
@@ -18,10 +26,7 @@ class Workshop:
 
     @property
     def tools(self):
-        tools = [copy.copy(each) for each in _patterns()]
-        for each in tools:
-            each.fn = getattr(self, each.fn.__name__)
-        return tools
+        return bound_to(self, _patterns())
 
     async def search(self, query: str):
         """Find a fact."""
