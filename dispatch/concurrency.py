@@ -73,6 +73,15 @@ class Nursery:
         task.add_done_callback(self._forget)
         return task
 
+    def leave(self) -> bool:
+        """As a task's last act, spare the event loop its done callback. Tell whether `ended` is spared too."""
+        task = asyncio.current_task()
+        assert task is not None
+        if not task.remove_done_callback(self._forget):  # an eager task may end before it has one
+            return False
+        del self._tasks[task]
+        return True
+
     def cancel(self) -> None:
         """Begin to stop, without waiting."""
         self._cancel_outermost()

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Generic, Protocol, Self, TypeVar, assert_never
+from typing import Generic, Protocol, Self, TypeVar
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
-from fanjoin.dispatch.graph import Circular, Command, Graph, Skip, Start
+from fanjoin.dispatch.graph import Command, Graph, Skip, Start
 
 
 class Job(Protocol):
@@ -73,23 +73,23 @@ class FetchingUnit(Generic[J]):
 
     def _carry_out(self, commands: list[Command[J]]) -> None:
         for command in commands:
-            match command:
-                case Start():
-                    self.unbegun += 1
-                    self._nursery.spawn(self._run(command.node), self._ended)
-                    self._running += 1
-                case Skip(job, cause):
-                    job.skip(cause)
-                case Circular(job):
-                    job.refuse_cycle()
-                case _:
-                    assert_never(command)
+            if isinstance(command, Start):
+                self.unbegun += 1
+                self._nursery.spawn(self._run(command.node), self._ended)
+                self._running += 1
+            elif isinstance(command, Skip):
+                command.node.skip(command.cause)
+            else:
+                command.node.refuse_cycle()
 
     async def _run(self, job: J) -> None:
         self.unbegun -= 1
         succeeded = await job.run()
         if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)
+        # The last to end wakes `drain` by its callback.
+        if self._running > 1 and self._nursery.leave():
+            self._running -= 1
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._running -= 1

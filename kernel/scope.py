@@ -15,7 +15,7 @@ from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
 from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import CallOpened, Entry
-from fanjoin.kernel.journal.writer import JournalWriter
+from fanjoin.kernel.journal.writer import JournalWriter, Recordable
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.pausing.approvals import Approvals
 from fanjoin.kernel.pausing.control import RunControl
@@ -134,12 +134,12 @@ class Scope:
         """Write to the journal what has happened here."""
         self.services.writer.write(self.stamped(entry))
 
-    def record_later(self, make_entry: Callable[[], Entry]) -> None:
+    def record_later(self, subject: Recordable) -> None:
         """Like `record`. Most runs have no journal and never pause, so their entries need never be made."""
         if self.services.writer.dumps_at_once or self.in_tool or self.ledger.refusals():
-            self.record(make_entry())
+            self.record(subject.entry())
         else:
-            self.services.writer.defer(make_entry)
+            self.services.writer.defer(subject)
 
     def stamped(self, entry: Entry) -> Entry:
         entry.refusals = self.ledger.refusals()

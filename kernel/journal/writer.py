@@ -6,14 +6,21 @@ Each entry follows those that led to it, so whatever a crash leaves of them can 
 import asyncio
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery, wait_uncancellable
 from fanjoin.kernel.journal.entries import Entry, ReplyEntry, TaskEntry, Waited, dump, shared_ids
 from fanjoin.kernel.journal.store import Lease
 from fanjoin.kernel.values.shared import SharedParts
 
-_Unstored = str | Entry | Callable[[], Entry]
+
+class Recordable(Protocol):
+    """Something that has ended, and whose entry is made only if it has to be stored."""
+
+    def entry(self) -> Entry: ...
+
+
+_Unstored = str | Entry | Recordable
 
 
 class JournalWriter:
@@ -60,9 +67,9 @@ class JournalWriter:
         """For an entry that matters only if another follows, and so needs no trip to the store of its own."""
         self._add(entry)
 
-    def defer(self, make_entry: Callable[[], Entry]) -> None:
+    def defer(self, subject: Recordable) -> None:
         if not self._is_sealed:
-            self._unstored.append(make_entry)
+            self._unstored.append(subject)
 
     def _catch_up(self, before: str) -> None:
         """Write what has arrived of the open replies, since whatever comes next may have come of it."""
@@ -132,7 +139,7 @@ class JournalWriter:
     def _line(self, item: _Unstored) -> str:
         if isinstance(item, str):
             return item
-        return dump(item if isinstance(item, Entry) else item(), self._shared)
+        return dump(item if isinstance(item, Entry) else item.entry(), self._shared)
 
 
 def _is_cancellation(entry: Entry) -> bool:

@@ -61,37 +61,36 @@ class ToolAttempt:
     async def _admit(self) -> None:
         """Wait for the quota, check what may have changed meanwhile, and start the task."""
         node, tool, task, permit = self._node, self._tool, self._node.task, self._permit
+        services, is_write = self._services, tool.effect == "write"
         if permit or tool.hedge:
             try:
                 await self._racer.begin(permit)
             except Refused as error:
                 raise TaskEnded.of(error, "failed", "quota") from None
-        if tool.guard and (tool.effect == "write" or permit or task.attempts or node.approval):
-            await ask_guard(tool, task.args, self._services.context, self._racer.nursery)
+        if tool.guard and (is_write or permit or task.attempts or node.approval):
+            await ask_guard(tool, task.args, services.context, self._racer.nursery)
             if permit:
                 permit.postpone()
-        if tool.effect == "write":
+        if is_write:
             node.confirm_write()
         if node.approval is not None and not task.attempts:
             node.approval.confirm()
         self._call.count_attempt(task)
-        if task.attempts == 1:
-            node.start()
-            if tool.effect != "read" and not tool.only_delegates:
-                await self._record_intent()
-
-    async def _record_intent(self) -> None:
-        """A call that may not be repeated is written down before it is made."""
-        node, services = self._node, self._services
-        if self._tool.effect == "write":
-            services.writes.record(node.task, node.own_call().identity, node.plan.origin.gate)
-        if self._tool.context_parameters:
+        if task.attempts > 1:
+            return
+        node.start()
+        if tool.effect == "read" or tool.only_delegates:
+            return
+        # A call that may not be repeated is written down before it is made.
+        if is_write:
+            services.writes.record(task, node.own_call().identity, node.plan.origin.gate)
+        if tool.context_parameters:
             services.approvals.running_tools[node] = None
         if services.writer.lease is not None:
             node.record_start()
             await services.writer.flush()
-            if self._permit:
-                self._permit.postpone()
+            if permit:
+                permit.postpone()
 
     async def _outcome(self) -> Any:
         try:

@@ -42,37 +42,51 @@ class LiveTask(TaskNode):
 
     async def run(self) -> bool:
         """Take the task to its end, now that its inputs exist. Tell whether it is done."""
-        if self.task.effect != "write":  # a write has been checked already, by a node of its own
-            await self.check()
-        if self.task.state == "pending":
+        task = self.task
+        if task.effect != "write" and self._prepare():  # a write has been checked, by a node of its own
+            await self._screen_calls()
+        if task.state == "pending":
             try:
                 self.succeed(await self._call())
             except TaskEnded as ending:
                 self.end(ending)
-        return self.task.state == "done" or self.succeeded()
+        return task.state == "done" or self.succeeded()
 
     async def check(self) -> bool:
         """Work out the final arguments, and tell whether they may be used."""
+        if self._prepare():
+            await self._screen_calls()
+        return self.task.state == "pending" or self.succeeded()
+
+    def _prepare(self) -> bool:
+        """Fill in and validate the arguments. Tell whether the call has yet to be authorized or recorded."""
         if (task := self.task).state != "pending":
-            return self.succeeded()
+            return False
         tool, services = self.tool, self.plan.scope.services
         task.ready = services.recorder.now()
+        is_screened = self._has_rules() or services.writer.dumps_at_once
         try:
             self._resolve()
             if self.template is not None and not self.each:
                 self.written, task.args = task.args, tool.signature.validate(task.args)
-            if (
-                tool.effect == "write"
-                or tool.guard
-                or tool.approval
-                or services.writes.barred
-                or services.writer.dumps_at_once
-            ):
+            if is_screened:
                 self._make_calls()
         except Exception as error:
             self.reject(error)
-            return self.succeeded()
-        self.written = None
+            return False
+        self.written = self.template = None
+        if tool.limits is not None and not is_screened:
+            services.recorder.task_changed(task)  # it is ready, but may have to wait
+        return is_screened
+
+    def _has_rules(self) -> bool:
+        tool = self.tool
+        return bool(
+            tool.effect == "write" or tool.guard or tool.approval or self.plan.scope.services.writes.barred
+        )
+
+    async def _screen_calls(self) -> None:
+        task, tool, services = self.task, self.tool, self.plan.scope.services
         if services.writer.dumps_at_once:
             self.arguments = digest_arguments(task.args)
             if tool.effect != "read" and not self.each:
@@ -81,11 +95,9 @@ class LiveTask(TaskNode):
             await self._authorize()
         except Exception as error:
             self.end(error if isinstance(error, TaskEnded) else TaskEnded.of(error, "rejected", "invalid"))
-        if task.state != "pending":
-            return self.succeeded()
-        if tool.effect == "write" or tool.limits is not None or self.approval is not None:
-            services.recorder.task_changed(task)  # it is ready, but may have to wait
-        return True
+        may_wait = tool.effect == "write" or tool.limits is not None or self.approval is not None
+        if may_wait and task.state == "pending":
+            services.recorder.task_changed(task)
 
     def _resolve(self) -> None:
         if self.template is not None:
@@ -109,7 +121,7 @@ class LiveTask(TaskNode):
     async def _authorize(self) -> None:
         """Raise `TaskEnded` if the call may not be made. Approval is asked for here, and awaited later."""
         tool, plan, services = self.tool, self.plan, self.plan.scope.services
-        if not (tool.effect == "write" or tool.guard or tool.approval or services.writes.barred):
+        if not self._has_rules():
             return
         with plan.gate, plan.origin.gate, services.idle.working():
             gated, rule = [], tool.needs_approval

@@ -16,11 +16,11 @@ from fanjoin.kernel.tasks.references import (
     Each,
     NotTaken,
     Reference,
+    read_arguments,
     resolve,
     shown,
     sources,
     substitute,
-    with_sources,
 )
 from fanjoin.kernel.tasks.round import Round
 from fanjoin.kernel.tasks.state import TaskNode
@@ -54,7 +54,7 @@ class Handle(Reference):
         return self.task.value
 
     def __str__(self) -> str:
-        return f"${self.task.id}"
+        return f"${self._node.task.id}"
 
     def _resolve(self) -> Any:
         if (task := self._node.task).cause is not None:
@@ -127,12 +127,7 @@ class Plan:
             raise TypeError("after= takes handles, as plan.add() gives them")
         inputs: list[Node] = []
         try:
-            each, given = None, args
-            for name, value in args.items():
-                if type(value) is Each:
-                    each, given = (name, value), args | {name: value.items}
-                    break
-            template, data = with_sources(given)  # a copy, safe from later edits
+            template, shown_args, data, each = read_arguments(args)
             if self._block.deferred is not None:
                 data.append(self._block.deferred)
             inputs = data + sources(after) if after else data
@@ -148,7 +143,7 @@ class Plan:
         if found.may_write:
             self._require_place_among_writes()
         if data or each:
-            node = self._list(found.name, args, shown(args), id, inputs)
+            node = self._list(found.name, args, shown_args, id, inputs)
             self._round.submit(node, found, self._block, inputs, template, each)
         else:
             node = self._list(found.name, args, template, id, inputs)

@@ -111,12 +111,33 @@ def shown(value: Any) -> Any:
 
 def sources(value: Any) -> list[Node]:
     """The tasks and promises that `value` needs."""
-    return with_sources(value)[1]
-
-
-def with_sources(value: Any) -> tuple[Any, list[Node]]:
-    """A copy of `value`, and its sources, in one walk."""
     found: list[Node] = []
+    _copy(value, found)
+    return found
+
+
+def read_arguments(
+    args: dict[str, Any],
+) -> tuple[dict[str, Any], dict[str, Any], list[Node], tuple[str, Each] | None]:
+    """Give a copy that is safe from later edits, the same as it is shown, its sources, and its `each`."""
+    template, display, each = args.copy(), args.copy(), None
+    found: list[Node] = []
+    for name, value in args.items():
+        if type(value) in _SCALARS:
+            continue
+        if isinstance(value, Reference):
+            display[name] = str(value)
+            found += value._sources()
+            continue
+        display[name] = shown(value)
+        if each is None and type(value) is Each:
+            each, value = (name, value), value.items
+        template[name] = _copy(value, found)
+    return template, display, found, each
+
+
+def _copy(value: Any, found: list[Node]) -> Any:
+    """Its sources are added to `found`."""
 
     def collect(reference: Any) -> Any:  # a union here would be built anew at every call
         if isinstance(reference, Each):
@@ -124,7 +145,7 @@ def with_sources(value: Any) -> tuple[Any, list[Node]]:
         found.extend(reference._sources())
         return reference
 
-    return substitute(value, collect), found
+    return substitute(value, collect)
 
 
 def field_of(value: Any, key: Any, owner: object) -> Any:

@@ -248,7 +248,7 @@ class TaskNode(Node):
     def record_start(self) -> None:
         """Write down the intent of a call that may not be repeated."""
         self.starts += 1
-        self.plan.scope.record(self._entry(copy(self.task)))
+        self.plan.scope.record(self.entry(copy(self.task)))
 
     def record_request(self, request: ApprovalRequest) -> None:
         pending, defaults = request.pending, request.call.defaults
@@ -275,7 +275,7 @@ class TaskNode(Node):
         self.task.ended = scope.services.recorder.now()
         if self.inputs:
             self.task.needs = tuple([each.task.path for each in tasks_behind(self.inputs)])
-        scope.record_later(self._entry)
+        scope.record_later(self)
         self._announce_end()
 
     def _announce_end(self) -> None:
@@ -291,7 +291,7 @@ class TaskNode(Node):
         if self._on_end is not None:
             self._on_end.notify_all()
 
-    def _entry(self, snapshot: Task | None = None) -> TaskEntry:
+    def entry(self, snapshot: Task | None = None) -> TaskEntry:
         task = snapshot or self.task
         entry = TaskEntry(
             time=task.ended or 0,

@@ -66,7 +66,8 @@ class Linker:
     def __init__(self, plan: Plan, tools: Toolbox, known: Lines, question: str, max_each: int) -> None:
         self._plan, self._tools, self._known, self._max_each = plan, tools, known, max_each
         self._money = dollar_amounts(question)
-        self._written: dict[int, tuple[Statement, ...]] = {}
+        self._written: dict[int, tuple[object, ...]] = {}
+        """What each number's statements say, by which one that is merely repeated is known."""
         self._was_rejected: dict[int, bool] = {}
         """Whether each task was rejected as it was written."""
         self._referenced: set[int] = set()
@@ -87,10 +88,10 @@ class Linker:
         if statement.name == "finish":
             self._link_finish(statement)
             return
-        earlier = self._written.get(number, ())
-        if statement in earlier and repr(statement) in map(repr, earlier):  # == alone takes 1 for True
+        earlier, content = self._written.get(number, ()), _content(statement)
+        if content in earlier and repr(content) in map(repr, earlier):  # == alone takes 1 for True
             return
-        self._written[number] = (*earlier, statement)
+        self._written[number] = (*earlier, content)
         if earlier and (not self._was_rejected[number] or number in self._referenced):
             cause = f"number {number} belongs to another task of this plan"
             self._plan.reject(statement.name, cause, id=number)
@@ -279,6 +280,14 @@ class Linker:
         for key in path:
             target = target[key]
         return target
+
+
+def _content(statement: Statement) -> object:
+    """A call as one flat tuple, which the garbage collector soon stops looking at."""
+    if not isinstance(statement, Call):
+        return statement
+    given = statement.arguments
+    return (statement.name, statement.variable, *given.positional, *given.keywords.items())
 
 
 def _finish_values(call: Call) -> list[Any]:

@@ -1,7 +1,7 @@
 """The lines of a plan. Each is given the moment it ends.
 
-Most lines are one plain call, which `CallParser` reads at little cost. Any other is read again from its
-start, as a Python expression.
+Most lines are one plain call, which `CallParser` reads at little cost, and `simple_calls.py` at less. Any
+other is read again from its start, as a Python expression.
 """
 
 import re
@@ -17,6 +17,7 @@ from fanjoin.planners.language.names import REFERENCE, Names
 from fanjoin.planners.language.previews import preview_answer
 from fanjoin.planners.language.prose import Prose
 from fanjoin.planners.language.scanner import LINE, WHITESPACE, Reading, fold
+from fanjoin.planners.language.simple_calls import SIMPLE_LINE, simple_arguments
 from fanjoin.planners.language.statements import Call, End, Expression, InvalidCall, Statement
 from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.language.strings import QUOTES, BadSyntax
@@ -83,7 +84,10 @@ class PlanParser(CallParser):
         if self._prose_seen.is_excused and (yield from self.scanner.skip(SEPARATORS)) == "\n":
             self._prose_seen.is_excused = False
         goes_on = opening is None or (yield from self._task(opening))
-        while goes_on and (yield from self.scanner.skip(WHITESPACE)):
+        while goes_on:
+            yield from self._simple_calls()
+            if not (yield from self.scanner.skip(WHITESPACE)):
+                return
             start = self.scanner.offset
             if not (opening := (yield from self._opening_at(start))):
                 self.scanner.rewind(start)
@@ -92,8 +96,19 @@ class PlanParser(CallParser):
                 self._idle_lines = 0
             elif goes_on and self._any_task and self._runs_away(fold(self.scanner.since(start))):
                 return
-        if not goes_on:
-            yield from self._after_the_end()
+        yield from self._after_the_end()
+
+    def _simple_calls(self) -> Reading[None]:
+        """Read lines for as long as each is a simple call of a tool."""
+        scanner = self.scanner
+        while (line := (yield from scanner.take(SIMPLE_LINE)))["end"] is not None:
+            name, arguments = line["name"], simple_arguments(scanner.as_written(line, "arguments"))
+            if arguments is None or name not in self._tool_names:
+                break
+            self._any_task, self._idle_lines = True, 0
+            self._prose_seen.add_task()
+            self._give(Call(int(line["number"]), name, arguments), line[0].partition(" ")[2])
+        scanner.rewind(scanner.offset_of(line, 0))
 
     def _runs_away(self, line: str) -> bool:
         if (numbering := _NUMBERING.match(line)) and numbering["mark"]:
@@ -275,7 +290,7 @@ class PlanParser(CallParser):
         if prose := self._prose_seen.unused:
             used = self._names.lines_in(fold(text if isinstance(text, str) else self.scanner.since(text)))
             prose[:] = [line for line in prose if line.isdisjoint(used)]
-        self._names.written |= {statement.number, statement.variable}
+        self._names.written.update((statement.number, statement.variable))
         self._found.append(statement)
 
     # Prose

@@ -75,9 +75,13 @@ class Scanner:
         self._pos += 1
         return self._raw[self._pos - 1]
 
-    def offset_of(self, match: re.Match[str], group: str) -> int:
+    def offset_of(self, match: re.Match[str], group: str | int) -> int:
         """Where a group begins, in the match that `take` has just given."""
         return self._dropped + match.start(group)
+
+    def as_written(self, match: re.Match[str], group: str) -> str:
+        """A group's text before it was folded, in the match that `take` has just given."""
+        return self._raw[match.start(group) : match.end(group)]
 
     def rewind(self, offset: int) -> None:
         """Go to any place that has been read before."""

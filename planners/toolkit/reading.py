@@ -1,5 +1,6 @@
 """Passing a reply through a parser as it streams."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,6 +16,7 @@ from fanjoin.planners.language.scanner import Parser
 P = TypeVar("P", bound=Parser[Any])
 
 _MAX_ECHO_CHARS = 100_000
+_CHARS_AT_ONCE = 512
 
 
 class ReplyReading(Generic[P]):
@@ -32,6 +34,8 @@ class ReplyReading(Generic[P]):
         self._found_any = False
         self._found: list[Any] = []
         """Found but not yet given, in reverse order."""
+        self._unread: list[str] = []
+        """The rest of a long part, in reverse order."""
         self._over = False
         self.broken: CutOff | ModelError | None = None
 
@@ -72,8 +76,14 @@ class ReplyReading(Generic[P]):
         return reason
 
     async def _read_part(self) -> None:
+        part: str | ToolCall | None
         try:
-            part = await anext(self.reply, None)
+            if self._unread:
+                await asyncio.sleep(0)  # so that the tasks found so far can start, and other runs go on
+                part = self._unread.pop()
+            elif isinstance(part := await anext(self.reply, None), str) and len(part) > _CHARS_AT_ONCE:
+                self._unread = _in_pieces(part)[::-1]
+                part = self._unread.pop()
         except (CutOff, ModelError) as error:
             if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
@@ -93,6 +103,16 @@ class ReplyReading(Generic[P]):
     def _end(self) -> None:
         self._over = True
         self.reply.enough()
+
+
+def _in_pieces(text: str) -> list[str]:
+    """Each but the last ends with a line."""
+    pieces, start = [], 0
+    while start < len(text):
+        end = text.find("\n", start + _CHARS_AT_ONCE) + 1 or len(text)
+        pieces.append(text[start:end])
+        start = end
+    return pieces
 
 
 def own_words(text: str) -> str:
