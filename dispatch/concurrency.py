@@ -74,7 +74,7 @@ class Nursery:
         return task
 
     def leave(self) -> bool:
-        """As a task's last act, spare the event loop its done callback. Tell whether `ended` is spared too."""
+        """As a task's last act, spare the event loop its done callback. Tell whether `ended` is spared."""
         task = asyncio.current_task()
         assert task is not None
         if not task.remove_done_callback(self._forget):  # an eager task may end before it has one

@@ -31,7 +31,7 @@ class FetchingUnit(Generic[J]):
 
     def __init__(self, nursery: Nursery) -> None:
         self._nursery = nursery
-        self._graph = Graph[J]()
+        self._graph: Graph[J] = Graph()
         self._running = 0
         self.unbegun = 0
         """How many jobs have their inputs, and have yet to get their first turn of the event loop."""
@@ -53,6 +53,10 @@ class FetchingUnit(Generic[J]):
 
     def close(self) -> None:
         self._carry_out(self._graph.close())
+
+    def clear(self) -> None:
+        """Let go of all jobs, once the nursery has stopped."""
+        self._graph = Graph()
 
     def waits_for(self, job: J, others: set[J]) -> bool:
         return self._graph.waits_for(job, others)

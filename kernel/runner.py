@@ -272,6 +272,8 @@ class Runner:
         finally:
             if self._lease is not None:  # even a cancelled run must store the writes that it waited for
                 await shielded(writer.close(ended, ended.status if ended else "running"))
+            else:
+                writer.discard()
         if control.fault is not None:
             raise control.fault
         self._executor.abandon(ROOT)

@@ -98,6 +98,10 @@ class JournalWriter:
         self._is_sealed = True
         self._progress.notify_all()
 
+    def discard(self) -> None:
+        """The run has ended without a journal or a pause, so nothing will be stored."""
+        self._unstored.clear()
+
     async def close(self, last: Entry | None, status: str) -> None:
         """Store what is left. Raises `JournalError`."""
         self.seal()

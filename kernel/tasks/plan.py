@@ -99,11 +99,11 @@ class Plan:
         self._path: str | None = None
 
     def __len__(self) -> int:
-        return len(self._round.nodes)
+        return len(self._round.tasks)
 
     @property
     def tasks(self) -> list[Task]:
-        return [node.task for node in self._round.nodes]
+        return list(self._round.tasks)
 
     def add(
         self,

@@ -27,7 +27,8 @@ class Round(PlanState):
 
     def __init__(self, scope: Scope, new_task: TaskFactory, *, origin: PlanState | None = None) -> None:
         super().__init__(scope, origin)
-        self.nodes: list[LiveTask] = []
+        self.tasks: list[Task] = []
+        self._nodes: list[LiveTask] = []
         self._new_task = new_task
         self.block = Block()
         self._items: list[LiveTask] = []
@@ -50,17 +51,21 @@ class Round(PlanState):
             try:
                 await self.nursery.stop()
             finally:
-                for node in (*self._items, *self.nodes):
+                for node in (*self._items, *self._nodes):
                     if node.task.state == "pending":
                         node.end(TaskEnded("cancelled", "stopped", "its plan was stopped"))
+                # Nodes refer to their plan, so otherwise only the garbage collector could free them.
+                self._items, self._nodes = [], []
+                self.unit.clear()
 
     def list_task(self, id: int, path: str, tool: str, args: dict[str, Any]) -> LiveTask:
         """Make a task's node, which must then be submitted or rejected."""
         recorder = self.scope.services.recorder
         task = Task(id=id, path=path, tool=tool, args=args, planned=recorder.now())
         node = self._new_task(self, task, self.scope.next_position())
-        self.nodes.append(node)
-        if self.origin is self:
+        self.tasks.append(task)
+        self._nodes.append(node)
+        if self._origin is None:
             recorder.list_task(node.position, task)
         else:
             node.is_item = True
@@ -190,9 +195,9 @@ class Round(PlanState):
         async with Round(node.inner_scope(nursery=self.nursery), self._new_task, origin=self) as items:
             for index, value in enumerate(task.args[name]):
                 items.list_task(task.id, f"{task.path}/{index}", task.tool, task.args | {name: value})
-            task.items = tuple(item.task for item in items.nodes)
+            task.items = tuple(items.tasks)
             node.start()
-            for index, item in enumerate(items.nodes):
+            for index, item in enumerate(items._nodes):
                 items.submit(item, node.tool, items.block)
                 if (
                     node.calls

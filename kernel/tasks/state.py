@@ -34,13 +34,16 @@ class PlanState:
     """Those of the tasks that wait for their turn to write."""
 
     def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
-        self.scope = scope
-        self.origin: PlanState = origin or self
-        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        self.scope, self._origin = scope, origin
         self.nursery = Nursery(scope.nursery)
         self.gate = WriteGate()
         self.unit = FetchingUnit[Node](self.nursery)
         self._planner = asyncio.current_task()
+
+    @property
+    def origin(self) -> "PlanState":
+        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        return self if self._origin is None else self._origin
 
     @abstractmethod
     async def fan_out(self, node: "TaskNode") -> list[Any]:

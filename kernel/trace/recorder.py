@@ -137,6 +137,7 @@ class Recorder:
         self.replace_answer(text)
 
         tasks, partial = self.tasks_under(()), None
+        self._tasks = {}  # so that their values are freed with the result, and not by the garbage collector
         if error is not None:
             partial = (streamed or None) if error.partial is None else error.partial
         result = Result(
