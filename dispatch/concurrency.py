@@ -63,21 +63,27 @@ class Nursery:
         self._parent = parent
         parent._children[self] = None
 
-    def spawn(self, work: Coroutine[Any, Any, T], ended: OnDone | None = None) -> asyncio.Task[T]:
-        """`ended` is like a done callback, at a fraction of the cost. It must take the task's error."""
+    def spawn(
+        self,
+        work: Coroutine[Any, Any, T],
+        ended: OnDone | None = None,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> asyncio.Task[T]:
+        """`ended` is like a done callback, at a fraction of the cost. It must take the task's error.
+
+        Giving the running `loop` saves the system call that looking it up takes.
+        """
         if self.stopping:
             work.close()
             raise asyncio.CancelledError
-        task = asyncio.get_running_loop().create_task(work)
+        task = (loop or asyncio.get_running_loop()).create_task(work)
         self._tasks[task] = ended
         task.add_done_callback(self._forget)
         return task
 
-    def leave(self) -> bool:
+    def leave(self, task: asyncio.Task[Any] | None) -> bool:
         """As a task's last act, spare the event loop its done callback. Tell whether `ended` is spared."""
-        task = asyncio.current_task()
-        assert task is not None
-        if not task.remove_done_callback(self._forget):  # an eager task may end before it has one
+        if task is None or not task.remove_done_callback(self._forget):  # an eager task has none yet
             return False
         del self._tasks[task]
         return True

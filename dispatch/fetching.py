@@ -27,10 +27,10 @@ J = TypeVar("J", bound=Job)
 class FetchingUnit(Generic[J]):
     """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
 
-    __slots__ = ("_crash", "_graph", "_idle", "_nursery", "_running", "unbegun")
+    __slots__ = ("_crash", "_graph", "_idle", "_loop", "_nursery", "_running", "unbegun")
 
     def __init__(self, nursery: Nursery) -> None:
-        self._nursery = nursery
+        self._nursery, self._loop = nursery, asyncio.get_running_loop()
         self._graph: Graph[J] = Graph()
         self._running = 0
         self.unbegun = 0
@@ -40,7 +40,8 @@ class FetchingUnit(Generic[J]):
 
     def add(self, job: J, inputs: Iterable[J] = (), *, lenient: bool = False) -> None:
         """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
-        self._carry_out(self._graph.add(job, inputs, lenient=lenient))
+        if commands := self._graph.add(job, inputs, lenient=lenient):
+            self._carry_out(commands)
 
     def extend(self, job: J, inputs: Iterable[J]) -> None:
         """A job that runs may give more inputs to one that waits for it."""
@@ -79,7 +80,7 @@ class FetchingUnit(Generic[J]):
         for command in commands:
             if isinstance(command, Start):
                 self.unbegun += 1
-                self._nursery.spawn(self._run(command.node), self._ended)
+                self._nursery.spawn(self._run(command.node), self._ended, self._loop)
                 self._running += 1
             elif isinstance(command, Skip):
                 command.node.skip(command.cause)
@@ -92,7 +93,7 @@ class FetchingUnit(Generic[J]):
         if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)
         # The last to end wakes `drain` by its callback.
-        if self._running > 1 and self._nursery.leave():
+        if self._running > 1 and self._nursery.leave(asyncio.current_task(self._loop)):
             self._running -= 1
 
     def _ended(self, task: asyncio.Task[None]) -> None:

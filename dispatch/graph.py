@@ -92,8 +92,11 @@ class Graph(Generic[Node]):
 
     def succeed(self, node: Node) -> list[Command[Node]]:
         self._succeeded[node] = True
-        dependents = self._dependents.pop(node, None)
-        return [Start(each) for each in dependents if self._frees(node, each)] if dependents else []
+        commands: list[Command[Node]] = []
+        for each in self._dependents.pop(node, ()):
+            if self._frees(node, each):
+                commands.append(Start(each))
+        return commands
 
     def fail(self, node: Node) -> list[Command[Node]]:
         commands: list[Command[Node]] = []

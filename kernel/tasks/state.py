@@ -2,8 +2,9 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import copy
+from operator import attrgetter
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
@@ -25,6 +26,7 @@ from fanjoin.kernel.values.digests import digest_arguments
 CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
 
 _GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipped", "cancelled")
+_path_of = attrgetter("task.path")
 
 
 class PlanState:
@@ -277,7 +279,7 @@ class TaskNode(Node):
         scope = self.plan.scope
         self.task.ended = scope.services.recorder.now()
         if self.inputs:
-            self.task.needs = tuple([each.task.path for each in tasks_behind(self.inputs)])
+            self.task.needs = tuple(map(_path_of, tasks_behind(self.inputs)))
         scope.record_later(self)
         self._announce_end()
 
@@ -315,16 +317,17 @@ class TaskNode(Node):
         return entry
 
 
-def tasks_behind(nodes: Iterable[Node]) -> list[TaskNode]:
+def tasks_behind(nodes: Sequence[Node]) -> list[TaskNode]:
     """The tasks among `nodes`, and those that the other nodes stand for."""
-    seen: dict[Node, None] = {}
-    stack = list(nodes)[::-1]
+    tasks, seen, stack = [], set(), [*nodes[::-1]]
     while stack:
         if (node := stack.pop()) not in seen:
-            seen[node] = None
-            if not isinstance(node, TaskNode):
+            seen.add(node)
+            if isinstance(node, TaskNode):
+                tasks.append(node)
+            else:
                 stack += reversed(node.inputs)
-    return [each for each in seen if isinstance(each, TaskNode)]
+    return tasks
 
 
 def ending_of_items(items: Sequence[Task]) -> TaskEnded | None:

@@ -19,13 +19,15 @@ from fanjoin.planners.interpreter.lines import add_line, evaluate
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.interpreter.trees import answer_in
 from fanjoin.planners.language.arguments import EachOf
+from fanjoin.planners.language.simple_calls import simple_call
 from fanjoin.planners.language.statements import Call, Expression, InvalidCall, Statement
 from fanjoin.planners.language.strings import Ref, Template, dollar_amounts
 
 _BRACED_NAME = re.compile(r"\$\{(\w+)")
 
-Lines = dict[int | str, Known]
-"""The lines of a run's plans, by their numbers and by their names."""
+Lines = dict[int | str, Known | Handle]
+"""The lines of a run's plans, by their numbers and by their names. A plain call is only its handle until an
+expression uses it."""
 
 
 class Finish(NamedTuple):
@@ -66,10 +68,11 @@ class Linker:
     def __init__(self, plan: Plan, tools: Toolbox, known: Lines, question: str, max_each: int) -> None:
         self._plan, self._tools, self._known, self._max_each = plan, tools, known, max_each
         self._money = dollar_amounts(question)
-        self._written: dict[int, tuple[object, ...]] = {}
-        """What each number's statements say, by which one that is merely repeated is known."""
-        self._was_rejected: dict[int, bool] = {}
-        """Whether each task was rejected as it was written."""
+        self._written: dict[int, Statement | str] = {}
+        """The first statement with each number. A simple call is kept as text, which needs no collecting."""
+        self._written_again: dict[int, list[Statement]] = {}
+        self._rejected: set[int] = set()
+        """The numbers whose latest task was rejected as it was written."""
         self._referenced: set[int] = set()
         self._forward: dict[int, list[_Forward]] = {}
         self._bounds = PlanBounds(max_each)
@@ -88,25 +91,36 @@ class Linker:
         if statement.name == "finish":
             self._link_finish(statement)
             return
-        earlier, content = self._written.get(number, ()), _content(statement)
-        if content in earlier and repr(content) in map(repr, earlier):  # == alone takes 1 for True
+        if number not in self._written:
+            self._written[number] = (type(statement) is Call and statement.text) or statement
+        elif not self._takes_number_over(statement):
             return
-        self._written[number] = (*earlier, content)
-        if earlier and (not self._was_rejected[number] or number in self._referenced):
-            cause = f"number {number} belongs to another task of this plan"
-            self._plan.reject(statement.name, cause, id=number)
-            return
-
-        line = self._known[number] = self._add(statement)
+        line = self._add(statement)
+        handle = _whole(line)
         if statement.variable:
-            self._known[statement.variable] = line
-        handle = line.whole
-        self._was_rejected[number] = handle.task.state == "rejected"
+            line = self._known[statement.variable] = Known(line) if isinstance(line, Handle) else line
+        self._known[number] = line
+        if handle.task.state == "rejected":
+            self._rejected.add(number)
         for forward in self._forward.pop(number) if number in self._forward else ():
             if forward.ref.unbraced and number in self._money:
                 forward.promise.reject(_ambiguity(number))
             else:
                 forward.promise.keep(handle)
+
+    def _takes_number_over(self, statement: Statement) -> bool:
+        """A line may correct a rejected one that nothing uses. A mere repeat is passed over."""
+        number, first = statement.number, self._written[statement.number]
+        later = self._written_again.setdefault(number, [])
+        earlier = [simple_call(number, first) if isinstance(first, str) else first, *later]
+        if statement in earlier and repr(statement) in map(repr, earlier):  # == alone takes 1 for True
+            return False
+        later.append(statement)
+        if number in self._rejected and number not in self._referenced:
+            self._rejected.remove(number)
+            return True
+        self._plan.reject(statement.name, f"number {number} belongs to another task of this plan", id=number)
+        return False
 
     def close(self) -> None:
         """The plan has ended, so what was not written never will be."""
@@ -132,21 +146,23 @@ class Linker:
         finally:
             self._finishing, self._preview_bounds, self._bounds = False, self._bounds, bounds
 
-    def _add(self, statement: Statement) -> Known:
+    def _add(self, statement: Statement) -> Known | Handle:
         try:
             if not isinstance(statement, Call):
                 if isinstance(statement, InvalidCall):
                     raise Rejected(statement.cause)
                 return self._compute(statement, statement.tree)
             tool, given = self._tools.find(statement.name), statement.arguments
-            written = by_name(tool.parameters, given.positional, given.keywords)
-            is_ordered = "after" in written and "after" not in tool.parameters
-            after = self.after(written.pop("after")) if is_ordered else []
-            args = {name: self._value(value) for name, value in written.items()}
+            args = by_name(tool.parameters, given.positional, given.keywords)
+            is_ordered = "after" in args and "after" not in tool.parameters
+            after = self.after(args.pop("after")) if is_ordered else ()
+            for name, value in args.items():
+                args[name] = self._value(value)
         except Rejected as error:
-            return Known(self._reject(statement, error))
-        self.may_write |= tool.may_write or bool(tool.context_parameters)
-        return Known(self._plan.add(tool, args, after=after, id=statement.number))
+            return self._reject(statement, error)
+        if tool.may_write or tool.context_parameters:
+            self.may_write = True
+        return self._plan.add(tool, args, after=after, id=statement.number)
 
     def _reject(self, statement: Statement, error: Exception) -> Handle:
         name, args = statement.name, None
@@ -196,7 +212,7 @@ class Linker:
         if name.startswith("$"):
             number = int(name[1:])
             return self._line(number) or Known(self._reference(Ref(number)))
-        if (line := self._known.get(name)) is not None:
+        if (line := self._term(name)) is not None:
             self._note_use(line.whole.task.id)
         return line
 
@@ -205,7 +221,12 @@ class Linker:
 
     def _line(self, number: int) -> Known | None:
         self._note_use(number)
-        return self._known.get(number)
+        return self._term(number)
+
+    def _term(self, key: int | str) -> Known | None:
+        if isinstance(line := self._known.get(key), Handle):
+            line = self._known[key] = Known(line)
+        return line
 
     def _note_use(self, number: int) -> None:
         self._referenced.add(number)
@@ -220,7 +241,7 @@ class Linker:
                 case int() | str() if str(each).isascii() and str(each).isdigit() and len(str(each)) < 10:
                     inputs.append(self._reference(Ref(int(each))))
                 case str() if each in self._known:
-                    inputs.append(self._known[each].whole)
+                    inputs.append(_whole(self._known[each]))
                 case _:
                     raise Rejected("bad arguments: after takes task numbers, as in after=[1, 2]")
         return inputs
@@ -267,8 +288,9 @@ class Linker:
         if (line := self._known.get(ref.number)) is not None:
             if ref.unbraced and ref.number in self._money:
                 raise Rejected(_ambiguity(ref.number))
-            target = line.whole
-            if line.arriving is not None and path and isinstance(path[0], int):  # it needs that item alone
+            target = _whole(line)
+            if path and isinstance(path[0], int) and isinstance(line, Known) and line.arriving is not None:
+                # It needs that item alone.
                 item = terms.Item(line, Known(path[0]), f"${ref.number}")
                 target = evaluate(self._plan, Bounds(self._bounds), item, f"${ref.number}[{path[0]}]")
                 path = path[1:]
@@ -282,12 +304,8 @@ class Linker:
         return target
 
 
-def _content(statement: Statement) -> object:
-    """A call as one flat tuple, which the garbage collector soon stops looking at."""
-    if not isinstance(statement, Call):
-        return statement
-    given = statement.arguments
-    return (statement.name, statement.variable, *given.positional, *given.keywords.items())
+def _whole(line: Known | Handle) -> Handle:
+    return line if isinstance(line, Handle) else line.whole
 
 
 def _finish_values(call: Call) -> list[Any]:

@@ -17,7 +17,7 @@ from fanjoin.planners.language.names import REFERENCE, Names
 from fanjoin.planners.language.previews import preview_answer
 from fanjoin.planners.language.prose import Prose
 from fanjoin.planners.language.scanner import LINE, WHITESPACE, Reading, fold
-from fanjoin.planners.language.simple_calls import SIMPLE_LINE, simple_arguments
+from fanjoin.planners.language.simple_calls import SIMPLE_LINE, simple_call
 from fanjoin.planners.language.statements import Call, End, Expression, InvalidCall, Statement
 from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.language.strings import QUOTES, BadSyntax
@@ -101,13 +101,15 @@ class PlanParser(CallParser):
     def _simple_calls(self) -> Reading[None]:
         """Read lines for as long as each is a simple call of a tool."""
         scanner = self.scanner
-        while (line := (yield from scanner.take(SIMPLE_LINE)))["end"] is not None:
-            name, arguments = line["name"], simple_arguments(scanner.as_written(line, "arguments"))
-            if arguments is None or name not in self._tool_names:
+        while True:
+            line = yield from scanner.take(SIMPLE_LINE)
+            number, _, end = line.groups()
+            call = None if end is None else simple_call(int(number), scanner.as_written(line, "call"))
+            if call is None or call.name not in self._tool_names:
                 break
             self._any_task, self._idle_lines = True, 0
             self._prose_seen.add_task()
-            self._give(Call(int(line["number"]), name, arguments), line[0].partition(" ")[2])
+            self._give(call, call.text)
         scanner.rewind(scanner.offset_of(line, 0))
 
     def _runs_away(self, line: str) -> bool:

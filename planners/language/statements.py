@@ -16,6 +16,8 @@ class Call:
     arguments: Arguments
     variable: str | None = None
     """The name that the line was given, as in `1. found = search()`."""
+    text: str = field(default="", compare=False, repr=False)
+    """If it is a simple call, the text from which `simple_call` reads it."""
 
 
 @dataclass(slots=True)

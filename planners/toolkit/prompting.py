@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from fanjoin.kernel.models.model import Message
@@ -105,7 +104,9 @@ def outcomes(
         quoted: Keep a value from posing as further lines.
         sliceable: Where a list is shortened, say that an expression can filter or slice it.
     """
-    return _sharing(tasks, partial(outcome, quoted=quoted, sliceable=sliceable), each, total)
+    return _sharing(
+        tasks, lambda task, limit: outcome(task, limit, quoted=quoted, sliceable=sliceable), each, total
+    )
 
 
 def outcome(task: Task, limit: int, *, quoted: bool = False, sliceable: bool = False) -> str:

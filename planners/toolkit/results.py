@@ -36,7 +36,8 @@ class Results:
         """Their `outcomes`. Only one that stands unchanged in a message can be cut later."""
         texts = outcomes(tasks, each=each, total=total, quoted=quoted, sliceable=sliceable)
         for task, text in zip(tasks, texts, strict=True):
-            self._allow(text, partial(outcome, task, quoted=quoted, sliceable=sliceable))
+            if len(text) > _LEAST_CHARS:
+                self._allow(text, partial(outcome, task, quoted=quoted, sliceable=sliceable))
         return texts
 
     def add(self, value: object, limit: int) -> None:
