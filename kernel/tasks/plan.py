@@ -122,14 +122,15 @@ class Plan:
             id: The task's number in a numbered plan, which then names it in its path.
                 Within `compute` it is required, and is a tuple of numbers that timing cannot change.
         """
-        args, after = dict(args or {}), list(after)
+        args, block = dict(args or {}), self._block
+        after = list(after)
         if after and not all(isinstance(each, Reference) for each in after):
             raise TypeError("after= takes handles, as plan.add() gives them")
         inputs: list[Node] = []
         try:
             template, shown_args, data, each = read_arguments(args)
-            if self._block.deferred is not None:
-                data.append(self._block.deferred)
+            if block.deferred is not None:
+                data.append(block.deferred)
             inputs = data + sources(after) if after else data
             if inputs:
                 _require_reachable(inputs, self._round)
@@ -144,10 +145,10 @@ class Plan:
             self._require_place_among_writes()
         if data or each:
             node = self._list(found.name, args, shown_args, id, inputs)
-            self._round.submit(node, found, self._block, inputs, template, each)
+            self._round.submit(node, found, block, inputs, template, each)
         else:
             node = self._list(found.name, args, template, id, inputs)
-            self._round.submit(node, found, self._block, inputs)
+            self._round.submit(node, found, block, inputs)
         return Handle(node)
 
     def compute(

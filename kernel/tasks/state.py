@@ -319,6 +319,8 @@ class TaskNode(Node):
 
 def tasks_behind(nodes: Sequence[Node]) -> list[TaskNode]:
     """The tasks among `nodes`, and those that the other nodes stand for."""
+    if len(nodes) == 1 and isinstance(nodes[0], TaskNode):
+        return [nodes[0]]
     tasks, seen, stack = [], set(), [*nodes[::-1]]
     while stack:
         if (node := stack.pop()) not in seen:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -50,7 +51,7 @@ class Recorder:
         self._answer: list[str] = []
         self._listeners = listeners
         self.watch: Watch | None = None
-        self._clock = asyncio.get_running_loop().time
+        self._clock = _clock_of(asyncio.get_running_loop())
         self._began = self._clock() - seconds_before
         self._frozen = False
 
@@ -166,3 +167,8 @@ class Recorder:
         if not self._frozen:
             for listener in self._listeners:
                 listener(event)
+
+
+def _clock_of(loop: asyncio.AbstractEventLoop) -> Callable[[], float]:
+    """Each task reads it four times, and asyncio's own only passes on `time.monotonic`."""
+    return time.monotonic if getattr(loop.time, "__func__", None) is asyncio.BaseEventLoop.time else loop.time

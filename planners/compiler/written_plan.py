@@ -27,13 +27,12 @@ class WrittenPlan:
 
     def take(self, found: Found) -> bool:
         """Tell whether the rest of the text matters."""
-        match found:
-            case End():
-                return self._linker.may_write
-            case AnswerPiece():
-                self._stream(found)
-            case _:
-                self._linker.link(found)
+        if type(found) is End:
+            return self._linker.may_write
+        if type(found) is AnswerPiece:
+            self._stream(found)
+        else:
+            self._linker.link(found)
         return True
 
     def close(self, parser: CallParser) -> str | None:

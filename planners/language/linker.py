@@ -96,13 +96,13 @@ class Linker:
         elif not self._takes_number_over(statement):
             return
         line = self._add(statement)
-        handle = _whole(line)
+        handle = line if isinstance(line, Handle) else line.whole
         if statement.variable:
             line = self._known[statement.variable] = Known(line) if isinstance(line, Handle) else line
         self._known[number] = line
         if handle.task.state == "rejected":
             self._rejected.add(number)
-        for forward in self._forward.pop(number) if number in self._forward else ():
+        for forward in self._forward.pop(number, ()):
             if forward.ref.unbraced and number in self._money:
                 forward.promise.reject(_ambiguity(number))
             else:
@@ -241,7 +241,8 @@ class Linker:
                 case int() | str() if str(each).isascii() and str(each).isdigit() and len(str(each)) < 10:
                     inputs.append(self._reference(Ref(int(each))))
                 case str() if each in self._known:
-                    inputs.append(_whole(self._known[each]))
+                    line = self._known[each]
+                    inputs.append(line if isinstance(line, Handle) else line.whole)
                 case _:
                     raise Rejected("bad arguments: after takes task numbers, as in after=[1, 2]")
         return inputs
@@ -288,9 +289,11 @@ class Linker:
         if (line := self._known.get(ref.number)) is not None:
             if ref.unbraced and ref.number in self._money:
                 raise Rejected(_ambiguity(ref.number))
-            target = _whole(line)
-            if path and isinstance(path[0], int) and isinstance(line, Known) and line.arriving is not None:
-                # It needs that item alone.
+            if isinstance(line, Handle):
+                target = line
+            elif line.arriving is None or not (path and isinstance(path[0], int)):
+                target = line.whole
+            else:  # it needs that item alone
                 item = terms.Item(line, Known(path[0]), f"${ref.number}")
                 target = evaluate(self._plan, Bounds(self._bounds), item, f"${ref.number}[{path[0]}]")
                 path = path[1:]
@@ -302,10 +305,6 @@ class Linker:
         for key in path:
             target = target[key]
         return target
-
-
-def _whole(line: Known | Handle) -> Handle:
-    return line if isinstance(line, Handle) else line.whole
 
 
 def _finish_values(call: Call) -> list[Any]:

@@ -292,7 +292,9 @@ class PlanParser(CallParser):
         if prose := self._prose_seen.unused:
             used = self._names.lines_in(fold(text if isinstance(text, str) else self.scanner.since(text)))
             prose[:] = [line for line in prose if line.isdisjoint(used)]
-        self._names.written.update((statement.number, statement.variable))
+        self._names.written.add(statement.number)
+        if statement.variable:
+            self._names.written.add(statement.variable)
         self._found.append(statement)
 
     # Prose

@@ -33,7 +33,7 @@ def simple_call(number: int, text: str) -> Call | None:
 
 def _arguments(text: str) -> Arguments | None:
     """The last character of `text` is the closing parenthesis."""
-    found, at, end = Arguments([], {}), 0, len(text) - 1
+    positional, keywords, at, end = [], {}, 0, len(text) - 1
     while at < end:
         if not (argument := _ARGUMENT.match(text, at)):
             return None
@@ -44,11 +44,11 @@ def _arguments(text: str) -> Arguments | None:
             value = inner.positional
         else:
             return None
-        if keyword and keyword not in found.keywords:
-            found.keywords[keyword] = value
-        elif found.keywords:
+        if keyword and keyword not in keywords:
+            keywords[keyword] = value
+        elif keywords:
             return None
         else:
-            found.positional.append(value)
+            positional.append(value)
         at = argument.end()
-    return found
+    return Arguments(positional, keywords)

@@ -127,7 +127,9 @@ def outcome(task: Task, limit: int, *, quoted: bool = False, sliceable: bool = F
 def _sharing(tasks: Sequence[Task], write: Callable[[Task, int], str], each: int, total: int) -> list[str]:
     limit = min(each, max(10 * total // max(len(tasks), 1), 1))  # so that many huge values stay cheap
     texts = [write(task, limit) for task in tasks]
-    share = fair_share([len(text) for text in texts], total)
+    if sum(lengths := list(map(len, texts))) <= total:
+        return texts
+    share = fair_share(lengths, total)
     return [
         text if len(text) <= share else write(task, share) for task, text in zip(tasks, texts, strict=True)
     ]
