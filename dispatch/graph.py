@@ -57,16 +57,14 @@ class Graph(Generic[Node]):
         """A `lenient` node needs its inputs only to end, whether or not they succeed."""
         if lenient:
             self._lenient[node] = None
-            inputs = [each for each in inputs if each not in self._succeeded]
         unmet: dict[Node, None] = {}
         for each in inputs:
-            if not self._succeeded.get(each):
+            if each not in self._succeeded:
                 unmet[each] = None
+            elif not (self._succeeded[each] or lenient):
+                return [Skip(node, each), *self.fail(node)]
         if not unmet:
             return [Start(node)]
-        for each in unmet:
-            if each in self._succeeded:
-                return [Skip(node, each), *self.fail(node)]
         self._unmet[node] = unmet
         self._weights.clear()
         for each in unmet:

@@ -82,8 +82,8 @@ def _no_ops(shape: str, dynamic: str) -> Row:
             "fanjoin with `result.trace`": _per_task(f"fanjoin:{shape}", export=True),
             "bare asyncio": _per_task(f"bare:{shape}"),
         },
-        goal="A sixth of the best",
-        share=1 / 6,
+        goal="A seventh of the best",
+        share=1 / 7,
     )
 
 

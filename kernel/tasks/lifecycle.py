@@ -31,7 +31,7 @@ from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
 from fanjoin.kernel.tasks.attempt import ask_guard
 from fanjoin.kernel.tasks.call import ToolInvocation
-from fanjoin.kernel.tasks.references import resolve
+from fanjoin.kernel.tasks.references import fill_in
 from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.values.digests import digest_arguments
@@ -101,7 +101,7 @@ class LiveTask(TaskNode):
 
     def _resolve(self) -> None:
         if self.template is not None:
-            self.task.args = resolve(self.template)
+            self.task.args = fill_in(self.template)
             if self.each:
                 name, each = self.each
                 self.task.args[name] = each.resolve()

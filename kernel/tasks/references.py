@@ -136,6 +136,14 @@ def read_arguments(
     return template, display, found, each
 
 
+def fill_in(template: dict[str, Any]) -> dict[str, Any]:
+    """Resolve, in place, the copy that `read_arguments` gave."""
+    for name, value in template.items():
+        if type(value) not in _SCALARS:
+            template[name] = value._resolve() if isinstance(value, Reference) else resolve(value)
+    return template
+
+
 def _copy(value: Any, found: list[Node]) -> Any:
     """Its sources are added to `found`."""
 

@@ -94,21 +94,22 @@ class Round(PlanState):
         each: tuple[str, Each] | None = None,
     ) -> None:
         """Schedule a task. What can be checked without its inputs is checked at once."""
-        node.tool, node.task.effect = tool, tool.effect
+        task, is_write = node.task, tool.effect == "write"
+        node.tool, task.effect = tool, tool.effect
         try:
             if template is None:
-                node.written, node.task.args = node.task.args, tool.signature.validate(node.task.args)
+                node.written, task.args = task.args, tool.signature.validate(task.args)
             else:
                 node.template, node.each = template, each
-                tool.signature.check_names(node.task.args.keys())
+                tool.signature.check_names(template.keys())
         except Exception as error:
             self.reject(node, error)
             return
-        self.scope.services.recorder.task_changed(node.task)
-        if inputs or tool.effect == "write":
+        self.scope.services.recorder.task_changed(task)
+        if inputs or is_write:
             self.note_edges(inputs)
         node.inputs = tuple(inputs)  # most have none, and the empty tuple takes no memory
-        if tool.effect == "write":
+        if is_write:
             self._submit_write(node, block, inputs)
             return
         if block.last_write is not None:

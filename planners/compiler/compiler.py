@@ -61,7 +61,7 @@ class Compiler:
 
     @cached_property
     def _example_turns(self) -> list[Message]:
-        return list(prompts.example_turns(self.examples, self.joiner_prompt))
+        return prompts.example_turns(self.examples, self.joiner_prompt)
 
     async def solve(self, run: Run, question: str) -> Any:
         if self.protocol == "native":

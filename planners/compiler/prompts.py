@@ -6,12 +6,13 @@ All the rules stand in that opening, since whatever follows the results must be 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.toolkit.played_examples import play
-from fanjoin.planners.toolkit.prompting import Example, paragraphs, reminder
+from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 
 PLANNER = """\
 Answer the user with the tools below. Reply with a plan alone: numbered lines, each a Python expression. \
@@ -35,7 +36,17 @@ NO_TASKS = "Your reply held no calls, so nothing ran."
 MAX_REPORT_CHARS = 100_000
 
 
-def example_turns(examples: Iterable[Example], joiner_prompt: str) -> Iterator[Message]:
+def example_turns(examples: Sequence[Example], joiner_prompt: str) -> list[Message]:
+    return _built_in_turns(joiner_prompt) if examples == EXAMPLES else list(_turns(examples, joiner_prompt))
+
+
+@lru_cache(maxsize=8)
+def _built_in_turns(joiner_prompt: str) -> list[Message]:
+    """Cached, since they are slow to play and a program may make a `Compiler` for each run."""
+    return list(_turns(EXAMPLES, joiner_prompt))
+
+
+def _turns(examples: Iterable[Example], joiner_prompt: str) -> Iterator[Message]:
     for example in examples:
         yield Message("user", example.question)
         yield Message("assistant", example.plan)
