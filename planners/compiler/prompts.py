@@ -12,7 +12,7 @@ from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.toolkit.played_examples import play
-from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
+from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, read_examples, reminder
 
 PLANNER = """\
 Answer the user with the tools below. Reply with a plan alone: numbered lines, each a Python expression. \
@@ -35,15 +35,17 @@ NO_TASKS = "Your reply held no calls, so nothing ran."
 
 MAX_REPORT_CHARS = 100_000
 
+_BUILT_IN = read_examples(EXAMPLES)
+
 
 def example_turns(examples: Sequence[Example], joiner_prompt: str) -> list[Message]:
-    return _built_in_turns(joiner_prompt) if examples == EXAMPLES else list(_turns(examples, joiner_prompt))
+    return _built_in_turns(joiner_prompt) if examples == _BUILT_IN else list(_turns(examples, joiner_prompt))
 
 
 @lru_cache(maxsize=8)
 def _built_in_turns(joiner_prompt: str) -> list[Message]:
     """Cached, since they are slow to play and a program may make a `Compiler` for each run."""
-    return list(_turns(EXAMPLES, joiner_prompt))
+    return list(_turns(_BUILT_IN, joiner_prompt))
 
 
 def _turns(examples: Iterable[Example], joiner_prompt: str) -> Iterator[Message]:

@@ -213,6 +213,10 @@ class Parser(ABC, Generic[T]):
         self.scanner.end()
         return self._resume()
 
+    def stop(self) -> None:
+        """Read no more, and free what the reading holds."""
+        self._reading.close()
+
     @abstractmethod
     def _read(self) -> Reading[None]: ...
 

@@ -102,6 +102,7 @@ class ReplyReading(Generic[P]):
 
     def _end(self) -> None:
         self._over = True
+        self.parser.stop()
         self.reply.enough()
 
 
