@@ -11,10 +11,10 @@ from fanjoin.bench.simulation.solver import Habits
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import Workload
 from fanjoin.bench.simulation.world import ToolTime
-from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.tuning.forecast import Forecast
 from fanjoin.bench.tuning.results import Tuning, Use
 from fanjoin.bench.tuning.tuner import tune
+from fanjoin.kernel.trace.reading import Trace
 
 __all__ = [
     "Comparison",

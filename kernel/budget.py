@@ -127,6 +127,9 @@ class Ledger:
         for ledger in self._chain:
             ledger._spent[kind] += 1
 
+    def left(self, kind: Literal["model_calls", "tool_calls"]) -> float:
+        return min(ledger._caps.get(kind, math.inf) - ledger._spent[kind] for ledger in self._chain)
+
     def require_price(self, model: Model) -> None:
         for ledger in self._chain:
             require_price(ledger._caps, model)

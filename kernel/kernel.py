@@ -18,6 +18,7 @@ from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.options import Approvals, Decisions, ResumeOptions, RunOptions, RunSettings
 from fanjoin.kernel.pausing.approvals import Approver
+from fanjoin.kernel.prefetch.prefetcher import Prefetcher
 from fanjoin.kernel.run import Planner
 from fanjoin.kernel.runner import KernelServices, Runner, RunSlot
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
@@ -31,11 +32,12 @@ Events = AbstractAsyncContextManager[AsyncIterator[Event]]
 
 
 class Kernel:
-    """A planner with its model, tools and limits. A run can replace the settings up to `approver`.
+    """A planner with its model, tools and limits. A run can replace the settings up to `prefetcher`.
 
     Args:
         instructions: Added to the system prompt of every planner.
         approver: `approver(pending, context)` decides on a call in place, or gives `None` to pause on it.
+        prefetcher: Learns from the runs, and starts their likely reads before the model asks for them.
         journal: Records every run, so that it can be resumed after a crash, and in another process.
         hooks: Objects with `around_tool` or `around_model`, to wrap every live call. The first is outermost.
         max_runs: The most runs that work at once. Others queue, and their time budgets run meanwhile.
@@ -53,6 +55,7 @@ class Kernel:
         instructions: str | None = None,
         budget: Budget | None = None,
         approver: Approver | None = None,
+        prefetcher: Prefetcher | None = None,
         journal: Journal | None = None,
         hooks: Iterable[Hook] = (),
         telemetry: Observer | None = None,
@@ -68,6 +71,7 @@ class Kernel:
             instructions=instructions or "",
             caps=caps(budget, DEFAULT_CAPS),
             approver=approver,
+            prefetcher=prefetcher,
         )
         if journal is not None and not isinstance(journal, Journal):
             raise TypeError(f"journal must be one such as SQLiteJournal(path), not {type(journal).__name__}")

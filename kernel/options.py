@@ -10,6 +10,7 @@ from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.models.model import Message, Model, require_model
 from fanjoin.kernel.models.output import output_type
 from fanjoin.kernel.pausing.approvals import Approver, Decision, Edit
+from fanjoin.kernel.prefetch.prefetcher import Prefetcher
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
 from fanjoin.kernel.values.convert import copy_arguments
@@ -30,6 +31,7 @@ class ResumeOptions(TypedDict, total=False):
     tools: Iterable[ToolLike] | None
     budget: Budget | None
     approver: Approver | None
+    prefetcher: Prefetcher | None
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -51,6 +53,7 @@ class RunSettings:
     caps: dict[str, float]
     instructions: str = ""
     approver: Approver | None = None
+    prefetcher: Prefetcher | None = None
     budget: Budget | None = None
     """As it was given for this run, to be laid over the stored caps if the run exists."""
     question: str | None = None
@@ -69,6 +72,8 @@ class RunSettings:
         require_instance("instructions", self.instructions, str)
         if self.approver is not None and not callable(self.approver):
             raise TypeError("approver must be a function of (pending, context)")
+        if self.prefetcher is not None:
+            require_instance("prefetcher", self.prefetcher, Prefetcher)
         if self.output is not None:
             output_type(self.output)
 

@@ -67,6 +67,16 @@ class Task:
     ended: float | None = None
 
 
+@dataclass(slots=True, kw_only=True)
+class GuessedRead(Task):
+    """A read that a prefetcher started before any model had asked for it."""
+
+    chance: float = 0
+    """How likely the model was thought to ask."""
+    used_by: str | None = None
+    """The path of the task that took its value, if any did."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pending:
     """A call that waits for a decision."""

@@ -28,6 +28,9 @@ from fanjoin.kernel.pausing.approvals import Approvals, Edit
 from fanjoin.kernel.pausing.control import RunControl
 from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.pausing.supervisor import Supervisor
+from fanjoin.kernel.prefetch.guesses import Guesses
+from fanjoin.kernel.prefetch.prefetcher import Prefetcher
+from fanjoin.kernel.prefetch.showing import SHOWN
 from fanjoin.kernel.replay.decoder import Decoder
 from fanjoin.kernel.replay.executor import ReplayExecutor
 from fanjoin.kernel.replay.namer import ReplayNamer
@@ -87,6 +90,7 @@ class Runner:
         self._replay: Replay | None = None
         self._executor = Executor()
         self._edits: dict[str, Edit] = {}
+        self._guesses: Guesses | None = None
 
     async def run(self) -> Result:
         try:
@@ -270,6 +274,8 @@ class Runner:
                     self._run_id, self._started.question, first, writer.kept
                 )
         finally:
+            if self._guesses is not None:
+                self._guesses.close(has_finished=ended is not None and ended.status == "finished")
             if self._lease is not None:  # even a cancelled run must store the writes that it waited for
                 await shielded(writer.close(ended, ended.status if ended else "running"))
         if control.fault is not None:
@@ -319,4 +325,14 @@ class Runner:
                 arrived = recorder.now()
                 await permit.acquire()
                 recorder.queued = recorder.now() - arrived
+        self._begin_guessing(scope)
         return await run_planner(scope, self._executor, self._settings.planner, self._started.question)
+
+    def _begin_guessing(self, scope: Scope) -> None:
+        prefetcher = self._settings.prefetcher
+        if self._replay is not None and self._replay.index.under(SHOWN):
+            # Its model has seen these reads, and must go on seeing them even if nothing is guessed now.
+            self._replay.restore_subtree(SHOWN)
+            prefetcher = prefetcher or Prefetcher()
+        if prefetcher is not None:
+            scope.services.guesses = self._guesses = Guesses(prefetcher, scope, self._started.question)

@@ -16,14 +16,14 @@ from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
 from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import CallOpened, Entry
 from fanjoin.kernel.journal.writer import JournalWriter
-from fanjoin.kernel.models.model import Message, Model
+from fanjoin.kernel.models.model import Message, Model, Request
 from fanjoin.kernel.pausing.approvals import Approvals
 from fanjoin.kernel.pausing.control import RunControl
 from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.pausing.supervisor import Supervisor
-from fanjoin.kernel.records import Task
+from fanjoin.kernel.records import GuessedRead, Task
 from fanjoin.kernel.tools.parameters import ContextParameter
-from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.kernel.tools.tool import AnyTool, Toolbox
 from fanjoin.kernel.trace.recorder import ROOT, Position, Recorder
 from fanjoin.kernel.values.convert import digest
 
@@ -50,6 +50,17 @@ class Services:
     """Makes the `ToolContext` of a task, whose `run` works in the given scope."""
     writes: WriteLog = field(default_factory=WriteLog)
     reads: SharedReads = field(default_factory=SharedReads)
+    guesses: "Guessing | None" = None
+
+
+class Guessing(Protocol):
+    """The guesses of a run that has a prefetcher, as its calls see them."""
+
+    async def take_over(self, tool: AnyTool, task: Task, start: Callable[[], None]) -> GuessedRead | None:
+        """Wait for the guess of this very call, and give it if there is one and it succeeds."""
+
+    async def show(self, scope: "Scope", request: Request) -> Request:
+        """The request with the reads that its model is shown unasked."""
 
 
 class CallKind(NamedTuple):

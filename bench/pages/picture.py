@@ -8,7 +8,7 @@ from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.pages.page import stylesheet
 from fanjoin.bench.pages.plots import tick_labels, vertical_lines
 from fanjoin.bench.pages.timeline import Row, Timeline, duration
-from fanjoin.bench.traces.reading import Trace
+from fanjoin.kernel.trace.reading import Trace
 
 _WIDTH, _MARGIN, _ROW = 880, 20, 24
 _LEFT, _RIGHT, _LINE = 280, 86, 19

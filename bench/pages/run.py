@@ -12,9 +12,9 @@ from fanjoin.bench.pages.page import headline, note, notice, page, section, side
 from fanjoin.bench.pages.plots import Bar, bar_plot, legend, tick_labels, vertical_lines
 from fanjoin.bench.pages.timeline import PHASES, Row, Timeline, duration, name_of
 from fanjoin.bench.traces.critical_path import Segment, phases
-from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span
 from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.trace.reading import Trace
 from fanjoin.kernel.values.convert import preview, shorten
 
 _MOST_TITLE_CHARS = 160

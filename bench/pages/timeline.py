@@ -9,9 +9,9 @@ from fanjoin.bench.pages.axis import Axis, percent
 from fanjoin.bench.pages.labels import as_written, state_of
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.traces.critical_path import Phase, Segment, critical_path, phases
-from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span, span_tree
 from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.trace.reading import Trace
 
 PHASES: dict[Phase, str] = {
     "first-token": "Before the first token",

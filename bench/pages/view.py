@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from fanjoin.bench.pages.picture import run_picture
 from fanjoin.bench.pages.run import run_page
-from fanjoin.bench.traces.reading import Source, Trace, read_traces
+from fanjoin.kernel.trace.reading import Source, Trace, read_traces
 
 
 def view(trace: Source | Trace | Iterable[Source], *, run_id: str | None = None, svg: bool = False) -> str:

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
@@ -11,6 +11,12 @@ from fanjoin.bench.simulation import world
 from fanjoin.bench.simulation.world import invent_name
 
 Fact = Callable[..., Any]
+Known = Mapping[str, Any]
+"""Results, by the `call_key` of their calls."""
+
+
+def call_key(tool: str, args: Mapping[str, Any]) -> str:
+    return repr([tool, sorted(args.items())])
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ class Step:
 
     fact: Fact
     args: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return call_key(self.fact.__name__, self.args)
 
     @property
     def inputs(self) -> list[ResultOf]:
@@ -81,29 +91,51 @@ class Problem:
                 by_step.append(results[first : len(calls)] if step.fans_out else results[first])
         return calls[len(results) :]
 
-    def knowing(self, first: Any) -> "Problem":
-        """What is left to do for a model that has the result of the first step."""
-
-        def earlier(value: Any) -> Any:
-            return replace(value, step=value.step - 1) if isinstance(value, ResultOf) else value
-
+    def knowing(self, known: Known) -> "Problem":
+        """What is left to do for a model that has some of the results."""
+        if not known:
+            return self
         steps: list[Step] = []
-        for step in self.steps[1:]:
-            if all(needed.step == 1 for needed in step.inputs):
-                steps += step.written_out([first])
+
+        def result_of(step: Step) -> Any:
+            if not step.inputs and step.key in known:
+                return known[step.key]
+            steps.append(step)
+            return ResultOf(len(steps))
+
+        by_step: list[Any] = []
+        for step in self.steps:
+            lists = [by_step[each.step - 1] for each in step.inputs if each.each or each.item is not None]
+            if any(isinstance(each, ResultOf) for each in lists):  # its items are yet to come
+                args = {
+                    name: replace(value, step=by_step[value.step - 1].step)
+                    for name, value in step.args.items()
+                    if isinstance(value, ResultOf)
+                }
+                by_step.append(result_of(Step(step.fact, step.args | args)))
             else:
-                steps.append(Step(step.fact, {name: earlier(value) for name, value in step.args.items()}))
-        conclude = self.conclude
-        return Problem(self.question, steps, conclude and (lambda results: conclude([first, *results])))
+                results = list(map(result_of, step.written_out(by_step)))
+                by_step.append(results if step.fans_out else results[0])
+
+        def conclude(results: Sequence[Any]) -> str:
+            found, rest = dict(known), iter(results)
+            left._results(lambda call: found.setdefault(call.key, next(rest)))
+            return self.answer_from(self._results(lambda call: found[call.key]))
+
+        left = Problem(self.question, steps, conclude if self.conclude or not steps else None)
+        return left
 
     def answer_from(self, results: Sequence[Any]) -> str:
         return str(self.conclude(results) if self.conclude else results[-1])
 
     def true_answer(self) -> str:
+        return self.answer_from(self._results(lambda call: call.fact(**call.args)))
+
+    def _results(self, result_of: Callable[[Step], Any]) -> list[Any]:
         results: list[Any] = []
         while calls := self.calls(results):
-            results += [call.fact(**call.args) for call in calls]
-        return self.answer_from(results)
+            results += map(result_of, calls)
+        return results
 
 
 def two_lookups(rng: random.Random) -> Problem:

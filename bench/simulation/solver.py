@@ -2,7 +2,7 @@
 
 It knows which calls each question needs. All else it reads from the request: which planner is asking,
 what has been done so far, and the results, from which alone it works out the answer. It uses a
-result of an earlier turn only if the request shows it, and otherwise makes that call again.
+result that it has not asked for, or one of an earlier turn, only if the request shows it.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 
 from fanjoin.bench.questions.question import WARM_UP
 from fanjoin.bench.simulation.conversation import small_talk
-from fanjoin.bench.simulation.shapes import Problem, ResultOf, Step
+from fanjoin.bench.simulation.shapes import Known, Problem, ResultOf, Step, call_key
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.planners.compiler.prompts import PLANNER
 from fanjoin.planners.rewoo import rewoo
@@ -24,6 +24,7 @@ _RUN_PLAN = "run_plan"
 _LABEL = "Final Answer: "
 _NOT_DONE = re.compile(r"(?:failed|rejected|skipped): ")
 _EVIDENCE = re.compile(r"^#E\d+ = (?!\w+\[)(.*)$", re.MULTILINE)
+_RECORDED = re.compile(r"^- (\w+) with (\{.*?\}) gave (.*)$", re.MULTILINE)
 _RESULT = re.compile(r"^\$\d+ (?:= (.*)|\(.*)$", re.MULTILINE)
 
 
@@ -63,17 +64,15 @@ class Solver:
         if prompt.startswith(rewoo.WORK):
             return "Nothing."
         problem, since = self._find_question(request.messages)
-        if any(tool.name == _RUN_PLAN for tool in request.tools) and any(s.inputs for s in problem.steps):
-            return self._plan_natively(problem, since)
         if request.tools:
-            return self._react(problem, _texts(since, "tool"), parallel=request.parallel_tool_calls)
+            return self._call_natively(problem, since, request)
         if prompt.startswith(PLANNER):
             # It spends tokens on a closing line or a label only if it is told to.
             ending = ["join()"] * ("join()" in prompt)
             label = _LABEL * (_LABEL.strip() in prompt + request.messages[-1].text)
             return self._join(problem, since, ending, label) if since else self._plan(problem, ending)
         if prompt.startswith(rewoo.PLAN):
-            return _evidence_plan(problem)
+            return _evidence_plan(problem) if problem.steps else self._answer(problem, [])
         if prompt.startswith(rewoo.SOLVE):
             return self._answer(problem, _EVIDENCE.findall(request.messages[-1].text))
         raise ValueError("the simulated model knows only the prompts of the compiler, ReWOO and native ReAct")
@@ -82,7 +81,8 @@ class Solver:
         for index, message in reversed(list(enumerate(messages))):
             if asked := self._problems.keys() & message.text.splitlines():
                 shown = "\n".join(message.text for message in messages[: index + 1])
-                return self._in_view_of(shown, min(asked)), messages[index + 1 :]
+                problem = self._in_view_of(shown, min(asked)).knowing(_recorded_results(message.text))
+                return problem, messages[index + 1 :]
         raise ValueError("the simulated model knows only the questions of its workload")
 
     def _in_view_of(self, shown: str, question: str) -> Problem:
@@ -95,22 +95,30 @@ class Solver:
         # Looking for the items, and not for a layout, serves any way of showing an earlier result.
         first = problem.steps[0]
         items = first.fact(**first.args)
-        return problem.knowing(items) if all(item in shown for item in items) else problem
+        return problem.knowing({first.key: items}) if all(item in shown for item in items) else problem
 
-    def _react(self, problem: Problem, texts: Sequence[str], *, parallel: bool) -> str | list[ToolCall]:
-        calls = [] if any(map(_NOT_DONE.match, texts)) else problem.calls(list(map(_value, texts)))
+    def _call_natively(
+        self, problem: Problem, since: Sequence[Message], request: Request
+    ) -> str | list[ToolCall]:
+        texts, results = _texts(since, "tool"), list[Any]()
+        if any(map(_NOT_DONE.match, texts)):
+            return self._sentence(_NO_ANSWER)
+        made = list(zip((call for each in since for call in each.tool_calls), texts, strict=True))
+        planned = next((at for at, (call, _) in enumerate(made) if call.name == _RUN_PLAN), len(made))
+        problem = problem.knowing(_native_results(made[:planned]))
+        if planned < len(made):
+            if (reported := self._read_report(problem, texts[planned])) is None:
+                return self._sentence(_NO_ANSWER)
+            results, later = reported, _native_results(made[planned + 1 :])
+            while (calls := problem.calls(results)) and calls[0].key in later:
+                results.append(later[calls[0].key])
+        elif any(tool.name == _RUN_PLAN for tool in request.tools) and any(s.inputs for s in problem.steps):
+            return [ToolCall(_RUN_PLAN, _compact({"plan": self._plan(problem, [])}), id="call_0")]
+        calls = problem.calls(results)
         return [
             ToolCall(call.fact.__name__, _compact(call.args), id=f"call_{number}")
-            for number, call in enumerate(calls if parallel else calls[:1], len(texts) + 1)
-        ] or self._answer(problem, texts)
-
-    def _plan_natively(self, problem: Problem, since: Sequence[Message]) -> str | list[ToolCall]:
-        if not since:
-            return [ToolCall(_RUN_PLAN, _compact({"plan": self._plan(problem, [])}), id="call_0")]
-        report, *later = _texts(since, "tool")
-        if (results := self._read_report(problem, report)) is None:
-            return self._sentence(_NO_ANSWER)
-        return self._react(problem, [*map(json.dumps, results), *later], parallel=True)
+            for number, call in enumerate(calls if request.parallel_tool_calls else calls[:1], len(texts) + 1)
+        ] or self._sentence(problem.answer_from(results))
 
     def _read_report(self, problem: Problem, report: str) -> list[Any] | None:
         """The result of each call, from the values of a plan's lines. `None` if a line has no value."""
@@ -158,6 +166,14 @@ def _texts(messages: Sequence[Message], role: str) -> list[str]:
     return [message.text for message in messages if message.role == role]
 
 
+def _native_results(made: Iterable[tuple[ToolCall, str]]) -> Known:
+    return {call_key(call.name, json.loads(call.arguments)): _value(text) for call, text in made}
+
+
+def _recorded_results(text: str) -> Known:
+    return {call_key(tool, json.loads(args)): _value(value) for tool, args, value in _RECORDED.findall(text)}
+
+
 def _numbered(steps: Sequence[Step], first: int, ending: Sequence[str]) -> str:
     return "\n".join(f"{number}. {line}" for number, line in enumerate([*map(_line, steps), *ending], first))
 
@@ -179,7 +195,7 @@ def _evidence_plan(problem: Problem) -> str:
             break
         text = _compact(args) if len(args) > 1 else "".join(args.values())
         lines.append(f"#E{number} = {step.fact.__name__}[{text}]")
-    return "\n".join(lines) or "#E1 = LLM[What is there to look up?]"  # it refuses a plan without steps
+    return "\n".join(lines)
 
 
 def _compact(args: dict[str, Any]) -> str:

@@ -117,4 +117,4 @@ def slow_tool(fact: Callable[..., Any], time: ToolTime, *, seed: int, hedge: boo
             under_way[call] -= 1
         return fact(**args)
 
-    return tool(look_up, effect="read", hedge=hedge)
+    return tool(look_up, effect="read", hedge=hedge, prefetch=True)

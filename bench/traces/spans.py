@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fanjoin.bench.traces.reading import Trace
 from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.trace.reading import Trace
 from fanjoin.kernel.trace.recorder import ROOT
 
 CLOCK_TOLERANCE = 0.01

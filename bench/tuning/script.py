@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from fanjoin.bench.traces.causes import Step, steps_of
-from fanjoin.bench.traces.reading import Trace
 from fanjoin.bench.traces.spans import Span, span_tree
 from fanjoin.kernel.records import ModelCall
+from fanjoin.kernel.trace.reading import Trace
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from fanjoin.bench.comparison.estimates import percentile
-from fanjoin.bench.traces.reading import Source, Trace, read_traces
 from fanjoin.bench.tuning.demand import CONCURRENCY, Cap, Caps
 from fanjoin.bench.tuning.forecast import Forecast, Forecaster
 from fanjoin.bench.tuning.replay import MODEL
@@ -15,6 +14,7 @@ from fanjoin.dispatch.checks import require_instance, require_seconds
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import Task
+from fanjoin.kernel.trace.reading import Source, Trace, read_traces
 
 _SAFE_LOAD = 0.85  # above it, a small rise in traffic makes a large one in waiting
 _SPARE = 0.9  # of the goal, which leaves room for what a replay cannot know

@@ -67,6 +67,10 @@ class Meter:
         self._credit -= min(amount, self.burst) - due
         return self._charge(amount, now)
 
+    def is_half_free(self, now: float) -> bool:
+        self._expire(now)
+        return 2 * (self._logged + 1) <= self.limit and self._pacer.has_capacity((self.burst + 1) / 2)
+
     def fits_by(self, amount: int, deadline: float) -> bool:
         """Whether the log will have room by then, if nothing more is admitted or refunded."""
         return sum(entry.amount for entry in self._log if entry.expiry >= deadline) + amount <= self.limit

@@ -47,6 +47,16 @@ class Permit:
             self._held = True
         return self._held
 
+    async def borrow(self, give_way: Callable[[], bool]) -> bool:
+        """Take the permit only if the quota can well do without it, and tell whether it is held.
+
+        Args:
+            give_way: Called when another request needs the slot. It tells whether that will be released.
+        """
+        if self._quota.is_slack() and await self.acquire(only_if_spare=True):
+            self._quota.lent[self._ticket] = give_way
+        return self._held
+
     def postpone(self) -> None:
         """The request was held up after its admission, and counts from now."""
         self._quota.postpone(self._ticket)
@@ -63,6 +73,7 @@ class Permit:
     def release(self) -> None:
         if self._held:
             self._held = False
+            self._quota.lent.pop(self._ticket, None)
             self._quota.release()
 
     @asynccontextmanager

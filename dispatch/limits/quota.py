@@ -63,6 +63,8 @@ class Quota:
         self.in_flight = 0
         self._queue = FairQueue[Ticket]()
         self._head: Ticket | None = None
+        self.lent: dict[Ticket, Callable[[], bool]] = {}
+        """The calls in flight that must give way to any other, each with the function that stops it."""
         self._reacquiring: deque[asyncio.Future[None]] = deque()
         self._choosing = False
         self._changed, self._configured = Notifier(), Notifier()
@@ -94,6 +96,8 @@ class Quota:
         if refusal := self._refusal(ticket):
             raise refusal
         arrived = self.now()
+        if self.lent and self.in_flight + self.queued >= self.slots():
+            self._reclaim_slot()
         # Under a cap a call queues even if there is room, so that the best of several newcomers gets it.
         unlimited = not self.rates.meters and self.slots() == math.inf and not self.queued
         admitted = unlimited and await self._admit_without_waiting(ticket)
@@ -107,6 +111,11 @@ class Quota:
     async def try_acquire(self, ticket: Ticket) -> bool:
         """Like `acquire`, unless the call would have to wait, or anyone else does."""
         return not self.queued and await self._admit_without_waiting(ticket)
+
+    def is_slack(self) -> bool:
+        """Whether over half of every rate is free. A request's rate cannot be given back, as its slot can."""
+        self._bind_loop()
+        return all(meter.is_half_free(self.now()) for meter in self.rates.meters.values())
 
     async def reacquire(self) -> None:
         """Take back a slot that was released for a while. It is no new request, so it goes first."""
@@ -151,6 +160,12 @@ class Quota:
     async def _confirm(self, ticket: Ticket) -> bool:
         """The step at which a shared quota asks Redis. Unless it gives true, the admission is undone."""
         return True
+
+    def _reclaim_slot(self) -> None:
+        while self.lent:
+            _, give_way = self.lent.popitem()  # the latest has the least work to lose
+            if give_way():
+                return
 
     def _undo(self, ticket: Ticket) -> None:
         self.settle(ticket, dict.fromkeys(ticket.entries, 0))

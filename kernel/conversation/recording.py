@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.records import Task, is_expression
 from fanjoin.kernel.tools.tool import Toolbox
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.convert import digest, preview
 
 MAX_VALUE_CHARS, MIN_VALUE_CHARS = 4000, 125
 
@@ -32,6 +32,11 @@ class Turn(NamedTuple):
             question,
             *([] if self.answer is None else [Message("assistant", self.answer)]),
         ]
+
+
+def turn_key(before: str | None, question: str) -> str:
+    """Stands for a conversation up to this question, so that the traces of its turns can be linked."""
+    return digest([before, question])
 
 
 def offered_names(tools: Toolbox) -> set[str]:
@@ -60,7 +65,7 @@ def past_calls(outcomes: Sequence[Outcome], offered: Container[str]) -> tuple[Pa
     So it is left out, or if it may have changed something, told by its name and state.
     """
     paths = {task.path for task, _ in outcomes}
-    private = {task.path for task, _ in outcomes if task.tool not in offered or _is_by_a_tool(task, paths)}
+    private = {task.path for task, _ in outcomes if task.tool not in offered or is_by_a_tool(task, paths)}
     # Each later run of the conversation stores these again.
     limit = min(
         max(_MAX_TURN_CHARS // max(len(outcomes) - len(private), 1), MIN_VALUE_CHARS), MAX_VALUE_CHARS
@@ -72,7 +77,7 @@ def past_calls(outcomes: Sequence[Outcome], offered: Container[str]) -> tuple[Pa
     )
 
 
-def _is_by_a_tool(task: Task, paths: set[str]) -> bool:
+def is_by_a_tool(task: Task, paths: set[str]) -> bool:
     """Whether a tool's own code made the call, and not a planner that the tool ran."""
     path = task.path
     while path := path.rpartition("/")[0]:

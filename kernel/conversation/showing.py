@@ -12,7 +12,7 @@ import json
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -44,7 +44,7 @@ def earlier_turns(history: Sequence[Message], tools: Toolbox, *, native: bool) -
     """Providers refuse native calls in a request without tools, so unless `native` those join the record."""
     if not any(each.calls or each.tool_calls or each.role == "tool" for each in history):
         return list(history)
-    messages, calls = _calls_apart(history, tools, native)
+    messages, calls = calls_apart(history, tools, native)
     for index, record in _records(calls, MAX_CHARS).items():
         messages[index] = Message("user", "\n\n".join(filter(None, (messages[index].text, record))))
     return messages
@@ -54,14 +54,19 @@ def shorter_records(history: Sequence[Message], tools: Toolbox, room: int) -> di
     """Each record that `earlier_turns` may give, with what is left of it if all must fit into `room`."""
     shorter = {}
     for native in (True, False):
-        _, calls = _calls_apart(history, tools, native)
+        _, calls = calls_apart(history, tools, native)
         left = _records(calls, room)
         for index, record in _records(calls, MAX_CHARS).items():
             shorter[record] = min(record, left.get(index) or _left_out(calls[index]), key=len)
     return shorter
 
 
-def _calls_apart(
+def record_of(calls: Iterable[PastCall]) -> str:
+    """A record of calls that are known to fit."""
+    return "\n".join([_HEADING, *(_text(call, MAX_CHARS) for call in calls), _END])
+
+
+def calls_apart(
     history: Sequence[Message], tools: Toolbox, native: bool
 ) -> tuple[list[Message], dict[int, list[PastCall]]]:
     messages: list[Message] = []
@@ -243,6 +248,12 @@ def _shortened(text: str, limit: int) -> str:
         items = first_that_fit(map(encode_json, value[:-1]), limit - len(count_mark(length, length)) - 2)
         return f"[{', '.join([*items, count_mark(len(items), length)])}]"
     return shorten(text, limit)
+
+
+def value_in(text: str) -> Any:
+    """The list or record of which `text` is a preview, as far as it goes. Other text stays as it is."""
+    value = _parsed(_unmarked(text)) if text.lstrip().startswith(("{", "[")) else None
+    return value if isinstance(value, list | dict) else text
 
 
 def _unmarked(text: str) -> str:

@@ -59,6 +59,8 @@ class ModelClient:
         async with scope.waiting():
             path = await self._path_of(request)
             scope.ledger.require_price(model)  # here it raises as the caller's mistake, not as the provider's
+            if scope.services.guesses is not None:  # after the naming, which must not depend on guesses
+                request = await scope.services.guesses.show(scope, request)
             async with Nursery(scope.nursery) as nursery:
                 reply = self.new_reply(scope, nursery, model, request)
                 await reply.open(path, is_read_early=is_read_early)

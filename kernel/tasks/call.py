@@ -33,6 +33,9 @@ class ToolInvocation(RetriedCall[Any]):
                 raise TaskEnded.of(error, "rejected", "budget") from None
         services.idle.begin(node)
         try:
+            guesses = services.guesses if node.tool.prefetch else None
+            if guesses and (guess := await guesses.take_over(node.tool, node.task, node.start)):
+                return guess.value
             return await self.keep_trying(node.plan.nursery)
         except TaskEnded as ending:
             raise (ending if node.doubt is None else after_doubt(ending, node.doubt)) from None

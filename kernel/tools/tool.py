@@ -48,6 +48,7 @@ class Tool(Generic[P, R]):
         approval: Approval = False,
         retries: int = 0,
         hedge: bool | float = False,
+        prefetch: bool = False,
         delegates_to: "Iterable[ToolLike] | None" = None,
     ) -> None:
         if not callable(fn) or isinstance(fn, type):
@@ -59,7 +60,7 @@ class Tool(Generic[P, R]):
         self.timeout = WRITE_TIMEOUT if timeout is None and effect == "write" else timeout
         self.limits = limits
         self.guard, self.approval = guard, approval
-        self.retries, self.hedge = retries, hedge
+        self.retries, self.hedge, self.prefetch = retries, hedge, prefetch
         self._bound = fn.keywords if isinstance(fn, partial) else {}
         self.is_async = any(map(inspect.iscoroutinefunction, (source, type(source).__call__)))
 
@@ -139,6 +140,9 @@ class Tool(Generic[P, R]):
         require_count("retries", self.retries)
         if self.hedge and self.effect != "read":
             raise ValueError('a hedge repeats the call, so it needs effect="read"')
+        require_instance("prefetch", self.prefetch, bool)
+        if self.prefetch and (self.effect != "read" or self.approval):
+            raise ValueError('prefetch calls it on a guess, so it needs effect="read" and no approval')
         if self.guard is not None and not callable(self.guard):
             raise TypeError("guard must be a function of (args, context)")
         if inspect.isgeneratorfunction(self.fn) or inspect.isasyncgenfunction(self.fn):
@@ -179,6 +183,7 @@ class ToolOptions(TypedDict, total=False):
     approval: Approval
     retries: int
     hedge: bool | float
+    prefetch: bool
     delegates_to: Iterable[ToolLike] | None
 
 
@@ -206,6 +211,7 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         approval: Whether a call must be approved first; or `approval(args)`, which tells for each call.
         retries: Further tries after an exception or a timeout. A `ToolError` is final.
         hedge: Race a second try against a slow read, for at most this share of calls (`True`: 0.1).
+        prefetch: A `Prefetcher` may start this read on a guess, which tells its service the arguments.
         delegates_to: The tools that it calls through `ctx.run`, if it does nothing but use `ctx.run`.
             A resumed run then executes it again, and replays those calls, as it does for a planner.
     """

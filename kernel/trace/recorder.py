@@ -11,7 +11,7 @@ from typing import Any
 from fanjoin.kernel.conversation.recording import Turn, outcomes_of
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.models.model import Message, Request
-from fanjoin.kernel.records import ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
+from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
 from fanjoin.kernel.trace.events import (
     AnswerDelta,
     AnswerReset,
@@ -45,6 +45,7 @@ class Recorder:
         """The seconds that the run waited for its turn under `max_runs`."""
         self.model_calls: list[ModelCall] = []
         self.steps: list[Step] = []
+        self.guesses: list[GuessedRead] = []
         self.details: dict[str, dict[str, Any]] = {}
         self._tasks: dict[Position, Task] = {}
         self._answer: list[str] = []
@@ -57,9 +58,12 @@ class Recorder:
     def now(self) -> float:
         return self._clock() - self._began
 
+    def listen(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
     def show_to(self, watch: Watch) -> None:
         self.watch = watch
-        self._listeners.append(watch.take)
+        self.listen(watch.take)
 
     def asked(self, call: ModelCall, request: Request) -> None:
         if self.watch is not None:
@@ -154,6 +158,7 @@ class Recorder:
             _queued=self.queued,
             _model_calls=self.model_calls,
             _steps=self.steps,
+            _guesses=self.guesses,
             _error=error,
             _turn=Turn(history, question, list(outcomes_of(tasks)), offered, None if error else text),
             _memo=current.get(),

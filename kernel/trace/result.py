@@ -1,15 +1,15 @@
 """How a run ended, and its trace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import InitVar, dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal, cast
 
-from fanjoin.kernel.conversation.recording import Turn
+from fanjoin.kernel.conversation.recording import Turn, turn_key
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.records import ModelCall, Pending, Step, Task, Usage
+from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Step, Task, Usage
 from fanjoin.kernel.trace.repeats import Place, RepeatFinder
 from fanjoin.kernel.values.convert import to_json, to_text
 from fanjoin.kernel.values.memo import Memo, current
@@ -18,7 +18,7 @@ Status = Literal["finished", "exhausted", "paused", "failed"]
 
 TRACE_VERSION = 1
 
-_FIELDS = {kind: [each.name for each in fields(kind)] for kind in (Task, Step, Pending)}
+_FIELDS = {kind: [each.name for each in fields(kind)] for kind in (Task, GuessedRead, Step, Pending)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +49,7 @@ class Result:
     _queued: float = field(repr=False)
     _model_calls: list[ModelCall] = field(repr=False)
     _steps: list[Step] = field(repr=False)
+    _guesses: Sequence[GuessedRead] = field(default=(), repr=False)
     _error: RunError | None = field(repr=False)
     # These are no fields, so that `asdict` does not copy them. `replace` still passes them on.
     _turn: InitVar[Turn | None] = None
@@ -102,6 +103,11 @@ class Result:
             "steps": _records_json(self._steps, ("steps",), finder),
             "details": self.details,
         }
+        if self._guesses:
+            trace["guesses"] = _records_json(self._guesses, ("guesses",), finder)
+        turn: Turn | None = vars(self)["_turn"]
+        if questions := [each.text for each in (turn.history if turn else ()) if each.role == "user"]:
+            trace["follows"] = reduce(turn_key, questions[1:], turn_key(None, questions[0]))
         return trace | {"repeats": finder.repeats} if finder.repeats else trace
 
 

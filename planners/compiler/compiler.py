@@ -16,6 +16,7 @@ from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Plan
 from fanjoin.planners.compiler import prompts
 from fanjoin.planners.compiler.native import solve_natively
+from fanjoin.planners.compiler.opening import Opening, WrittenReply, check_opening, opening_plan
 from fanjoin.planners.compiler.reply_parser import JoinerParser, ReplyParser
 from fanjoin.planners.compiler.written_plan import WrittenPlan
 from fanjoin.planners.language.call_parser import CallParser
@@ -40,6 +41,8 @@ class Compiler:
 
     protocol: Literal["text", "native"] = "text"
     """With "native", the model calls tools as under parallel `ReAct`, and may pass plans to `run_plan`."""
+    opening: Opening | None = None
+    """A plan to run before the model is asked. `opening(question, context)` may give one, or `None`."""
     max_replans: int = 3
     max_tasks: int = 1000
     """The most tasks in one plan."""
@@ -58,17 +61,19 @@ class Compiler:
     def __post_init__(self) -> None:
         check_settings(self, max_replans=0, max_tasks=1, max_each=1, max_result_chars=1)
         require_choice("protocol", self.protocol, ("text", "native"))
+        check_opening(self.opening)
 
     @cached_property
     def _example_turns(self) -> list[Message]:
         return list(prompts.example_turns(self.examples, self.joiner_prompt))
 
     async def solve(self, run: Run, question: str) -> Any:
+        opening = await opening_plan(self.opening, run, question) if self.opening else None
         if self.protocol == "native":
-            return await solve_natively(self, run, question)
+            return await solve_natively(self, run, question, opening)
         # A reply stays open until the end, so that its last bytes need not be waited for or thrown away.
         async with AsyncExitStack() as open_replies:
-            return await _Compilation(self, run, question, open_replies).solve()
+            return await _Compilation(self, run, question, open_replies).solve(opening)
 
 
 @lru_cache(maxsize=32)
@@ -104,10 +109,10 @@ class _Compilation:
             *run.earlier_turns(),
         ]
 
-    async def solve(self) -> Any:
+    async def solve(self, opening: str | None) -> Any:
         settings, repeats = self._settings, RepeatWatch("rounds")
-        round = await self._run_reply("plan", self._question)
-        for replans in count():
+        round = await (self._run_opening(opening) if opening else self._run_reply("plan", self._question))
+        for replans in count(-1 if opening else 0):  # the model's own first plan is no replan
             if round.answered:
                 break
             results = paragraphs(self._report(round), reminder(self._question))
@@ -147,7 +152,17 @@ class _Compilation:
 
     async def _run_reply(self, purpose: str, *texts: str, may_plan: bool = True) -> _Round:
         """Ask the model, and run the tasks in its reply as they stream."""
-        reading, round = await self._ask(purpose, *texts), _Round()
+        return await self._run_plan(await self._ask(purpose, *texts), purpose, may_plan=may_plan)
+
+    async def _run_opening(self, text: str) -> _Round:
+        self._messages.append(Message("user", paragraphs(self._question, self._run.output_request)))
+        reading = ReplyReading(self._run, WrittenReply(text), partial(self._new_parser, True, self._run))
+        return await self._run_plan(reading, "plan")
+
+    async def _run_plan(
+        self, reading: ReplyReading[CallParser], purpose: str, *, may_plan: bool = True
+    ) -> _Round:
+        round = _Round()
         async with self._run.plan() as plan:
             finish, round.note = await self._link(reading, plan, self._settings.max_tasks if may_plan else 0)
         parser, round.tasks = reading.parser, plan.tasks

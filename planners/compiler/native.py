@@ -24,6 +24,7 @@ from fanjoin.kernel.tasks.plan import Handle, Plan
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import AnyTool, Tool
 from fanjoin.kernel.values.convert import has_count_mark
+from fanjoin.planners.compiler.opening import WrittenReply
 from fanjoin.planners.compiler.plan_argument import PlanArgument
 from fanjoin.planners.compiler.prompts import PLANNER, result_lines
 from fanjoin.planners.compiler.written_plan import WrittenPlan
@@ -49,6 +50,7 @@ End with finish(...) if you can word the answer without seeing the results. For 
 3. reorder("A-7", 100) if stock("A-7") < 10
 4. finish(f"I found {len($2)} pages.")"""
 
+_OPENING_ID = "opening01"  # Mistral takes only ids of nine letters and digits
 _NO_LINES = 'bad arguments: the plan has no numbered call, such as 1. tool("text")'
 _UNUSED_FINISH = "finish(...) was not sent to the user{why}."
 
@@ -70,9 +72,10 @@ class NativeSettings(Protocol):
     def planner_prompt(self) -> str: ...
 
 
-async def solve_natively(settings: NativeSettings, run: Run, question: str) -> Any:
+async def solve_natively(settings: NativeSettings, run: Run, question: str, opening: str | None) -> Any:
     async with AsyncExitStack() as open_replies:
-        return await _PlanningEpisode(settings, run, question, open_replies).solve()
+        episode = _PlanningEpisode(settings, run, question, open_replies)
+        return await episode.solve(episode.read_opening(opening) if opening else None)
 
 
 @dataclass(eq=False)
@@ -188,6 +191,10 @@ class _PlanningEpisode(Episode):
         self._why_unfinished = ""
         self._plain: dict[int, Handle] = {}
         """This turn's plain calls, by their numbers."""
+
+    def read_opening(self, text: str) -> ReplyReading[Turn]:
+        call = ToolCall(self._plan_tool, json.dumps({"plan": text}, ensure_ascii=False), id=_OPENING_ID)
+        return ReplyReading(self._run, WrittenReply(call), lambda _: self._new_turn(self._run))
 
     def _new_turn(self, sink: AnswerSink | None) -> Turn:
         new_parser = partial(PlanParser, self._run.tools.names, self._known, previews=sink is not None)

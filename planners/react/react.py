@@ -93,10 +93,11 @@ class Episode:
         opening = [*self._opening(), *run.earlier_turns(native=self._native)]
         self._history = History(opening, question, settings.max_history_chars)
 
-    async def solve(self) -> Any:
+    async def solve(self, first: ReplyReading[Turn] | None = None) -> Any:
+        """Give the answer. A `first` turn is taken without asking the model."""
         repeats = RepeatWatch("turns")
         while True:
-            reading = await self._ask(self._history.messages, streamed=True)
+            reading, first = first or await self._ask(self._history.messages, streamed=True), None
             async with self._run.plan() as plan:
                 note = await self._add_actions(reading, plan)
             if answers := self._conclude(reading, plan, note):

@@ -27,6 +27,7 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.options import ResumeOptions, RunOptions
+from fanjoin.kernel.prefetch.prefetcher import Prefetcher, PrefetchStats
 from fanjoin.kernel.records import Cause, ModelCall, Pending, Task
 from fanjoin.kernel.run import Planner, Run, Strategy, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
@@ -124,6 +125,8 @@ __all__ = [
     "PlanAndExecute",
     "PlanAndSolve",
     "Planner",
+    "PrefetchStats",
+    "Prefetcher",
     "Price",
     "ProgressEvent",
     "Promise",

@@ -17,13 +17,13 @@ from fanjoin.bench.pages.tuning import tuning_page
 from fanjoin.bench.questions.question import FollowUp
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import WORKLOADS, Workload
-from fanjoin.bench.traces.reading import Trace, read_traces
 from fanjoin.bench.tuning import results, tuner
 from fanjoin.cli.options import saved
 from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BAD_INPUT, INTERRUPTED, NOT_FINISHED, stop
 from fanjoin.cli.terminal.waterfall import one_line
 from fanjoin.dispatch.checks import require_choice
+from fanjoin.kernel.trace.reading import Trace, read_traces
 from fanjoin.kernel.trace.result import Result
 
 _WIDTH = 100

@@ -4,8 +4,8 @@ import pytest
 
 from fanjoin import Budget, Kernel, Limits
 from fanjoin.bench.traces.critical_path import critical_path, phases
-from fanjoin.bench.traces.reading import read_traces
 from fanjoin.bench.traces.spans import span_tree
+from fanjoin.kernel.trace.reading import read_traces
 from support.models import Scripted
 from support.traces import FORMAT_1, PIPELINE, SHAPES, compiled, kernel_for, paused_and_resumed, timed_tools
 

@@ -11,11 +11,11 @@ from fanjoin.bench import Latency, Workload, in_virtual_time, tune
 from fanjoin.bench.cases import tuner as benchmark
 from fanjoin.bench.comparison.estimates import percentile
 from fanjoin.bench.pages.tuning import tuning_page
-from fanjoin.bench.traces.reading import read_traces
 from fanjoin.bench.tuning import forecast
 from fanjoin.bench.tuning.demand import Cap, Demand
 from fanjoin.bench.tuning.replay import MODEL, replay
 from fanjoin.bench.tuning.script import Script
+from fanjoin.kernel.trace.reading import read_traces
 from support import REPOSITORY
 from support.browser import HOSTILE, opened
 from support.models import Scripted

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from fanjoin import Compiler, JournalError, Kernel, tool
 from fanjoin.bench import view
-from fanjoin.bench.traces.reading import read_traces
 from fanjoin.kernel.journal.index import JournalIndex
+from fanjoin.kernel.trace.reading import read_traces
 from fanjoin.kernel.trace.repeats import with_repeats
 from fanjoin.kernel.values import codec, convert
 from fanjoin.kernel.values.convert import digest, to_json

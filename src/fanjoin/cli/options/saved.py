@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fanjoin.bench.traces.reading import Trace, parse_traces, read_traces
+from fanjoin.kernel.trace.reading import Trace, parse_traces, read_traces
 
 STANDARD_INPUT = "-"
 HELP = "A .json or .jsonl file, a folder of those, or - for standard input."

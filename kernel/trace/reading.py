@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
-from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
+from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Task, Usage
 from fanjoin.kernel.trace.repeats import with_repeats
 from fanjoin.kernel.trace.result import TRACE_VERSION, Result
 
@@ -38,14 +38,19 @@ class Trace(BaseModel):
     tasks: list[Task]
     model_calls: list[ModelCall]
     pending: list[Pending] = []
+    guesses: list[GuessedRead] = []
+    follows: str | None = None
+    """The `turn_key` of the turn before this one in its conversation."""
 
     @property
     def simulated(self) -> bool:
         return any(call.model == "simulated" for call in self.model_calls)
 
 
-def read_traces(sources: Source | Trace | Iterable[Source | Trace]) -> list[Trace]:
-    """Gives at least one trace, or raises `ValueError`, naming the place and the fault."""
+def read_traces(
+    sources: Source | Trace | Iterable[Source | Trace], *, may_be_none: bool = False
+) -> list[Trace]:
+    """Raises `ValueError`, naming the place and the fault."""
     if isinstance(sources, Result | Mapping | str | os.PathLike | Trace):
         sources = [sources]
     traces: list[Trace] = []
@@ -56,7 +61,7 @@ def read_traces(sources: Source | Trace | Iterable[Source | Trace]) -> list[Trac
             traces.append(source)
         else:
             traces.append(_checked(source.trace if isinstance(source, Result) else source, f"item {number}"))
-    if not traces:
+    if not (traces or may_be_none):
         raise ValueError("there are no traces")
     return traces
 
