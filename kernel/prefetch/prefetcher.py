@@ -62,7 +62,7 @@ class Prefetcher:
         conversations: dict[str | None, Sequence[Step]] = {}
         for trace in read_traces(traces, may_be_none=True):
             earlier = conversations.get(trace.follows, ())
-            turn = [Said(trace.question), *steps_of_tasks(trace.tasks)]
+            turn: list[Step] = [Said(trace.question), *steps_of_tasks(trace.tasks)]
             conversations[turn_key(trace.follows, trace.question)] = [*earlier, *turn]
             if trace.status == "finished":
                 # A trace does not say which tools may be guessed. That is decided when a run begins.
