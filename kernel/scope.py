@@ -161,6 +161,10 @@ class Scope:
         self._children += 1
         return (*self.position, self._children - 1)
 
+    def position_before_next(self) -> Position:
+        """A place for what a replay does not do again, and that so must not move what follows it."""
+        return (*self.position, self._children - 0.5)
+
     def path_for(self, kind: CallKind, request: object) -> str:
         """The path of a call that is known by what it asks for."""
         return self.services.namer.name(self, kind, digest(request)[:12])

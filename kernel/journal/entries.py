@@ -86,7 +86,7 @@ class TaskEntry(Entry):
     """How a task ended or, while it is "pending", that it is about to start."""
 
     task: Task
-    position: Sequence[int] | None
+    position: Sequence[float] | None
     """An item of an `each` has none."""
     arguments: str = ""
     """Their digest, from before the tool could change them. Empty if none was taken."""

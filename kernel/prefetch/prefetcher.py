@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypedDict, Unpack
+from typing import Self
 
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.conversation.recording import turn_key
@@ -18,12 +18,7 @@ from fanjoin.kernel.trace.reading import Source, read_traces
 
 VERSION = 1
 
-
-class PrefetchOptions(TypedDict, total=False):
-    """The arguments of `Prefetcher`."""
-
-    show: bool
-    max_guesses: int
+_MAX_GUESSES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +41,7 @@ class Prefetcher:
         max_guesses: The most guesses that a run has started and not used.
     """
 
-    def __init__(self, *, show: bool = False, max_guesses: int = 20) -> None:
+    def __init__(self, *, show: bool = False, max_guesses: int = _MAX_GUESSES) -> None:
         require_instance("show", show, bool)
         require_count("max_guesses", max_guesses, least=1)
         self.show, self.max_guesses = show, max_guesses
@@ -80,9 +75,11 @@ class Prefetcher:
             unfinished.unlink(missing_ok=True)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], **options: Unpack[PrefetchOptions]) -> Self:
+    def load(
+        cls, path: str | os.PathLike[str], *, show: bool = False, max_guesses: int = _MAX_GUESSES
+    ) -> Self:
         """Read what `save` wrote. The file holds no options, so give them again."""
-        prefetcher = cls(**options)
+        prefetcher = cls(show=show, max_guesses=max_guesses)
         try:
             match json.loads(Path(path).read_bytes()):
                 case {"version": int(version)} if version > VERSION:

@@ -71,7 +71,8 @@ class ShownReads:
             task.state, task.effect, task.attempts = "done", "read", 1
             task.ready = task.started = task.ended = now
             scope.ledger.charge("tool_calls")
-            self._recorder.list_task(position := scope.next_position(), task)
+            position = (*scope.position_before_next(), len(self._batches), task.id)
+            self._recorder.list_task(position, task)
             scope.record(TaskEntry(time=now, path=task.path, task=task, position=position, optional=True))
         return tasks
 

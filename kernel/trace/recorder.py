@@ -32,7 +32,7 @@ _UNWATCHED = nullcontext()
 
 Listener = Callable[[Event], None]
 
-Position = tuple[int, ...]
+Position = tuple[float, ...]
 """A place in the tree of calls. Sorting by it gives plan order, whatever finished first."""
 
 

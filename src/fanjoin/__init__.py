@@ -28,7 +28,7 @@ from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.options import ResumeOptions, RunOptions
 from fanjoin.kernel.prefetch.prefetcher import Prefetcher, PrefetchStats
-from fanjoin.kernel.records import Cause, ModelCall, Pending, Task
+from fanjoin.kernel.records import Cause, GuessedRead, ModelCall, Pending, Task
 from fanjoin.kernel.run import Planner, Run, Strategy, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Each, Reference
@@ -101,6 +101,7 @@ __all__ = [
     "Event",
     "Example",
     "Exhausted",
+    "GuessedRead",
     "Handle",
     "Hook",
     "InvalidOutput",
