@@ -74,6 +74,13 @@ async def test_the_programs_that_extend_fanjoin():
     assert await execute(sys.executable, "-c", program) == (0, printed, "")
 
 
+@pytest.mark.slow
+@real_time
+async def test_prefetch():
+    code, out, _ = await execute(sys.executable, EXAMPLES / "prefetch.py")
+    assert (code, re.findall(r"calls: (\d) .* (\d); median", out)) == (0, [("2", "2"), ("2", "1")])
+
+
 @real_time
 async def test_approval():
     code, out, _ = await execute(sys.executable, EXAMPLES / "approval.py")
