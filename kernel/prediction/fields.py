@@ -5,7 +5,7 @@ import zlib
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from fanjoin.kernel.prediction.steps import Said, Step
@@ -46,6 +46,8 @@ def frozen(value: Any, room: int = MAX_ITEMS) -> Hashable:
 
 def shape(word: str) -> str:
     """The kinds of character in a word, and its length if it looks like a code."""
+    if word.isalpha() and word.islower():
+        return "a"
     kinds = {"9" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in word}
     return "@" if "@" in kinds else "".join(sorted(kinds)) + ("" if "a" in kinds else str(len(word)))
 
@@ -87,19 +89,20 @@ def items_of(step: Step) -> list[Item]:
             continue
         if item is root and value and room > MAX_FIELDS - MAX_ITEMS:
             item.fields[path] = value
-        keys = list(islice(value, min(room, MAX_ITEMS)))
-        room -= len(keys)
-        is_record = isinstance(value, dict) and all(_FIELD_NAME.fullmatch(key[:80]) for key in keys)
+        pairs = value.items() if isinstance(value, dict) else zip(repeat(""), value)
+        parts = list(islice(pairs, min(room, MAX_ITEMS)))
+        room -= len(parts)
+        is_record = all(_FIELD_NAME.fullmatch(key[:80]) for key, _ in parts)
         if is_record:
-            queue += [(value[key], digest(f".{key[:80]}", path), item) for key in keys]
+            queue += [(part, digest(f".{key[:80]}", path), item) for key, part in parts]
             if item is not root:
                 continue
-        for index, key in enumerate(keys):
+        for index, (key, part) in enumerate(parts):
             items.append(inner := Item(item, _place(index, len(value))))
             if isinstance(value, dict):
                 inner.fields[digest("{}", path)] = key
             if not is_record:
-                queue.append((value[key] if isinstance(value, dict) else key, digest("[]", path), inner))
+                queue.append((part, digest("[]", path), inner))
     return items
 
 

@@ -18,6 +18,8 @@ MAX_MESSAGES = 3
 MAX_RULES = 24
 """How many are tried on one step, of those that the question fits best."""
 MAX_TAGGINGS = 5
+HOPELESS_FIT = -0.4
+"""Tagging is most of the work, so it is spared for a rule that the question fits worse than this."""
 MAX_CANDIDATES = 128
 MAX_DEPTH = 8
 """Chains that are longer than this are taken to be alike."""
@@ -70,7 +72,6 @@ class Forecast:
         calls = [node.step for node in self.nodes if isinstance(node.step, Called)]
         self._made_before = {self.key(call.tool, call.args) for call in calls}
         self._used_before = {call.tool for call in calls}
-        self._said = ""
         self._last = self.nodes[-1].origin if self.nodes else 0
         self._tagged: dict[tuple[str, int], tuple[dict[str, list[Any]], float]] = {}
         self._candidates: list[Candidate] = []
@@ -83,7 +84,6 @@ class Forecast:
         """New guesses, likeliest first, after the question or a real call."""
         if isinstance(step, Said):
             self.messages.insert(0, Message(step.text))
-            self._said = " ".join(message.text for message in self.messages).lower()
             self.fits = self._intents.scores(self.messages[0].features)
             self.nodes.append(Node(step))
             for node in reversed(self.nodes):
@@ -139,6 +139,8 @@ class Forecast:
                 continue
             parent = min([node, *(latest[origin] for origin in rule.origins)], key=lambda each: each.chance)
             fit = max(-1.0, min(1.0, self.fits.get(label(rule, node), 0.0)))
+            if rule.messages and fit < HOPELESS_FIT:
+                continue
             situation = f"{node.depth} {min(node.age, 1)}"
             shared = ((f"bias {situation}", 1.0), (f"fit {situation}", fit), (f"age {min(node.age, 3)}", 1.0))
             required = set(self._schemas[rule.tool].get("required", ()))
@@ -182,14 +184,16 @@ class Forecast:
             calls = [(item, {name: item.get(path) for name, path in paths.items()}) for item in items]
             if calls := [(item, args) for item, args in calls if None not in args.values()]:
                 for item, args in calls:
-                    named = self._is_named(item) and node.origin != USER
-                    yield args, (size, (f"place {item.place}", 1.0), (f"named {named}", 1.0))
+                    named = self._named(item) if item.parent and node.origin != USER else ()
+                    yield args, (size, (f"place {item.place}", 1.0), *named)
                 return
 
-    def _is_named(self, item: Item) -> bool:
-        """Whether the user has mentioned an item of a list, by any of its fields."""
-        texts = (value for value in islice(item.fields.values(), 4) if isinstance(value, str))
-        return bool(item.parent) and any(3 < len(text) < 80 and text.lower() in self._said for text in texts)
+    def _named(self, item: Item) -> Features:
+        """Whether the user has mentioned an item of a list by one of its first fields, and when."""
+        values = islice(item.fields.values(), 4)
+        names = [value.lower() for value in values if isinstance(value, str) and 3 < len(value) < 80]
+        ages = [age for age, each in enumerate(self.messages) if any(name in each.lower for name in names)]
+        return tuple((f"named {age}", 1.0) for age in ages[:1])
 
     def _from_words(self, rule: Rule) -> Iterator[tuple[dict[str, Any], Features]]:
         values: dict[str, list[Any]] = {}
@@ -229,15 +233,15 @@ class Forecast:
 
     def _circumstances(self, candidate: Candidate) -> Features:
         """The features that change as the run goes on."""
-        begun = len(candidate.siblings & self._asked)
-        names = (
-            f"last {self._last if candidate.node.chance == 1 else candidate.node.origin:x}",
-            f"begun {min(begun, 2)}",
-            f"repeat {candidate.key in self._made_before}",
-            f"used {candidate.rule.tool in self._used_before}",
-            f"written {self._has_written}",
-        )
-        return tuple((name, 1.0) for name in names)
+        begun = min(len(candidate.siblings & self._asked), 2)
+        holds = {
+            f"last {self._last:x}": candidate.node.chance == 1 and self._last != candidate.node.origin,
+            f"begun {begun}": begun,
+            "repeated": candidate.key in self._made_before,
+            "used": candidate.rule.tool in self._used_before,
+            "written": self._has_written,
+        }
+        return tuple((name, 1.0) for name in holds if holds[name])
 
     def _chance(self, candidate: Candidate, features: Features) -> float:
         return candidate.rule.chance(features)

@@ -86,7 +86,7 @@ class Predictor:
             # all shown.
             if any(hits) or rule.chance(features) > 0.1:
                 rule.learn(features, sum(hits) / len(hits))
-        changes = {}
+        changes: dict[str, float] = {}
         for name in sorted(wanted) + sorted(tried - wanted - shown):
             sign = 1 if name in wanted else -1
             if (loss := 1 - sign * replay.fits.get(name, 0.0)) > 0.1 and len(changes) < 16:

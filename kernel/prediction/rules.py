@@ -19,9 +19,9 @@ Features = tuple[tuple[str, float], ...]
 _NORMAL = NormalDist()
 # The mean and variance of a weight before any evidence. A rule starts out unlikely, the more so if the
 # words do not fit it or the tagger is unsure.
-_PRIORS = {"bias": (-1.0, 1.0), "fit": (1.0, 0.5), "doubt": (-1.0, 1.0)}
-_PRIOR = (0.0, 0.3)
-NOISE = 0.3
+_PRIORS = {"bias": (-1.0, 1.0), "fit": (1.0, 0.5), "doubt": (-1.0, 1.0), "written": (-1.0, 1.0), "repeated": (-1.0, 1.0), "named": (0.0, 0.5)}
+_PRIOR = (0.0, 0.05)
+NOISE = 1.0
 DRIFT = 0.002
 
 
@@ -66,7 +66,7 @@ class Rule:
             shift += part * sign * surprise
             shrink += part * surprise * (surprise + sign * score)
         for name, value in features:
-            weight, variance = self.weights.pop(name, None) or _prior(name)
+            weight, variance = self.weights.pop(name, _prior(name))
             gain = value * variance / spread
             variance -= gain * gain * shrink
             # Some doubt always returns, so that a rule can follow a change however long it has held.

@@ -12,6 +12,7 @@ from fanjoin.kernel.prediction.fields import digest, ends, shape
 MAX_FEATURES = 50_000
 MAX_LABELS = 32
 MAX_TOKENS = 200
+STEP = 0.6
 
 # Thai, Chinese, Japanese and Korean put no space around a name, so each character is a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -61,34 +62,36 @@ class Message:
 
     def __init__(self, text: str) -> None:
         self.text = ends(text)
+        self.lower = self.text.lower()
         spans = [match.span() for match in _TOKEN.finditer(self.text)]
         if len(spans) > MAX_TOKENS:
             del spans[MAX_TOKENS // 2 : -MAX_TOKENS // 2]
         self.spans = spans
         self.tokens = [self.text[start:end] for start, end in spans]
         self.words = [token.lower() for token in self.tokens]
+        self.shapes = [*map(shape, self.tokens)]
 
     @cached_property
     def features(self) -> list[int]:
         pairs = map(" ".join, pairwise(["", *self.words, ""]))
-        shapes = (f"shape {shape(token)}" for token in self.tokens if not token.isalpha())
+        shapes = (f"shape {each}" for each in self.shapes if not each.isalpha())
         return list(dict.fromkeys(map(digest, [*self.words, *pairs, *shapes])))
 
     @cached_property
     def token_features(self) -> list[list[int]]:
-        words = ["", "", *self.words, "", ""]
-        shapes = ["", *map(shape, self.tokens), ""]
+        texts = (self.words, [word[:3] for word in self.words], [word[-3:] for word in self.words], self.shapes)
+        words, starts, endings, shapes = ([0, 0, *map(digest, each), 0, 0] for each in texts)
         features = []
-        for index in range(len(self.tokens)):
-            far_left, left, word, right, far_right = words[index : index + 5]
-            before, own, after = shapes[index : index + 3]
-            texts = (
-                *("", word, word, word[:3], word[-3:], far_left, left, right, far_right, own, before, after),
-                *(f"{left} {word}", f"{word} {right}", f"{far_left} {left}", f"{right} {far_right}"),
-                *(f"{left} {own}", f"{before} {own} {after}"),
+        for at in range(2, len(words) - 2):
+            far_left, left, word, right, far_right = words[at - 2 : at + 3]
+            before, own, after = shapes[at - 1 : at + 2]
+            parts = (
+                *(0, word, own, word, starts[at], endings[at], far_left, left, right, far_right, before, after),
+                *((left, word), (word, right), (far_left, left), (right, far_right), (left, own)),
+                (before, own, after),
             )
-            # Hashing numbers in a tuple is the same in every process, and mixes better than a seed would.
-            features.append([hash((kind, digest(text))) & 0xFFFFFFFF for kind, text in enumerate(texts)])
+            # Unlike that of a string, the hash of a tuple of numbers is the same in every process.
+            features.append([hash(part) & 0xFFFFFFFF for part in enumerate(parts)])
         return features
 
     def find(self, value: Any) -> list[tuple[int, int, str]]:
@@ -98,7 +101,7 @@ class Message:
         if (
             not isinstance(value, str)
             or len(value) > len(self.text)
-            or value.lower() not in self.text.lower()
+            or value.lower() not in self.lower
         ):
             return []
         lasts = {end: index for index, (_, end) in enumerate(self.spans)}
@@ -153,11 +156,10 @@ class Tagger(Perceptron):
                 self.update(features, {right: step} | ({rival: -step} if rival else {}))
 
 
-STEP = 0.6
 
 
 def _features(message: Message, index: int, tool: str, previous: str) -> list[int]:
     seed, own = digest(tool), message.token_features[index]
     after = digest(previous, seed)
-    # Every feature but the first few stands alone. The bias, the word and its shape also pair with the label.
-    return [feature ^ seed for feature in own] + [own[0] ^ after, own[1] ^ after, own[9] ^ after]
+    # The bias, the word and its shape also pair with the label before.
+    return [feature ^ seed for feature in own] + [feature ^ after for feature in own[:3]]
