@@ -49,7 +49,7 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
-@tool(effect="read")
+@tool(effect="read", prefetch=True)
 async def calculate(expression: str) -> float:
     """Work out arithmetic: + - * / % **, abs, min, max, sum, round, sqrt."""
     if len(expression) > _MAX_CHARS:

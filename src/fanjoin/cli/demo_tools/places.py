@@ -25,7 +25,7 @@ _OTHER_NAMES = {
 _loading = threading.Lock()  # or each of a plan's parallel calls would load the data again
 
 
-@tool(effect="read")
+@tool(effect="read", prefetch=True)
 def population(place: str) -> int:
     """Count the people of a country or city."""
     key = _key(place)
@@ -36,19 +36,19 @@ def population(place: str) -> int:
     return int(found["population"])
 
 
-@tool(effect="read")
+@tool(effect="read", prefetch=True)
 def area(country: str) -> int:
     """Give a country's area in square kilometres."""
     return int(_country(country)["areakm2"])
 
 
-@tool(effect="read")
+@tool(effect="read", prefetch=True)
 def capital(country: str) -> str:
     """Name a country's capital."""
     return str(_country(country)["capital"]).strip()
 
 
-@tool(effect="read")
+@tool(effect="read", prefetch=True)
 def neighbours(country: str) -> list[str]:
     """List the countries that border a country."""
     codes = filter(None, _country(country)["neighbours"].split(","))
