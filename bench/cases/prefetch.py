@@ -63,7 +63,11 @@ def workload(name: str, questions: int = QUESTIONS) -> Iterator[Row]:
         warm = [each for each in trials if each.number > COLD]
         compiler, react = "compiler" + WITH_PREFETCHER, _BASELINE + WITH_PREFETCHER
         if not is_main:
-            yield "Compiler without a prefetcher, over parallel ReAct", _speedup(warm, "compiler", _BASELINE), ""
+            yield (
+                "Compiler without a prefetcher, over parallel ReAct",
+                _speedup(warm, "compiler", _BASELINE),
+                "",
+            )
         target = f"{WORKLOADS[name]:g}x" * is_main
         yield f"Compiler, {mode}, over parallel ReAct", _speedup(warm, compiler, _BASELINE), target
         if "react" in names:
@@ -90,7 +94,9 @@ def opening(questions: int = QUESTIONS) -> Iterator[Row]:
         return f"1. members({json.dumps(band)})\n2. born(each($1))"
 
     planners = {name: PLANNERS[name] for name in (_BASELINE, "compiler")}
-    trials = _compare("fan-out", planners | {"opening": Compiler(opening=members_and_births)}, False, questions)
+    trials = _compare(
+        "fan-out", planners | {"opening": Compiler(opening=members_and_births)}, False, questions
+    )
     yield "Compiler with an opening, over parallel ReAct", _speedup(trials, "opening", _BASELINE), ""
     yield "The same, over the compiler without", _speedup(trials, "opening", "compiler"), ""
 
@@ -128,7 +134,11 @@ def tau(domain: str) -> Iterator[Row]:
             reading = _sooner([pair for pair in pairs if pair[0].reads])
             target = "1.25x" * (is_held and prefetch == "show")
             yield f"The answer's first token in runs that read, {mode}", reading, target
-            yield f"The same in other runs, {mode}", _sooner([pair for pair in pairs if not pair[0].reads]), ""
+            yield (
+                f"The same in other runs, {mode}",
+                _sooner([pair for pair in pairs if not pair[0].reads]),
+                "",
+            )
 
 
 def snips() -> Iterator[Row]:
@@ -137,7 +147,9 @@ def snips() -> Iterator[Row]:
         effect = "read" if call["name"] in _READ_INTENTS else "write"
         return _one_message(row["id"], row["question"], [call | {"effect": effect}])
 
-    train, test = ([*map(conversation, public_data(f"snips_calls/{name}.jsonl.gz"))] for name in ("train", "test"))
+    train, test = (
+        [*map(conversation, public_data(f"snips_calls/{name}.jsonl.gz"))] for name in ("train", "test")
+    )
     if not (train and test):
         return
     service = Service(train + test)
@@ -225,7 +237,9 @@ def _sooner(pairs: Sequence[tuple[Replayed, Replayed]]) -> str:
 
 def _early_and_unused(runs: Sequence[Replayed]) -> tuple[str, str]:
     """A read that was shown counts as unused if the record does not ask for it."""
-    reads, early, guesses = (sum(getattr(run, name) for run in runs) for name in ("reads", "early", "guesses"))
+    reads, early, guesses = (
+        sum(getattr(run, name) for run in runs) for name in ("reads", "early", "guesses")
+    )
     return _share(early, reads), _share(guesses - early, guesses)
 
 
@@ -241,4 +255,7 @@ def report() -> Table:
         ("snips_calls", snips()),
         ("no pattern", _no_pattern_rows()),
     ]
-    return [["Questions", "Measure", "Figure", "Target"], *([name, *row] for name, rows in parts for row in rows)]
+    return [
+        ["Questions", "Measure", "Figure", "Target"],
+        *([name, *row] for name, rows in parts for row in rows),
+    ]

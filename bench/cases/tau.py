@@ -14,6 +14,7 @@ from typing import Any
 
 from fanjoin.adapters.function_model import FunctionModel
 from fanjoin.bench.cases.support.load import Table, public_data
+from fanjoin.bench.cases.support.recorded import exchanges
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.kernel.errors import ToolError
 from fanjoin.kernel.kernel import Kernel
@@ -68,7 +69,7 @@ async def replay(conversation: dict[str, Any], *, as_plans: bool) -> Counter[str
     """Make a run of each user's message, with the conversation so far as its history."""
     counts, said = Counter[str](), ""
     history: list[Message] = []
-    for question, turns in _exchanges(conversation["steps"]):
+    for question, turns in exchanges(conversation["steps"]):
         said += f"\n{question}"
         replies: list[list[Part]] = []
         for group, plan in _plans(turns, said):
@@ -92,16 +93,6 @@ async def replay(conversation: dict[str, Any], *, as_plans: bool) -> Counter[str
         history += [Message("user", question), Message("assistant", turns[-1]["text"])]
         said += _words(turns)
     return counts
-
-
-def _exchanges(steps: list[Step]) -> list[tuple[str, list[Step]]]:
-    exchanges: list[tuple[str, list[Step]]] = []
-    for step in steps:
-        if step["role"] == "user":
-            exchanges.append((step["text"], []))
-        elif exchanges:
-            exchanges[-1][1].append(step)
-    return [(question, turns) for question, turns in exchanges if turns]
 
 
 def _as_recorded(turn: Step) -> list[Part]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fanjoin.bench.comparison.estimates import NEVER
-from fanjoin.bench.comparison.results import Comparison, Speedup, Summary
+from fanjoin.bench.comparison.results import WITH_PREFETCHER, Comparison, Speedup, Summary
 from fanjoin.kernel.values.convert import shorten
 
 REPORT_VERSION = 1
@@ -77,6 +77,13 @@ class Report:
         )
         if any(trial.turn > 1 for section in self.sections for trial in section.comparison.trials):
             yield "Each turn of a conversation is a run, but a speed-up compares whole conversations."
+        if prefetch := next((each.prefetch for each in summaries if each.prefetch), False):
+            mode = "shows likely reads to" if prefetch == "show" else "hides its guesses from"
+            yield (
+                f"A planner marked {WITH_PREFETCHER} has a prefetcher of its own, which {mode} the model. "
+                "It starts each set of questions and each repeat untrained, and learns as it goes, so the "
+                "figures include its cold start."
+            )
         if any(each.failed for each in summaries):
             yield "A run that failed counts as wrong, and as slower than any that finished."
         if any(each.tokens_estimated for each in summaries):
@@ -98,6 +105,18 @@ def summary_row(name: str, summary: Summary) -> list[str]:
         "-" if summary.accuracy is None else _percent(summary.accuracy),
         f"{summary.failed_calls + summary.rejected_calls}/{summary.tool_calls}",
     ]
+
+
+def guesses(comparison: Comparison) -> Iterator[str]:
+    """What each prefetcher started, and what that cost the tools."""
+    for name, each in comparison.planners.items():
+        if each.prefetch:
+            made = each.tool_calls + each.guesses_unused
+            yield (
+                f"Guesses under {name}: {each.guesses_started} started, {each.guesses_used} used, "
+                f"{each.guesses_unused} unused. Extra tool calls: {each.extra_tool_calls} "
+                f"({made} against {made - each.extra_tool_calls})"
+            )
 
 
 def faults(comparison: Comparison) -> Iterator[str]:

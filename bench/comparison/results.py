@@ -4,9 +4,9 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, pairwise
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from fanjoin.bench.comparison.calls import Call, calls_of
 from fanjoin.bench.comparison.estimates import NEVER, interval_of_median, median_ratio, percentile, ratio
@@ -14,12 +14,19 @@ from fanjoin.bench.questions.question import Question
 from fanjoin.kernel.trace.result import Result
 from fanjoin.kernel.values.convert import to_text
 
+Prefetch = bool | Literal["show"]
+"""Whether there is a prefetcher, and whether it has `show=True`."""
+
+WITH_PREFETCHER = "+prefetch"
+"""Ends the name of a planner that runs with one."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     """One question through one planner."""
 
     planner: str
+    prefetch: Prefetch = False
     number: int
     """The question's number, from 1."""
     turn: int = 1
@@ -64,6 +71,13 @@ class Summary:
     rejected_calls: int = 0
     call_faults: dict[str, int] = field(default_factory=dict)
     """How often a tool call failed or was rejected for each reason."""
+    prefetch: Prefetch = False
+    guesses_started: int = 0
+    guesses_used: int = 0
+    guesses_unused: int = 0
+    """These are not among the `tool_calls`."""
+    extra_tool_calls: int = 0
+    """How many more calls the tools got than without a prefetcher, unused guesses included."""
 
     @classmethod
     def of(cls, trials: Sequence[Trial]) -> Self:
@@ -85,6 +99,7 @@ class Summary:
             cost=_mean_cost(trials),
             accuracy=statistics.fmean(marks) if marks else None,
             failures=dict(failures.most_common()),
+            prefetch=trials[0].prefetch,
             **_call_counts(trials),
         )
 
@@ -143,7 +158,7 @@ class Comparison:
 
     planners: dict[str, Summary]
     speedups: list[Speedup]
-    """The speed-up of each planner over each that was named before it."""
+    """Of each planner over each before it, unless only that one has a prefetcher."""
     trials: list[Trial] = field(repr=False)
     """In the order in which they ran."""
 
@@ -153,9 +168,18 @@ class Comparison:
         by_planner = defaultdict(list)
         for trial in trials:
             by_planner[trial.planner].append(trial)
+        summaries = {name: Summary.of(own) for name, own in by_planner.items()}
+        for name, summary in summaries.items():
+            if summary.prefetch and (plain := summaries.get(name.removesuffix(WITH_PREFETCHER))):
+                extra = summary.tool_calls + summary.guesses_unused - plain.tool_calls
+                summaries[name] = replace(summary, extra_tool_calls=extra)
         return cls(
-            planners={name: Summary.of(own) for name, own in by_planner.items()},
-            speedups=[Speedup.of(own, over=other) for other, own in combinations(by_planner.values(), 2)],
+            planners=summaries,
+            speedups=[
+                Speedup.of(own, over=other)
+                for other, own in combinations(by_planner.values(), 2)
+                if own[0].prefetch or not other[0].prefetch
+            ],
             trials=list(trials),
         )
 
@@ -188,11 +212,16 @@ def _came_to_nothing(calls: Sequence[Call]) -> bool:
 
 def _call_counts(trials: Sequence[Trial]) -> dict[str, Any]:
     calls = _calls(trials)
+    guesses = [guess for trial in trials for guess in trial.result.trace.get("guesses", ())]
+    unused = sum(guess["used_by"] is None for guess in guesses)
     return {
         "tool_calls": len(calls),
         "failed_calls": sum(call.outcome == "failed" for call in calls),
         "rejected_calls": sum(call.outcome == "rejected" for call in calls),
         "call_faults": dict(Counter(str(call) for call in calls if call.is_fault).most_common()),
+        "guesses_started": len(guesses),
+        "guesses_used": len(guesses) - unused,
+        "guesses_unused": unused,
     }
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import Any, Unpack
 
 from fanjoin.bench.comparison.estimates import NEVER
-from fanjoin.bench.comparison.results import Comparison, Trial
+from fanjoin.bench.comparison.results import WITH_PREFETCHER, Comparison, Prefetch, Trial
 from fanjoin.bench.questions.marking import is_right
 from fanjoin.bench.questions.question import WARM_UP, FollowUp, Question, conversations
 from fanjoin.bench.simulation.transports import InProcessModel
@@ -14,6 +14,8 @@ from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.budget import Budget
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.models.model import Message, Model, WrapperModel
+from fanjoin.kernel.options import RunOptions
+from fanjoin.kernel.prefetch.prefetcher import Prefetcher
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
 from fanjoin.kernel.trace.result import Result
@@ -33,6 +35,7 @@ async def compare(
     model: Model,
     tools: Iterable[ToolLike] = (),
     planners: Mapping[str, Planner] = PLANNERS,
+    prefetch: Prefetch = False,
     repeats: int = 1,
     instructions: str | None = None,
     budget: Budget | None = None,
@@ -48,6 +51,8 @@ async def compare(
         questions: Each alone, or paired with its right answer. A `FollowUp` is asked with the history
             of its conversation, as that went under the same planner.
         planners: By name, baselines first.
+        prefetch: Also run each planner with a `Prefetcher` of its own, as "NAME+prefetch". With "show", that
+            has `show=True`. It starts every repeat untrained, so it never knows a question beforehand.
         mark: `mark(question, answer)` tells whether an answer is right, where the right one is known.
         allow_writes: Every planner makes its own calls, so a side effect happens once for each.
         warm_up: Whether each planner first makes one model call that is neither timed nor counted, so
@@ -59,7 +64,9 @@ async def compare(
     _check(planners, repeats)
     if not allow_writes:
         refuse_writes(toolbox, "allow_writes=True")
-    names, trials = list(planners), []
+    check_prefetch(prefetch, toolbox)
+    entrants = entrants_of(planners, prefetch)
+    names, trials = list(entrants), []
     histories: dict[str, list[Message]] = {}
     async with Kernel(
         planners[names[0]], model=model, tools=toolbox, instructions=instructions, budget=budget
@@ -69,15 +76,26 @@ async def compare(
                 await _warm_up(kernel, planner, context)
         rounds = product(range(repeats), enumerate(asked, 1))
         for round, (repeat, (number, (turn, question))) in enumerate(rounds):
+            if number == 1:
+                prefetchers = {name: _prefetcher(mode) for name, (_, mode) in entrants.items()}
             for name in _order(names, round):
+                planner, mode = entrants[name]
                 history = histories[name] if turn > 1 else []
-                result, first_token = await _run(kernel, planners[name], question.text, history, context)
+                result, first_token = await timed_run(
+                    kernel,
+                    question.text,
+                    planner=planner,
+                    prefetcher=prefetchers[name],
+                    history=history,
+                    context=context,
+                )
                 histories[name] = result.messages
                 right = None
                 if question.answer is not None:
                     right = result.status == "finished" and bool(mark(question, result.answer))
                 trial = Trial(
                     planner=name,
+                    prefetch=mode,
                     number=number,
                     turn=turn,
                     repeat=repeat + 1,
@@ -98,6 +116,36 @@ def refuse_writes(tools: Toolbox, permission: str) -> None:
             f"every planner would repeat the side effects of {', '.join(writes)}: "
             f"put harmless tools in their place, or give {permission}"
         )
+
+
+def check_prefetch(prefetch: Prefetch, tools: Toolbox) -> None:
+    if not isinstance(prefetch, bool) and prefetch != "show":
+        raise ValueError(f'prefetch must be True, False or "show", not {prefetch!r}')
+    if prefetch and not _has_prefetch(tools):
+        raise ValueError(
+            "no tool may be prefetched: mark those that are safe to call on a guess "
+            'with tool(effect="read", prefetch=True)'
+        )
+
+
+def entrants_of(planners: Mapping[str, Planner], prefetch: Prefetch) -> dict[str, tuple[Planner, Prefetch]]:
+    """Each planner by name, followed by itself with a prefetcher if that is asked for."""
+    entrants: dict[str, tuple[Planner, Prefetch]] = {}
+    for name, planner in planners.items():
+        entrants[name] = planner, False
+        if prefetch:
+            if (twin := name + WITH_PREFETCHER) in planners:
+                raise ValueError(f"the name {twin!r} is needed for {name!r} with a prefetcher")
+            entrants[twin] = planner, prefetch
+    return entrants
+
+
+def _has_prefetch(tools: Toolbox) -> bool:
+    return any(each.prefetch or (each.delegates_to and _has_prefetch(each.delegates_to)) for each in tools)
+
+
+def _prefetcher(prefetch: Prefetch) -> Prefetcher | None:
+    return Prefetcher(show=prefetch == "show") if prefetch else None
 
 
 def _is_simulated(model: Model) -> bool:
@@ -121,12 +169,10 @@ def _order(names: Sequence[str], round: int) -> Sequence[str]:
     return order[::-1] if round % 2 else order
 
 
-async def _run(
-    kernel: Kernel, planner: Planner, question: str, history: list[Message], context: Any
-) -> tuple[Result, float]:
+async def timed_run(kernel: Kernel, question: str, **options: Unpack[RunOptions]) -> tuple[Result, float]:
     """Gives the result, and when its answer began."""
     first_token = NEVER
-    async with kernel.stream(question, planner=planner, history=history, context=context) as events:
+    async with kernel.stream(question, **options) as events:
         async for event in events:
             if event.type == "answer_delta":
                 first_token = min(first_token, event.time)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from fanjoin.bench.comparison.estimates import NEVER
-from fanjoin.bench.comparison.report import HEADINGS, Report, faults, seconds, summary_row, times
+from fanjoin.bench.comparison.report import HEADINGS, Report, faults, guesses, seconds, summary_row, times
 from fanjoin.bench.comparison.results import Comparison, Trial
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.pages.page import note, notice, page, section, side_by_side, table
@@ -29,6 +29,7 @@ def comparison_page(report: Report) -> str:
 
 def _findings(comparison: Comparison) -> Iterator[Element]:
     yield table(HEADINGS, (summary_row(*each) for each in comparison.planners.items()))
+    yield from map(note, guesses(comparison))
     yield from map(notice, faults(comparison))
     curves = {name: _finished_by(comparison, name) for name in comparison.planners}
     if comparison.speedups:

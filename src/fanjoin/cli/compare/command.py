@@ -10,7 +10,8 @@ import typer
 
 from fanjoin import Budget, ModelError
 from fanjoin.bench.comparison.report import Report
-from fanjoin.bench.comparison.running import PLANNERS
+from fanjoin.bench.comparison.results import Prefetch
+from fanjoin.bench.comparison.running import PLANNERS, check_prefetch
 from fanjoin.bench.questions.marking import is_right
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import WORKLOADS
@@ -44,6 +45,12 @@ def compare(
         str | None, _option(f"In place of --questions, a list of {', '.join(WORKLOADS)}. All by default.")
     ] = None,
     planners: Annotated[str, _option("As `run` names them, baselines first.")] = ",".join(PLANNERS),
+    prefetch: Annotated[
+        bool, typer.Option("--prefetch", help="Also run each planner with a prefetcher, untrained at first.")
+    ] = False,
+    prefetch_show: Annotated[
+        bool, typer.Option("--prefetch-show", help="The same, and show its likely reads to the model.")
+    ] = False,
     protocol: Annotated[str | None, _option("ReAct's: native or text.")] = None,
     instructions: Annotated[str | None, _option("Added to every planner's prompt.")] = None,
     limit: Annotated[
@@ -99,8 +106,10 @@ def compare(
             chosen = strategies.choose_several(planners, protocol, work[0].toolkit)
             if not model:
                 jobs.require_simulable(chosen)
+            mode: Prefetch = "show" if prefetch_show else prefetch
+            check_prefetch(mode, work[0].toolkit.tools)
             progress = CompareProgress(
-                report, work, chosen, repeats=repeats, price=_price(price), traces=traces
+                report, work, chosen, prefetch=mode, repeats=repeats, price=_price(price), traces=traces
             )
             output.check_targets(html=html, traces=traces, questions=questions)
             serving = models.choose(model, base_url) if model else nullcontext()

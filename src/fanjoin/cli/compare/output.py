@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from fanjoin.bench.comparison.report import HEADINGS, Report, Section, faults, summary_row, times
+from fanjoin.bench.comparison.report import HEADINGS, Report, Section, faults, guesses, summary_row, times
 from fanjoin.bench.comparison.results import Trial
 from fanjoin.bench.pages.comparison import comparison_page
 from fanjoin.cli.options import saved
@@ -74,4 +74,5 @@ def _section(section: Section) -> Iterator[str]:
     yield from display.aligned([HEADINGS, *(summary_row(*each) for each in comparison.planners.items())])
     for speedup in comparison.speedups:
         yield one_line(f"Speed-up of {speedup.planner} over {speedup.over}: {times(speedup)}")
+    yield from map(one_line, guesses(comparison))
     yield from map(one_line, faults(comparison))

@@ -11,8 +11,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from fanjoin.bench.comparison.calls import calls_of
 from fanjoin.bench.comparison.report import Report, Section
-from fanjoin.bench.comparison.results import Comparison, Trial
-from fanjoin.bench.comparison.running import compare
+from fanjoin.bench.comparison.results import Comparison, Prefetch, Trial
+from fanjoin.bench.comparison.running import compare, entrants_of
 from fanjoin.cli.compare.jobs import Job
 from fanjoin.cli.compare.output import save_trace
 from fanjoin.cli.terminal import display
@@ -31,12 +31,14 @@ class CompareProgress:
         jobs: Sequence[Job],
         planners: Mapping[str, Planner],
         *,
+        prefetch: Prefetch,
         repeats: int,
         price: Price | None,
         traces: Path | None,
     ) -> None:
         self._report, self._jobs, self._planners = report, jobs, planners
         self._repeats, self._price, self._traces = repeats, price, traces
+        self._prefetch, self._runs_of_question = prefetch, len(entrants_of(planners, prefetch))
         self._failed = 0
         self._has_call_faults = False
         self._progress = Progress(
@@ -48,7 +50,7 @@ class CompareProgress:
             transient=True,
             disable=not sys.stderr.isatty(),
         )
-        runs = sum(len(job.questions) for job in jobs) * len(planners) * repeats
+        runs = sum(len(job.questions) for job in jobs) * self._runs_of_question * repeats
         self._bar = self._progress.add_task("starting", total=runs)
 
     async def run(self, serving: AbstractAsyncContextManager[Model | None], **options: Any) -> None:
@@ -76,13 +78,14 @@ class CompareProgress:
                 model=model,
                 tools=job.toolkit.tools,
                 planners=self._planners,
+                prefetch=self._prefetch,
                 repeats=self._repeats,
                 context=job.context,
                 on_trial=record,
                 **options,
             )
         finally:
-            if paired := trials[: len(trials) - len(trials) % len(self._planners)]:
+            if paired := trials[: len(trials) - len(trials) % self._runs_of_question]:
                 self._report.sections.append(Section(job.name, job.description, Comparison.of(paired)))
 
     def _advance(self, job: Job, trial: Trial) -> None:
