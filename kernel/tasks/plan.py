@@ -122,33 +122,30 @@ class Plan:
             id: The task's number in a numbered plan, which then names it in its path.
                 Within `compute` it is required, and is a tuple of numbers that timing cannot change.
         """
-        args, block = dict(args or {}), self._block
-        after = list(after)
-        if after and not all(isinstance(each, Reference) for each in after):
-            raise TypeError("after= takes handles, as plan.add() gives them")
+        round, block, args = self._round, self._block, dict(args or {})
         inputs: list[Node] = []
         try:
-            template, shown_args, data, each = read_arguments(args)
+            earlier = _sources_of_after(after) if after else None
+            template, data, each = read_arguments(args)
             if block.deferred is not None:
                 data.append(block.deferred)
-            inputs = data + sources(after) if after else data
-            if inputs:
-                _require_reachable(inputs, self._round)
-            found = tool if type(tool) is Tool else self._round.scope.tools.find(tool)
+            if inputs := data + earlier if earlier else data:
+                _require_reachable(inputs, round)
+            found = tool if type(tool) is Tool else round.scope.tools.find(tool)
         except Rejected as error:
             # It gets its usual path, since it may be recorded from before its tool was removed.
-            name = tool if isinstance(tool, str) else self._round.scope.tools.find(tool).name
-            self._round.reject(node := self._list(name, args, shown(args), id, inputs), error)
+            name = tool if isinstance(tool, str) else round.scope.tools.find(tool).name
+            round.reject(node := self._list(name, args, shown(args), id, inputs), error)
             return Handle(node)
 
         if found.may_write:
             self._require_place_among_writes()
         if data or each:
-            node = self._list(found.name, args, shown_args, id, inputs)
-            self._round.submit(node, found, block, inputs, template, each)
+            node = self._list(found.name, args, shown(args), id, inputs)
+            round.submit(node, found, block, inputs, template, each)
         else:
             node = self._list(found.name, args, template, id, inputs)
-            self._round.submit(node, found, block, inputs)
+            round.submit(node, found, block, inputs)
         return Handle(node)
 
     def compute(
@@ -305,6 +302,13 @@ class Plan:
                 self._path = scope.path_for(ROUND, None)
             path = scope.unique(f"{self._path}/{id}")
         return round.list_task(id, path, tool, shown_args)
+
+
+def _sources_of_after(after: Iterable[Reference]) -> list[Node]:
+    handles = list(after)
+    if not all(isinstance(each, Reference) for each in handles):
+        raise TypeError("after= takes handles, as plan.add() gives them")
+    return sources(handles)
 
 
 def _inputs(value: Any, round: Round) -> list[Node]:

@@ -116,24 +116,20 @@ def sources(value: Any) -> list[Node]:
     return found
 
 
-def read_arguments(
-    args: dict[str, Any],
-) -> tuple[dict[str, Any], dict[str, Any], list[Node], tuple[str, Each] | None]:
-    """Give a copy that is safe from later edits, the same as it is shown, its sources, and its `each`."""
-    template, display, each = args.copy(), args.copy(), None
+def read_arguments(args: dict[str, Any]) -> tuple[dict[str, Any], list[Node], tuple[str, Each] | None]:
+    """Give a copy that is safe from later edits, its sources, and its `each`."""
+    template, each = args.copy(), None
     found: list[Node] = []
     for name, value in args.items():
         if type(value) in _SCALARS:
             continue
         if isinstance(value, Reference):
-            display[name] = str(value)
             found += value._sources()
-            continue
-        display[name] = shown(value)
-        if each is None and type(value) is Each:
-            each, value = (name, value), value.items
-        template[name] = _copy(value, found)
-    return template, display, found, each
+        elif each is None and type(value) is Each:
+            each, template[name] = (name, value), _copy(value.items, found)
+        else:
+            template[name] = _copy(value, found)
+    return template, found, each
 
 
 def fill_in(template: dict[str, Any]) -> dict[str, Any]:
