@@ -47,6 +47,11 @@ def label(rule: Rule, node: Node) -> str:
     return f"{rule.name} {node.depth}"
 
 
+def reply_label(tool: str) -> str:
+    """They are also scored for whether a reply that asks for this tool asks for guessed calls alone."""
+    return f"reply {digest(tool):x}"
+
+
 class Forecast:
     """Follows one run, and gives each guess once, as soon as it is worth starting."""
 
@@ -227,8 +232,9 @@ class Forecast:
         for chance, link, each in likeliest[: MAX_GUESSES - len(self._guessed)]:
             call, depth = Called(each.rule.tool, each.args, None), min(each.node.depth + 1, MAX_DEPTH)
             self._guessed[each.key] = Node(call, 0, depth, link, each.parent)
+            saves_reply = self.fits.get(reply_label(call.tool), 0.0) >= 0
             # A copy, or a tool that changes its argument would change the result that it came from.
-            guesses.append(Guess(call.tool, deepcopy(call.args), chance))
+            guesses.append(Guess(call.tool, deepcopy(call.args), chance, saves_reply))
         return guesses
 
     def _circumstances(self, candidate: Candidate) -> Features:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from fanjoin.kernel.prediction.fields import defaults_of
-from fanjoin.kernel.prediction.forecast import MAX_TAGGINGS, Candidate, Forecast, label
+from fanjoin.kernel.prediction.forecast import MAX_TAGGINGS, Candidate, Forecast, label, reply_label
 from fanjoin.kernel.prediction.rules import USER, Features, Node, Rule, explain
 from fanjoin.kernel.prediction.steps import Called, Said, Schemas, Step
 from fanjoin.kernel.prediction.tagger import LABEL, Message, Perceptron, Tagger
@@ -86,9 +86,10 @@ class Predictor:
             # all shown.
             if any(hits) or rule.chance(features) > 0.1:
                 rule.learn(features, sum(hits) / len(hits))
+        signs = replay.reply_signs() | dict.fromkeys(sorted(wanted), 1)
+        signs |= dict.fromkeys(sorted(tried - wanted - shown), -1)
         changes: dict[str, float] = {}
-        for name in sorted(wanted) + sorted(tried - wanted - shown):
-            sign = 1 if name in wanted else -1
+        for name, sign in signs.items():
             if (loss := 1 - sign * replay.fits.get(name, 0.0)) > 0.1 and len(changes) < 16:
                 changes[name] = sign * min(loss, FIT_STEP)
         if changes:
@@ -135,6 +136,8 @@ class Predictor:
 
 @dataclass
 class _Saved:
+    """What a predictor has learnt, in the form in which it is saved."""
+
     __pydantic_config__ = ConfigDict(allow_inf_nan=False, title="a saved predictor")
 
     version: Literal[1]
@@ -153,6 +156,8 @@ class _Replay(Forecast):
 
     def run(self, question: Said, calls: Sequence[Called]) -> None:
         self.lessons: list[tuple[Candidate, Features, Called | None]] = []
+        self._foreseen: list[Called] = []
+        self._unforeseen_plans: set[str] = set()
         self._to_come = self._until_write(calls)
         self.after(question)
         for index, call in enumerate(calls[:MAX_CALLS]):
@@ -160,7 +165,16 @@ class _Replay(Forecast):
                 return
             if not call.is_read:
                 self._to_come = self._until_write(calls[index + 1 :])
+            if self.key(call.tool, call.args) not in self._guessed:
+                self._unforeseen_plans.add(call.plan)
+            elif not call.was_shown:
+                self._foreseen.append(call)
             self.after(call)
+
+    def reply_signs(self) -> dict[str, int]:
+        """For each tool that was guessed, 1 if showing the guesses would have saved its reply, or else -1."""
+        calls = reversed(self._foreseen)
+        return {reply_label(call.tool): -1 if call.plan in self._unforeseen_plans else 1 for call in calls}
 
     def _until_write(self, calls: Sequence[Called]) -> dict[Hashable, Called]:
         reads = list(takewhile(lambda call: call.is_read, calls))

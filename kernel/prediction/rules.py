@@ -19,13 +19,16 @@ Features = tuple[tuple[str, float], ...]
 _NORMAL = NormalDist()
 # The mean and variance of a weight before any evidence. A rule starts out unlikely, the more so if the
 # words do not fit it or the tagger is unsure.
-_PRIORS = {"bias": (-1.0, 1.0), "fit": (1.0, 0.5), "doubt": (-1.0, 1.0), "written": (-1.0, 1.0), "repeated": (-1.0, 1.0), "named": (0.0, 0.5)}
+_PRIORS = {"fit": (1.0, 0.5), "named": (0.0, 0.5)} | dict.fromkeys(
+    ("bias", "doubt", "written", "repeated"), (-1.0, 1.0)
+)
 _PRIOR = (0.0, 0.05)
-NOISE = 1.0
-DRIFT = 0.002
+_DRIFT = 0.002
 
 
 class Source(NamedTuple):
+    """Where one argument is found."""
+
     parameter: str
     origin: int
     path: int
@@ -70,12 +73,12 @@ class Rule:
             gain = value * variance / spread
             variance -= gain * gain * shrink
             # Some doubt always returns, so that a rule can follow a change however long it has held.
-            self.weights[name] = (weight + gain * shift, variance + DRIFT * (_prior(name)[1] - variance))
+            self.weights[name] = (weight + gain * shift, variance + _DRIFT * (_prior(name)[1] - variance))
         while len(self.weights) > MAX_WEIGHTS:
             del self.weights[next(iter(self.weights))]
 
     def _score(self, features: Features) -> tuple[float, float]:
-        mean, total = 0.0, NOISE
+        mean, total = 0.0, 1.0
         for name, value in features:
             weight, variance = self.weights.get(name) or _prior(name)
             mean += weight * value

@@ -23,14 +23,20 @@ class Called:
     is_read: bool = True
     was_shown: bool = False
     """It was put before the model unasked, so it is no evidence that the model wanted it."""
+    plan: str = ""
+    """It is the same for the calls that one reply asked for."""
 
 
 @dataclass
 class Guess:
+    """A read that is worth starting."""
+
     tool: str
     args: dict[str, Any]
     chance: float
     """That the model asks for exactly this call before the next write or the end of the turn."""
+    saves_reply: bool
+    """Whether the reply that asks for it usually asks for nothing but guessed calls."""
 
 
 Step = Said | Called

@@ -214,6 +214,8 @@ class Guesses:
                 and scope.tools.get(each.guess.tool) is each.node.tool
                 and self._is_fresh(each)
             ]
+            if not all(each.guess.saves_reply for each in likely):
+                break  # the model has more to ask for, and may as well write that while they run
             if not (running := [each.reading for each in likely if each.node.record.state == "pending"]):
                 return [each.node.record for each in likely]
             if (left := until - self._recorder.now()) <= 0:

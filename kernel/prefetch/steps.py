@@ -1,5 +1,6 @@
 """A conversation as the predictor reads it, from tasks and from earlier turns."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from fanjoin.kernel.values.convert import preview, to_json
 
 _MAX_MESSAGES = 200
 _MAX_VALUE_CHARS = 50_000
+_WITHIN_PLAN = re.compile(r"(/[\d-]+)+$")
 
 
 def step_of(task: Task) -> Called:
@@ -23,6 +25,7 @@ def step_of(task: Task) -> Called:
         plain_result(task.value),
         is_read=task.effect == "read",
         was_shown=is_shown(task),
+        plan=_WITHIN_PLAN.sub("", task.path),
     )
 
 
