@@ -7,11 +7,12 @@ from itertools import islice
 from typing import Any
 
 from fanjoin.kernel.prediction.fields import MAX_ITEMS, Item, constants_of, defaults_of, digest, frozen
-from fanjoin.kernel.prediction.rules import SCHEMA, USER, Features, Node, Rule
+from fanjoin.kernel.prediction.rules import SCHEMA, USER, Features, Node, Rule, number_of
 from fanjoin.kernel.prediction.steps import Called, Guess, Said, Schemas, Step
 from fanjoin.kernel.prediction.tagger import Message, Perceptron, Tagger
 
 WORTH_STARTING = 0.5
+CONFIDENT = 0.9
 MAX_STEPS = 24
 """How far back arguments are looked for."""
 MAX_MESSAGES = 3
@@ -33,6 +34,7 @@ class Candidate:
     rule: Rule
     args: dict[str, Any]
     key: Hashable
+    number: int
     node: Node
     """The step that set it off."""
     parent: Node
@@ -101,7 +103,9 @@ class Forecast:
             self._made_before |= self._made
             self._asked, self._made, self._guessed, self._has_written = set(), set(), {}, True
         depth = next((each.node.depth for each in self._candidates if each.key == key), 0)
-        node = self._guessed.get(key) or Node(step, depth=min(depth + 1, MAX_DEPTH))
+        node = self._guessed.get(key) or Node(
+            step, 0, min(depth + 1, MAX_DEPTH), number_of(step.tool, self.nodes)
+        )
         node.step, node.link, node.parent = step, 1.0, None
         self._last = node.origin
         self._made.add(key)
@@ -134,11 +138,14 @@ class Forecast:
         """Add the candidates that a step sets off."""
         rules = [
             rule
-            for rule in self._rules.get(node.origin, ())
+            for origin in (node.origin, node.numbered_origin)
+            for rule in self._rules.get(origin, ())
             if rule.tool in self._schemas and (not node.age or (rule.origins and not rule.messages))
         ]
         rules.sort(key=lambda rule: -self.fits.get(label(rule, node), 0.0))
-        latest = {each.origin: each for each in (*self.nodes, node)}
+        latest = {
+            origin: each for each in (*self.nodes, node) for origin in (each.origin, each.numbered_origin)
+        }
         for rule in rules[:MAX_RULES]:
             if len(self._candidates) >= MAX_CANDIDATES or not all(map(latest.get, rule.origins)):
                 continue
@@ -154,9 +161,10 @@ class Forecast:
                 self.tried.add(label(rule, node))
             for args, features in islice(self._fill(rule, latest), MAX_ITEMS):
                 if required <= args.keys() and (key := self.key(rule.tool, args)) not in siblings:
+                    number = rule.number + len(siblings)
                     siblings.add(key)
                     self._candidates.append(
-                        Candidate(rule, args, key, node, parent, shared + features, siblings)
+                        Candidate(rule, args, key, number, node, parent, shared + features, siblings)
                     )
 
     def _fill(self, rule: Rule, latest: dict[int, Node]) -> Iterator[tuple[dict[str, Any], Features]]:
@@ -231,10 +239,11 @@ class Forecast:
         likeliest = sorted(best.values(), key=lambda found: -found[0])
         for chance, link, each in likeliest[: MAX_GUESSES - len(self._guessed)]:
             call, depth = Called(each.rule.tool, each.args, None), min(each.node.depth + 1, MAX_DEPTH)
-            self._guessed[each.key] = Node(call, 0, depth, link, each.parent)
+            node = self._guessed[each.key] = Node(call, 0, depth, each.number, link, each.parent)
+            is_confident = node.weakest_link >= CONFIDENT
             saves_reply = self.fits.get(reply_label(call.tool), 0.0) >= 0
             # A copy, or a tool that changes its argument would change the result that it came from.
-            guesses.append(Guess(call.tool, deepcopy(call.args), chance, saves_reply))
+            guesses.append(Guess(call.tool, deepcopy(call.args), chance, is_confident, saves_reply))
         return guesses
 
     def _circumstances(self, candidate: Candidate) -> Features:

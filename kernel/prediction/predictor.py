@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, TypeAdapter
 
 from fanjoin.kernel.prediction.fields import defaults_of
 from fanjoin.kernel.prediction.forecast import MAX_TAGGINGS, Candidate, Forecast, label, reply_label
-from fanjoin.kernel.prediction.rules import USER, Features, Node, Rule, explain
+from fanjoin.kernel.prediction.rules import USER, Features, Node, Rule, explain, number_of
 from fanjoin.kernel.prediction.steps import Called, Said, Schemas, Step
 from fanjoin.kernel.prediction.tagger import LABEL, Message, Perceptron, Tagger
 
@@ -62,7 +62,7 @@ class Predictor:
                         self._keep(rule)
                 for age, name, value in arguments:
                     said.setdefault((call.tool, age), []).append((name, value))
-            nodes.append(Node(call))
+            nodes.append(Node(call, number=number_of(call.tool, nodes)))
 
         replay.run(question, calls)
         self._learn_chances(replay, wanted, shown)

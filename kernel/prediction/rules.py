@@ -44,11 +44,13 @@ class Rule:
     sources: tuple[Source, ...]
     messages: tuple[int, ...]
     """The messages in which the other arguments are tagged, counted back from the question, which is 0."""
+    number: int = 0
+    """If it draws on numbered calls, the number of its own call."""
     weights: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @cached_property
     def name(self) -> str:
-        return f"{digest(repr((self.tool, [*map(tuple, self.sources)], self.messages))):x}"
+        return f"{digest(repr((self.tool, [*map(tuple, self.sources)], self.messages, self.number))):x}"
 
     @cached_property
     def origins(self) -> list[int]:
@@ -99,6 +101,8 @@ class Node:
     """In turns."""
     depth: int = 0
     """How many calls of its turn led to it, itself included."""
+    number: int = 0
+    """How many calls of its tool come before it in its turn."""
     link: float = 1.0
     """Its chance, given its parent."""
     parent: "Node | None" = None
@@ -107,9 +111,18 @@ class Node:
     def chance(self) -> float:
         return self.link * (self.parent.chance if self.parent else 1.0)
 
+    @property
+    def weakest_link(self) -> float:
+        return min(self.link, self.parent.weakest_link if self.parent else 1.0)
+
     @cached_property
     def origin(self) -> int:
         return USER if isinstance(self.step, Said) else digest(self.step.tool)
+
+    @cached_property
+    def numbered_origin(self) -> int:
+        """Tells apart calls of one tool whose results meet, as those for both ends of a journey do."""
+        return digest(f"{self.age} {self.number}", self.origin & 0xFFFFFFFF)
 
     @cached_property
     def items(self) -> dict[int, list[Item]]:
@@ -125,6 +138,12 @@ class Node:
         """The shortest path to each value."""
         items = reversed(self.items.items())
         return {frozen(item.fields[path]): path for path, having in items for item in having}
+
+
+def number_of(tool: str, nodes: Sequence[Node]) -> int:
+    """The number of this turn's next call of a tool."""
+    origin = digest(tool)
+    return sum(node.origin == origin and not node.age for node in nodes)
 
 
 def explain(
@@ -145,29 +164,34 @@ def explain(
     needed = {n: v for n, v in call.args.items() if n not in defaults or frozen(v) != frozen(defaults[n])}
     rules = []
     for preferred in ({name for name in said if said[name] == 0}, set()):
-        sources = _fields({name: frozen(needed[name]) for name in needed if name not in preferred}, nodes)
+        found = _holders({name: frozen(needed[name]) for name in needed if name not in preferred}, nodes)
+        is_numbered = len({node.origin for node in found.values()}) < len(set(found.values()))
+        sources = [
+            Source(
+                name, node.numbered_origin if is_numbered else node.origin, node.paths[frozen(needed[name])]
+            )
+            for name, node in found.items()
+        ]
         rest = sorted(needed.keys() - {source.parameter for source in sources})
         constants = [Source(name, SCHEMA, constant_digest(needed[name])) for name in rest if name not in said]
         ages = sorted({said[name] for name in rest if name in said})
         if ages == [0] and any(source.origin == USER for source in sources) and not preferred:
             continue  # The tagger finds an id among the other arguments, whatever its shape.
         if all(source.path in constants_of(schema, source.parameter) for source in constants):
-            rules.append(Rule(call.tool, tuple(sorted(sources + constants)), tuple(ages)))
+            number = number_of(call.tool, nodes) if is_numbered else 0
+            rules.append(Rule(call.tool, tuple(sorted(sources + constants)), tuple(ages), number))
     return rules, [(age, name, call.args[name]) for name, age in said.items()]
 
 
-def _fields(wanted: dict[str, Hashable], nodes: Sequence[Node]) -> list[Source]:
-    """Takes the steps that hold the most arguments, and of those the first, which later ones only echo."""
-    sources: list[Source] = []
-    while wanted and nodes:
-        best = nodes[0]
-        most: list[str] = []
-        for node in nodes:
-            if len(names := [name for name in wanted if wanted[name] in node.paths]) > len(most):
-                best, most = node, names
-                if len(most) == len(wanted):
-                    break
-        if not most:
+def _holders(wanted: dict[str, Hashable], nodes: Sequence[Node]) -> dict[str, Node]:
+    """The step that holds each argument, if any does.
+
+    It takes the steps that hold the most, and of those the first, which later ones only echo.
+    """
+    holders: dict[str, Node] = {}
+    while left := wanted.keys() - holders.keys():
+        held = ({name: node for name in left if wanted[name] in node.paths} for node in nodes)
+        if not (most := max(held, key=len)):
             break
-        sources += [Source(name, best.origin, best.paths[wanted.pop(name)]) for name in most]
-    return sources
+        holders |= most
+    return holders

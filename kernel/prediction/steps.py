@@ -35,6 +35,8 @@ class Guess:
     args: dict[str, Any]
     chance: float
     """That the model asks for exactly this call before the next write or the end of the turn."""
+    is_confident: bool
+    """Whether it is very likely to follow the step that it builds on, and so is each guess before it."""
     saves_reply: bool
     """Whether the reply that asks for it usually asks for nothing but guessed calls."""
 

@@ -22,7 +22,6 @@ from fanjoin.kernel.trace.recorder import ROOT
 from fanjoin.kernel.values.convert import copy_arguments
 from fanjoin.kernel.values.fingerprint import fingerprint
 
-_CONFIDENT = 0.85
 _MAX_AGE = 60.0  # seconds; a result that has lain longer, as while an approver thought, is read again
 _MAX_WAIT = 30.0  # a wrong guess that hangs must not keep the model from being asked
 
@@ -48,7 +47,7 @@ class Guesses:
         self._offered = offered_names(root.tools)
         self._question, self._earlier = Said(question), list(steps_of_history(root.history, root.tools))
         self._forecast = prefetcher._predictor.begin(self._earlier, self._schemas)
-        self._shown = ShownReads(self._recorder)
+        self._shown, self._may_show = ShownReads(self._recorder), prefetcher._next_run_may_show()
         self._scope = scope_beside(root, self._guess_changed)
 
         self._open: dict[_Key, _Started] = {}
@@ -94,7 +93,7 @@ class Guesses:
     async def show(self, scope: Scope, request: Request) -> Request:
         if scope.in_tool:
             return request
-        if self._prefetcher.show:
+        if self._may_show:
             left = scope.ledger.ends_at - asyncio.get_running_loop().time()
             ends = self._recorder.now() + min(_MAX_WAIT, left / 4)
             # What is shown can make further reads likely.
@@ -190,7 +189,7 @@ class Guesses:
             self._start(self._forecast.after_guess(started.guess, plain_result(record.value)))
 
     def _note_failure(self, guess: Guess) -> None:
-        self._lacks_likely_read |= guess.chance >= _CONFIDENT
+        self._lacks_likely_read |= guess.is_confident
 
     def _count_as_used(self, record: GuessedRead, task: Task) -> None:
         record.used_by = task.path
@@ -208,7 +207,7 @@ class Guesses:
             likely = [
                 each
                 for each in self._open.values()
-                if each.guess.chance >= _CONFIDENT
+                if each.guess.is_confident
                 and each.node.record.used_by is None
                 and each.node.record.state in ("pending", "done")
                 and scope.tools.get(each.guess.tool) is each.node.tool

@@ -11,7 +11,6 @@ from typing import Self
 
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.conversation.recording import turn_key
-from fanjoin.kernel.prediction.predictor import Predictor
 from fanjoin.kernel.prediction.steps import Said, Step
 from fanjoin.kernel.prefetch.steps import steps_of_tasks
 from fanjoin.kernel.trace.reading import Source, read_traces
@@ -19,6 +18,7 @@ from fanjoin.kernel.trace.reading import Source, read_traces
 VERSION = 1
 
 _MAX_GUESSES = 20
+_RUNS_PER_CHECK = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,13 +44,22 @@ class Prefetcher:
     def __init__(self, *, show: bool = False, max_guesses: int = _MAX_GUESSES) -> None:
         require_instance("show", show, bool)
         require_count("max_guesses", max_guesses, least=1)
+        # Imported here, so that a program without a prefetcher does not pay for it.
+        from fanjoin.kernel.prediction.predictor import Predictor
+
         self.show, self.max_guesses = show, max_guesses
         self._predictor = Predictor()
         self._counts = Counter[str]()
+        self._runs = 0
 
     def stats(self) -> PrefetchStats:
         """The counts since this object was made."""
         return PrefetchStats(**self._counts)
+
+    def _next_run_may_show(self) -> bool:
+        """A model does not ask for what it is shown, so only a run that hides tells if a habit has ended."""
+        self._runs += 1
+        return self.show and self._runs % _RUNS_PER_CHECK != 0
 
     def learn(self, traces: Source | Iterable[Source]) -> None:
         """Learn from finished runs, oldest first: results, their traces, or the paths of saved ones."""
@@ -87,7 +96,7 @@ class Prefetcher:
                         f"its version is {version}, and this fanjoin reads {VERSION}; upgrade it"
                     )
                 case {"version": int(), "learnt": dict(learnt)}:
-                    prefetcher._predictor = Predictor.from_json(learnt)
+                    prefetcher._predictor = prefetcher._predictor.from_json(learnt)
                 case _:
                     raise ValueError("it was not written by Prefetcher.save")
         except (ValueError, RecursionError) as error:

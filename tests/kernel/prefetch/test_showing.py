@@ -157,3 +157,23 @@ async def test_the_simulated_model_stays_right_as_more_is_shown(name, planner):
     for question in work.questions:
         assert question.answer in (result := await kernel.run(question.text)).answer
     assert any(each["used_by"] for each in result.trace["guesses"])
+
+
+async def test_nothing_is_shown_where_the_same_plan_would_ask_for_more():
+    def plan(number):
+        return f'1. order("A-{number}")\n2. cancel("A-{number}")'
+
+    prefetcher = Prefetcher(show=True)
+    for number in range(100, 110):
+        model, question = Scripted(plan(number), "Cancelled."), f"Cancel order A-{number}."
+        result = await solve(Compiler(), model, Orders().tools(), question, prefetcher=prefetcher)
+    assert [guess["used_by"] for guess in result.trace["guesses"]] == ["run/round1/1"]
+
+
+async def test_it_stops_showing_reads_that_the_model_no_longer_wants(monkeypatch):
+    monkeypatch.setattr("fanjoin.kernel.prefetch.prefetcher._RUNS_PER_CHECK", 5)
+    prefetcher, shown = await taught(show=True), []
+    for _ in range(8):
+        result = await solve(just_ask, Scripted("Hello."), Orders().tools(), QUESTION, prefetcher=prefetcher)
+        shown.append(len(result.tasks))
+    assert shown == [2] * 4 + [0] * 4
