@@ -34,6 +34,35 @@ _RESERVED_NAMES = ("join", "finish")
 class Tool(Generic[P, R]):
     """A function with the rules for calling it, made by `tool`. Calling it directly applies none of them."""
 
+    # Each task reads these some thirty times, which is slow from the `__dict__` that cached properties use.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_bound",
+        "_hints",
+        "_positional",
+        "approval",
+        "context_parameters",
+        "delegates_to",
+        "description",
+        "effect",
+        "fn",
+        "guard",
+        "hedge",
+        "hedging",
+        "is_async",
+        "limits",
+        "may_write",
+        "name",
+        "needs_approval",
+        "only_delegates",
+        "parameters",
+        "prefetch",
+        "retries",
+        "signature",
+        "timeout",
+    )
+
     def __init__(
         self,
         fn: Callable[P, R],
@@ -88,6 +117,10 @@ class Tool(Generic[P, R]):
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"tool {self.name!r}: {error}") from None
+        self.parameters: list[str] = list(self.schema.get("properties", ()))
+        """The names that a model may use, in positional order."""
+        self.may_write: bool = effect == "write" or any(each.may_write for each in self.delegates_to or ())
+        """Whether it is a write, or delegates to one."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.fn(*args, **kwargs)
@@ -98,16 +131,6 @@ class Tool(Generic[P, R]):
     @property
     def schema(self) -> dict[str, Any]:
         return self.signature.schema
-
-    @cached_property
-    def may_write(self) -> bool:
-        """Whether it is a write, or delegates to one."""
-        return self.effect == "write" or any(each.may_write for each in self.delegates_to or ())
-
-    @cached_property
-    def parameters(self) -> list[str]:
-        """The names that a model may use, in positional order."""
-        return list(self.schema.get("properties", ()))
 
     @cached_property
     def returns(self) -> dict[str, Any]:
