@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Unpack
 
 import httpx
 
-from fanjoin.adapters.http.connections import Connections
+from fanjoin.adapters.http.client import Client, OpenResponse
 from fanjoin.adapters.http.conversation import normalise, with_call_ids
 from fanjoin.adapters.http.endpoint import Endpoint
 from fanjoin.adapters.http.listed_prices import listed_price
@@ -109,9 +109,7 @@ class HttpModel(Model):
         self._cap_field = self._cap_field or self._cap_fields[0]
         if self.max_tokens is not None:
             require_count("max_tokens", self.max_tokens, least=self._min_cap)
-        self._connections = Connections(
-            endpoint.url, endpoint.headers, client=client, use_proxies=self._use_proxies
-        )
+        self._client = Client(endpoint.url, endpoint.headers, client=client, use_proxies=self._use_proxies)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self._endpoint.address})"
@@ -121,21 +119,21 @@ class HttpModel(Model):
             yield Usage()  # the budget leaves less than the provider would accept, so nothing is sent
             yield TokenCap()
             return
+        await self._client.prepare()
         await self._slots.wait_for_own(asked := request.messages)
         request, origin = self._as_sent(request)
         body, reader = self._body(request), self._reader(request, origin)
-        watchdog, lease, slot = Watchdog(self._timeout), None, None
+        watchdog, opened, slot = Watchdog(self._timeout), None, None
         try:
             self._endpoint.require_key()
             # A lone surrogate in some result must not fail the request.
-            lease = await watchdog.wait(self._connections.post(_encode(body).encode(errors="replace")))
-            await self._require_success(lease.response, watchdog, request, body)
-            if _HAS_SLOTS in (self.provider, lease.response.headers.get("server")):
+            opened = await watchdog.wait(self._client.post(_encode(body).encode(errors="replace")))
+            await self._require_success(opened, watchdog, request, body)
+            if _HAS_SLOTS in (self.provider, opened.response.headers.get("server")):
                 slot = self._slots.take(asked)
-            yield Accepted(advertised_limits(dict(lease.response.headers.items())))
-            chunks = lease.response.aiter_bytes()
+            yield Accepted(advertised_limits(dict(opened.response.headers.items())))
             try:
-                while (chunk := await watchdog.wait(anext(chunks, None))) is not None:
+                while (chunk := await watchdog.wait(anext(opened.chunks, None))) is not None:
                     if slot is not None:
                         slot.note_chunk()
                     part: Part | None = None
@@ -163,13 +161,13 @@ class HttpModel(Model):
             watchdog.stop()
             if slot is not None:
                 slot.close(is_abandoned=not (reader.done or reader.stop_reason))
-            if lease is not None:
-                await self._connections.release(lease)
+            if opened is not None:
+                await opened.aclose()
         # Raised outside `except`, so that it does not chain the first error, which may hold a key.
         raise failure
 
     async def aclose(self) -> None:
-        await self._connections.aclose()
+        await self._client.aclose()
 
     @abstractmethod
     def _configure_for_server(self) -> None:
@@ -227,13 +225,12 @@ class HttpModel(Model):
         return body
 
     async def _require_success(
-        self, response: httpx.Response, watchdog: Watchdog, request: Request, body: Mapping[str, Any]
+        self, opened: OpenResponse, watchdog: Watchdog, request: Request, body: Mapping[str, Any]
     ) -> None:
+        response = opened.response
         if not response.is_success:
             watchdog.shorten_deadline(_ERROR_BODY_SECONDS)
-            error = status_error(
-                response.status_code, response.headers, await _error_body(response, watchdog)
-            )
+            error = status_error(response.status_code, response.headers, await _error_body(opened, watchdog))
             # llama-cpp-python answers a field that it does not know with 500.
             may_be_a_field = response.status_code in (400, 422, 500) and not error.fault.context_full
             if may_be_a_field and self._adapt(request, body, error.reason):
@@ -245,10 +242,13 @@ class HttpModel(Model):
             )
 
 
-async def _error_body(response: httpx.Response, watchdog: Watchdog) -> bytes:
+async def _error_body(opened: OpenResponse, watchdog: Watchdog) -> bytes:
     """Read as much of an error's body as arrives. If it breaks off, the status says enough."""
-    body, chunks = bytearray(), response.aiter_bytes()
+    body = bytearray()
     with suppress(httpx.HTTPError, OSError):
-        while len(body) < MAX_EVENT_CHARS and (chunk := await watchdog.wait(anext(chunks, None))) is not None:
+        while (
+            len(body) < MAX_EVENT_CHARS
+            and (chunk := await watchdog.wait(anext(opened.chunks, None))) is not None
+        ):
             body += chunk
     return bytes(body)

@@ -8,7 +8,6 @@ from typing import Any
 
 import httpx
 
-from fanjoin.adapters.http.connections import StaleConnection
 from fanjoin.dispatch.faults import Fault
 from fanjoin.dispatch.http_faults import status_fault
 from fanjoin.kernel.errors import ModelError, describe, leaf
@@ -39,6 +38,13 @@ _OVERFLOW = re.compile(
 _BAD_REQUEST = re.compile(r"invalid_request|context_length|exceed_context")
 _FORBIDDEN = re.compile(r"invalid_prompt|_policy|content_filter|request_too_large|residency_mismatch")
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d{1,9}(?:\.\d+)?)s"')
+
+
+class StaleConnection(httpx.TransportError):
+    """The failure of a kept-alive connection that the server had closed.
+
+    The next request gets a new connection. Retrying is left to the caller, as it counts against the quota.
+    """
 
 
 def status_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import from_json
+
 from fanjoin.adapters.http.conversation import wire_name
 from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.sse import MAX_EVENT_CHARS, EventReader
@@ -46,23 +48,20 @@ class ReplyReader(ABC):
         if self._streams is None and (start := chunk.lstrip()[:1]):
             self._streams = start not in b"{["  # servers mislabel both kinds
         if self._streams:
-            for kind, data in self._events.feed(chunk):
-                self.done = self.done or data.strip() == "[DONE]"
-                if not self.done and _is_of_the_reply(kind, data):
-                    yield from self._read(kind, data)
-        elif len(self._body) + len(chunk) > MAX_EVENT_CHARS:
+            return self._read(self._events.feed(chunk))
+        if len(self._body) + len(chunk) > MAX_EVENT_CHARS:
             raise ModelError(
                 f"the server sent a body of more than {MAX_EVENT_CHARS:,} bytes", fault=Fault("final")
             )
-        else:
-            self._body += chunk
+        self._body += chunk
+        return iter(())
 
     def end(self) -> Iterator[Part]:
         """Raise unless the reply ended as the model meant it to, or at its token cap."""
         if self._streams is None:
             raise ModelError("the reply was empty; some servers answer so when the prompt is too long")
         if not self._streams:
-            yield from self._read("", self._body.decode(errors="replace"))
+            yield from self._read([("", self._body.decode(errors="replace"))])
         yield from self._last_parts()
         reason = str(self.stop_reason).lower()
         if self._refusal or reason == "refusal":
@@ -87,21 +86,25 @@ class ReplyReader(ABC):
     def _last_parts(self) -> Iterator[Part]:
         yield from ()
 
-    def _read(self, kind: str, data: str) -> Iterator[Part]:
-        try:
-            body = json.loads(data)
-            if kind == "error" or isinstance(body, list):
-                raise stream_error(body)
-            if self._streams:
-                yield from self._event(body)
-            elif body.get("error") and "usage" not in body:
-                raise stream_error(body)
-            else:
-                yield from self._unstreamed(body)
-        except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
-            raise ModelError(
-                data if kind == "error" else f"the reply is not {self._expected}: {data}"
-            ) from None
+    def _read(self, events: list[tuple[str, str]]) -> Iterator[Part]:
+        for kind, data in events:
+            self.done = self.done or data.strip() == "[DONE]"
+            if self.done or (kind and not _is_of_the_reply(kind, data)) or data.isspace():
+                continue
+            try:
+                body = _from_json(data)
+                if kind == "error" or isinstance(body, list):
+                    raise stream_error(body)
+                if self._streams:
+                    yield from self._event(body)
+                elif body.get("error") and "usage" not in body:
+                    raise stream_error(body)
+                else:
+                    yield from self._unstreamed(body)
+            except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
+                raise ModelError(
+                    data if kind == "error" else f"the reply is not {self._expected}: {data}"
+                ) from None
 
     def _refuse(self, words: str) -> Reasoning:
         """Note a refusal's text. It is given as reasoning: paid for, but not read as a plan or answer."""
@@ -114,10 +117,16 @@ class ReplyReader(ABC):
 
 
 def _is_of_the_reply(kind: str, data: str) -> bool:
-    """Whether an event is part of the reply. A gateway may add events of its own, with any content."""
-    if kind in ("", "message", "error"):
-        return bool(data.strip())
-    return kind != "ping" and data.lstrip().startswith("{")
+    """Whether a named event is part of the reply. A gateway may add events of its own, with any content."""
+    return kind in ("message", "error") or (kind != "ping" and data.lstrip().startswith("{"))
+
+
+def _from_json(data: str) -> Any:
+    """pydantic's parser takes a third of the time. But it refuses half of a surrogate pair, as in a token."""
+    try:
+        return from_json(data)
+    except ValueError:
+        return json.loads(data)
 
 
 def reported_usage(prompt: int, reply: int, *, final: bool = True, **details: Any) -> Usage:

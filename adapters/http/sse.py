@@ -1,6 +1,7 @@
 """Server-sent events, from bytes that may be cut anywhere."""
 
 import codecs
+import re
 
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
@@ -9,6 +10,7 @@ MAX_EVENT_CHARS = 8_000_000
 
 _FIELDS = ("data", "event", "error", "id", "retry", "")
 _MAX_STRAY_CHARS = 4000
+_USUAL_EVENT = re.compile(r"(?:event: (\S+)\n)?data: (.+)\n\n")
 
 
 class EventReader:
@@ -34,8 +36,14 @@ class EventReader:
         text, self._ignored = text.removeprefix(self._ignored), "\n" if text[-1] == "\r" else ""
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
-        *lines, rest = text.split("\n")  # not splitlines(): JSON strings may hold U+2028 and its like
-        events = []
+        events: list[tuple[str, str]] = []
+        start = 0
+        # Nearly every event has one shape and arrives whole, so it need not be read line by line.
+        while not self._size and (usual := _USUAL_EVENT.match(text, start, start + MAX_EVENT_CHARS)):
+            events.append((usual[1] or "", usual[2]))
+            if (start := usual.end()) == len(text):
+                return events
+        *lines, rest = text[start:].split("\n")  # not splitlines(): JSON strings may hold U+2028 and its like
         for line in lines:
             self._grow(line)
             if self._line:

@@ -87,7 +87,10 @@ class ChatReader(ReplyReader):
                 continue
             # Perplexity streams the whole message so far beside each delta.
             if delta := choice.get("delta" if self._streams else "message"):
-                yield from self._delta(delta)
+                if len(delta) == 1 and isinstance(text := delta.get("content"), str) and text:
+                    yield text  # nearly every event
+                else:
+                    yield from self._delta(delta)
             if scored := (choice.get("logprobs") or {}).get("content"):
                 yield log_probs(scored)
             self.stop_reason = choice.get("finish_reason") or self.stop_reason
@@ -114,9 +117,6 @@ class ChatReader(ReplyReader):
 
     def _delta(self, delta: Mapping[str, Any]) -> Iterator[Part]:
         content = delta.get("content") or ()
-        if len(delta) == 1 and isinstance(content, str):  # nearly every chunk
-            yield content
-            return
         if thought := self._thinking.add(delta):
             yield Reasoning(thought)
         if refusal := delta.get("refusal"):

@@ -6,11 +6,10 @@ import os
 import random
 import sys
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 
 from fanjoin.adapters import OpenAIChat
 from fanjoin.bench.cases.support.load import Table, ask
+from fanjoin.bench.cases.support.servers import serve_parent, server_process
 from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
 from fanjoin.kernel.kernel import Kernel
 
@@ -51,22 +50,8 @@ async def cpu_per_request(url: str, streams: int, requests: int) -> float:
         return (time.process_time() - began) / requests
 
 
-@asynccontextmanager
-async def _provider(first_token: float, tokens_per_second: float) -> AsyncIterator[str]:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", __name__, str(first_token), str(tokens_per_second)),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-    )
-    assert process.stdout is not None
-    try:
-        yield (await process.stdout.readline()).decode().strip()
-    finally:
-        await process.communicate(b"stop")
-
-
 async def _measure() -> Table:
-    async with _provider(0.05, 200) as url:
+    async with server_process(__name__, 0.05, 200) as url:
         gc.disable()  # a socket that only the collector closes is a leak
         before = open_files()
         async with Kernel(ask, model=OpenAIChat("m", base_url=url, api_key="", retries=0)) as kernel:
@@ -76,7 +61,7 @@ async def _measure() -> Table:
         leaked = open_files() - before
         gc.enable()
     # Slow replies, because a saturated loop reads in batches, which would flatter the larger number.
-    async with _provider(2, 5) as url:
+    async with server_process(__name__, 2, 5) as url:
         few, many = [1000 * await cpu_per_request(url, streams, 5 * streams) for streams in (50, 500)]
     return [
         ["Case", "Result"],
@@ -95,13 +80,8 @@ def report() -> Table:
     return asyncio.run(_measure())
 
 
-async def _serve(first_token: float, tokens_per_second: float) -> None:
-    latency = Latency(first_token=first_token, tokens_per_second=tokens_per_second, tokens_per_chunk=5)
-    async with SimulatedProvider(lambda _: REPLY, latency=latency, keep_log=False).serve() as url:
-        print(url, flush=True)
-        await asyncio.to_thread(sys.stdin.read, 1)
-
-
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        asyncio.run(_serve(*map(float, sys.argv[1:])))
+    latency = Latency(
+        first_token=float(sys.argv[1]), tokens_per_second=float(sys.argv[2]), tokens_per_chunk=5
+    )
+    serve_parent(SimulatedProvider(lambda _: REPLY, latency=latency, keep_log=False).serve())

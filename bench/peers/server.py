@@ -1,12 +1,11 @@
 """A model that asks for eight lookups and then answers, over HTTP, in a process of its own."""
 
-import asyncio
 import json
-import sys
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+from fanjoin.bench.cases.support.servers import serve_parent, server_process
 from fanjoin.bench.peers.workloads import ANSWER, KEYS, tokens, value_of
 from fanjoin.bench.simulation.http_server import HttpRequest, HttpResponse, serve
 
@@ -28,15 +27,8 @@ _CALLS = [
 @asynccontextmanager
 async def model_server() -> AsyncIterator[str]:
     """Gives the base URL."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(sys.executable, "-m", __name__, stdin=pipe, stdout=pipe)
-    assert process.stdout is not None
-    try:
-        if not (url := (await process.stdout.readline()).decode().strip()):
-            raise RuntimeError("the model's server did not start")
+    async with server_process(__name__) as url:
         yield f"{url}/v1"
-    finally:
-        await process.communicate(b"stop")
 
 
 def reply_to(request: Any) -> dict[str, Any]:
@@ -82,11 +74,5 @@ def _event(**fields: Any) -> bytes:
     return f"data: {json.dumps({**_ENVELOPE, 'object': 'chat.completion.chunk', **fields})}\n\n".encode()
 
 
-async def _serve() -> None:
-    async with serve(_handle) as url:
-        print(url, flush=True)
-        await asyncio.to_thread(sys.stdin.read, 1)
-
-
 if __name__ == "__main__":
-    asyncio.run(_serve())
+    serve_parent(serve(_handle))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import sys
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -31,6 +31,9 @@ from fanjoin.kernel.scope import Scope
 AT_TOKEN_CAP = "the reply was cut off at the model's token cap"
 
 _PARTS_PER_TURN = 64  # a model that never awaits must not keep the loop to itself
+
+TakePart = Callable[[Part], bool | None]
+"""It gives `True` if it wants no more."""
 
 
 class ModelAttempt:
@@ -61,8 +64,11 @@ class ModelAttempt:
         self._max_chars, self._max_bytes = scope.services.max_reply_chars, sys.maxsize
         self._is_capped = self._was_turned_away = False
 
-    async def stream(self) -> AsyncGenerator[Part, None]:
-        """Give the model's parts. Raises `ModelError`, `CutOff` or `Exhausted`."""
+    async def read(self, take: TakePart) -> bool:
+        """Pass the model's parts to `take`, and tell whether it took them all.
+
+        Raises `ModelError`, `CutOff` or `Exhausted`.
+        """
         ledger, recorder, count = self._scope.ledger, self._scope.services.recorder, 0
         recorder.asked(self._call, self._request)
         reservation = await ledger.reserve(self._estimate, self._own_cap, self._model.price)
@@ -78,10 +84,11 @@ class ModelAttempt:
                                 permit.accepted(part.advertised if isinstance(part, Accepted) else {})
                             count += 1
                             if (room := self._measure(part)) is not None:
-                                if isinstance(part, str):
-                                    yield part[:room]
+                                if isinstance(part, str) and take(part[:room]):
+                                    return False
                                 raise CutOff(self._why_cut_off())
-                            yield part
+                            if take(part):
+                                return False
                             if count % _PARTS_PER_TURN == 0:
                                 await asyncio.sleep(0)
             except CutOff:
@@ -102,6 +109,7 @@ class ModelAttempt:
             ledger.settle(reservation, usage or Usage())
         if self._is_capped:
             raise CutOff(self._why_cut_off())
+        return True
 
     def _permit_within(self, budget_cap: int | None) -> Permit:
         if budget_cap is not None:

@@ -7,7 +7,7 @@ from typing import cast
 
 from fanjoin.kernel.journal.entries import ReplyPart
 from fanjoin.kernel.model_calls.native_calls import CallJoiner
-from fanjoin.kernel.models.model import ToolCall
+from fanjoin.kernel.models.model import Opaque, ToolCall
 from fanjoin.kernel.models.pieces import CallPiece
 
 _MERGED_CHARS = 4096
@@ -30,6 +30,7 @@ class ReplyBuffer:
         self.error: BaseException | None = None
         """To be raised once all is read."""
         self._joiner = CallJoiner()
+        self._has_pieces = False
 
     @property
     def text(self) -> str:
@@ -53,7 +54,23 @@ class ReplyBuffer:
         self.is_visible = True
         if part := self._joiner.add(piece, pieces_of):
             self.parts.append(part)
+            self._has_pieces |= isinstance(part, CallPiece)
         return part is not None
+
+    def next_part(self) -> str | ToolCall | None:
+        """The next that the reader has not had, if it has come."""
+        while self.read < len(self.parts):
+            part = self.parts[self.read]
+            self.read += 1
+            if not isinstance(part, Opaque):
+                return part
+        return None
+
+    def has_ended(self) -> bool:
+        """Ask this once all is read. Raises the error that ended it early."""
+        if self.error is not None:
+            raise self.error
+        return self.is_complete
 
     def complete(self) -> None:
         self.parts += self._joiner.rest()
@@ -61,6 +78,8 @@ class ReplyBuffer:
 
     def take_unrecorded(self) -> list[ReplyPart]:
         recorded, self.recorded = self.recorded, len(self.parts)
+        if not self._has_pieces:
+            return self.parts[recorded:]
         parts: list[ReplyPart] = []
         # A piece is stored with its call's name and id, which are several times as long as a token.
         for first, alike in groupby(self.parts[recorded:], _call_of_piece):

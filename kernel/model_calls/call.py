@@ -1,10 +1,11 @@
 """One call of a model: its charge to the budget, and its retries, hedges and fallbacks."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.dispatch.hedging import Racer
@@ -33,6 +34,9 @@ from fanjoin.kernel.scope import Scope
 _LINGER_SECONDS = 0.2
 _LINGER_CHARS = 64
 
+Listener = Callable[[str | ToolCall], object]
+"""It is given the parts of a reply, until it returns something true."""
+
 
 class LiveReply(RetriedCall[bool]):
     """The call of a model, through all its attempts. A task of its own reads the reply into `buffer`."""
@@ -50,6 +54,7 @@ class LiveReply(RetriedCall[bool]):
         self._reader: asyncio.Task[bool] | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._arrival = Notifier()
+        self._listening: tuple[Listener, asyncio.Future[object]] | None = None
 
     # What the reader does
 
@@ -60,8 +65,11 @@ class LiveReply(RetriedCall[bool]):
         self.call = ModelCall(path=path, model=self._model.name, purpose=self._request.purpose, ready=now)
         self._begin()
 
-    def more(self) -> Awaitable[None]:
-        return self._arrival.wait()
+    def more(self, listener: Listener | None = None) -> Awaitable[object]:
+        """Wait for more to read. With a `listener`, parts go to that meanwhile, and it may give `True`."""
+        waiter: asyncio.Future[Any] = self._arrival.wait()
+        self._listening = None if listener is None else (listener, waiter)
+        return waiter
 
     def retry(self) -> bool:
         error, call = self.buffer.error, self.call
@@ -77,6 +85,7 @@ class LiveReply(RetriedCall[bool]):
     def stop_reading(self) -> None:
         if self.unwanted_after is None:
             self.unwanted_after = self.buffer.chars
+            self._listening = None
             if self.call.state == "pending":
                 self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._cancel)
 
@@ -110,27 +119,19 @@ class LiveReply(RetriedCall[bool]):
     async def attempt(self, racer: Racer) -> bool:
         """Tell whether the reply was read to its end."""
 
-        def send(request: Request) -> AsyncGenerator[Part, None]:
+        def new_attempt(request: Request) -> ModelAttempt:
             model = self._chain.model
-            return ModelAttempt(
-                self.scope, self.call, model, racer, self._sent, self._bills, request
-            ).stream()
+            return ModelAttempt(self.scope, self.call, model, racer, self._sent, self._bills, request)
 
-        stream = HookedStream(self._services, send).stream if self._services.hooks.around_model else send
+        take = partial(self._take, racer)
         try:
-            async with aclosing(stream(self._request)) as parts:
-                async for part in parts:
-                    self._take(part, racer)
-                    if (
-                        self.unwanted_after is not None
-                        and self.buffer.chars > self.unwanted_after + _LINGER_CHARS
-                    ):
-                        return False
+            if self._services.hooks.around_model:
+                return await HookedStream(self._services, new_attempt).read(self._request, take)
+            return await new_attempt(self._request).read(take)
         except ModelError as error:
             if error.fault.kind == "final":
                 racer.win()  # a hedge would meet the same
             raise
-        return True
 
     def delay_after(self, error: Exception) -> float | None:
         """Once the reader may have acted on a part, only the reader can ask for another attempt."""
@@ -158,19 +159,23 @@ class LiveReply(RetriedCall[bool]):
             call.started = recorder.now()
             recorder.model_call_changed(call)
 
-    def _take(self, part: Part, racer: Racer) -> None:
+    def _take(self, racer: Racer, part: Part) -> bool:
+        """Tell whether the rest of the reply is unwanted."""
+        if not isinstance(part, str):
+            self._take_other(racer, part)
+        elif part:
+            self._note_token(racer)
+            self.buffer.add_text(part, merge=self.merges_text)
+            self._pass_on()
+        return self.unwanted_after is not None and self.buffer.chars > self.unwanted_after + _LINGER_CHARS
+
+    def _take_other(self, racer: Racer, part: Part) -> None:
         buffer = self.buffer
-        if isinstance(part, str):
-            if part:
-                self._note_token(racer)
-                buffer.add_text(part, merge=self.merges_text)
-                self._arrival.notify_all()
-            return
         match part:
             case ToolCall() if part.name or part.arguments:
                 self._note_token(racer)
                 if buffer.add_piece_of_call(part, self._request.pieces_of):
-                    self._arrival.notify_all()
+                    self._pass_on()
             case Reasoning() if part.text:
                 self._note_token(racer)
                 buffer.chars += 1
@@ -179,6 +184,18 @@ class LiveReply(RetriedCall[bool]):
                 buffer.parts.append(part)
             case LogProbs():
                 buffer.logprobs += part.values
+
+    def _pass_on(self) -> None:
+        """Call the listener, if one waits: waking the planner's task costs more than parsing a token does."""
+        if self._listening is None or self._listening[1].done():
+            self._arrival.notify_all()
+            return
+        listener, waiter = self._listening
+        try:
+            if (part := self.buffer.next_part()) is not None and listener(part):
+                waiter.set_result(True)
+        except Exception as error:  # it is the planner's, and says nothing about the model
+            waiter.set_exception(error)
 
     def _note_token(self, racer: Racer) -> None:
         racer.win()
@@ -193,7 +210,7 @@ class LiveReply(RetriedCall[bool]):
 
     def _end(self, reader: asyncio.Task[bool]) -> None:
         call, buffer, services = self.call, self.buffer, self._services
-        self._reader = None  # the reply may stay open for as long as its planner runs
+        self._reader = self._listening = None  # the reply may stay open for as long as its planner runs
         call.reply = buffer.text
         call.logprob = sum(buffer.logprobs) / len(buffer.logprobs) if buffer.logprobs else None
         if self._linger is not None:

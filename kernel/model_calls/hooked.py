@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.kernel.errors import FINAL, CutOff, Exhausted, ModelError, describe, leaf
 from fanjoin.kernel.hooks import AroundModel, CallModel
-from fanjoin.kernel.model_calls.attempt import AT_TOKEN_CAP, at_size_limit, text_of
+from fanjoin.kernel.model_calls.attempt import AT_TOKEN_CAP, ModelAttempt, TakePart, at_size_limit, text_of
 from fanjoin.kernel.models.model import Part, Request, TokenCap
 from fanjoin.kernel.scope import Services
 
@@ -18,18 +18,19 @@ from fanjoin.kernel.scope import Services
 class HookedStream:
     """A reply that comes through hooks.
 
-    They stand outside the quota and the budget of tokens. So each request that they `send` is counted as it
+    They stand outside the quota and the budget of tokens. So each request that they send is counted as it
     is sent, and an answer of their own is not counted at all.
     """
 
-    def __init__(self, services: Services, send: CallModel) -> None:
-        self._services, self._send = services, send
+    def __init__(self, services: Services, new_attempt: Callable[[Request], ModelAttempt]) -> None:
+        self._services, self._new_attempt = services, new_attempt
         self._opened = AsyncExitStack()
         self._cut_off: CutOff | None = None
         self._model_errors: list[BaseException] = []
         self._is_over = False
 
-    async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
+    async def read(self, request: Request, take: TakePart) -> bool:
+        """Like `ModelAttempt.read`."""
         services, chars = self._services, 0
         call: CallModel = partial(self._open, self._from_the_model)
         for hook in reversed(services.hooks.around_model):
@@ -43,7 +44,8 @@ class HookedStream:
                             raise CutOff(at_size_limit(services.max_reply_chars))
                         if isinstance(part, TokenCap):
                             self._cut_off = self._cut_off or CutOff(AT_TOKEN_CAP)
-                        yield part
+                        if take(part):
+                            return False
                 finally:
                     self._is_over = True
         except Exception as raised:
@@ -53,6 +55,7 @@ class HookedStream:
             raise ModelError(describe(error), fault=FINAL) from error
         if self._cut_off is not None:
             raise self._cut_off
+        return True
 
     def _open(
         self, stream: Callable[[Request], AsyncIterator[Part]], request: Request
@@ -70,7 +73,7 @@ class HookedStream:
         self._cut_off, has_shown_cap = None, False
         arrived: asyncio.Queue[Part | None] = asyncio.Queue()
         async with Nursery() as nursery:
-            reader = nursery.spawn(self._read(request, arrived))
+            reader = nursery.spawn(self._new_attempt(request).read(arrived.put_nowait))
             reader.add_done_callback(lambda _: arrived.put_nowait(None))
             while (part := await arrived.get()) is not None:
                 has_shown_cap |= isinstance(part, TokenCap)
@@ -86,11 +89,6 @@ class HookedStream:
             raise
         if self._cut_off is not None and not has_shown_cap:
             yield TokenCap()
-
-    async def _read(self, request: Request, arrived: asyncio.Queue[Part | None]) -> None:
-        async with aclosing(self._send(request)) as parts:
-            async for part in parts:
-                arrived.put_nowait(part)
 
 
 def _around(hook: AroundModel, context: Any, call: CallModel) -> Callable[[Request], AsyncIterator[Part]]:

@@ -3,7 +3,7 @@
 from typing import Self
 
 from fanjoin.kernel.errors import CutOff, ModelError
-from fanjoin.kernel.model_calls.call import LiveReply
+from fanjoin.kernel.model_calls.call import Listener, LiveReply
 from fanjoin.kernel.models.model import Opaque, ToolCall
 
 
@@ -24,18 +24,28 @@ class Reply:
     async def __anext__(self) -> str | ToolCall:
         source = self._source
         while source.unwanted_after is None:
-            buffer = source.buffer
-            while buffer.read < len(buffer.parts):
-                part = buffer.parts[buffer.read]
-                buffer.read += 1
-                if not isinstance(part, Opaque):
-                    return part
-            if buffer.error is not None:
-                raise buffer.error
-            if buffer.is_complete:
+            if (part := source.buffer.next_part()) is not None:
+                return part
+            if source.buffer.has_ended():
                 break
             await source.scope.services.idle.wait(source.more())
         raise StopAsyncIteration
+
+    async def read_until(self, listener: Listener) -> bool:
+        """Call `listener` with each part until it returns something true, or else give `False` at the end.
+
+        It costs less than iterating, as the caller's task sleeps meanwhile. It raises as iterating does.
+        """
+        source = self._source
+        while source.unwanted_after is None:
+            if (part := source.buffer.next_part()) is not None:
+                if listener(part):
+                    return True
+            elif source.buffer.has_ended():
+                break
+            elif await source.scope.services.idle.wait(source.more(listener)):
+                return True
+        return False
 
     def merge_text(self) -> None:
         """Give text that has piled up in one piece, for a reader to whom the pieces do not matter."""
@@ -54,8 +64,10 @@ class Reply:
     async def text(self) -> str:
         """The whole reply. If it breaks off, it is asked for again."""
         while True:
+            parts: list[str | ToolCall] = []
             try:
-                return "".join([part async for part in self if isinstance(part, str)])
+                await self.read_until(parts.append)
+                return "".join([part for part in parts if isinstance(part, str)])
             except (ModelError, CutOff):
                 if not self.retry():
                     raise

@@ -8,7 +8,7 @@ from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import CutOff, Exhausted, ModelError, RunError
 from fanjoin.kernel.journal.entries import Ending, ReplyEntry
 from fanjoin.kernel.model_calls.buffer import ReplyBuffer
-from fanjoin.kernel.model_calls.call import LiveReply
+from fanjoin.kernel.model_calls.call import Listener, LiveReply
 from fanjoin.kernel.models.model import Model, Request
 from fanjoin.kernel.models.pieces import CallPiece
 from fanjoin.kernel.replay.replay import Replay
@@ -42,16 +42,17 @@ class ReplayedReply(LiveReply):
             self._services.recorder.model_call_changed(self.call)
         return self._begin_recorded_attempt()
 
-    async def more(self) -> None:
+    async def more(self, listener: Listener | None = None) -> object:
         if not self._is_recorded:
-            await super().more()
-        elif self._chunks:
+            return await super().more(listener)
+        if self._chunks:
             await self._replay.wait_turn(self._chunks[0].entry, self._chunks[0].order, self.scope.ledger)
             self._take_entry(self._chunks.popleft().entry)
         else:
             # If the reader stopped early the first time, it does so again before the run is live.
             await self._services.control.wait_until_live()
             self._go_past_the_record()
+        return None
 
     def retry(self) -> bool:
         if not self._is_recorded:

@@ -98,19 +98,18 @@ class Mailbox:
             await self._arrival.wait()
         _, event = self._unread.popitem(last=False)
         if event.type == "answer_delta":
-            event.text = "".join(self._unread_text)
+            event = AnswerDelta(event.path, event.time, "".join(self._unread_text))  # others have it too
             self._unread_text.clear()
         return event
 
     def put(self, event: Event) -> None:
         match event:
+            case AnswerDelta():
+                self._unread_text.append(event.text)
             case TaskEvent() | ProgressEvent():
                 event = replace(event, task=copy(event.task))  # the record goes on changing
             case ModelCallEvent():
                 event = replace(event, call=copy(event.call))
-            case AnswerDelta():
-                event = copy(event)
-                self._unread_text.append(event.text)
             case AnswerReset():
                 self._unread.pop(("answer_delta", event.path), None)
                 self._unread_text.clear()

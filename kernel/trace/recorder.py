@@ -96,7 +96,8 @@ class Recorder:
     def extend_answer(self, text: str) -> None:
         if text:
             self._answer.append(text)
-            self._publish(AnswerDelta(ROOT, self.now(), text))
+            if self._listeners:
+                self._publish(AnswerDelta(ROOT, self.now(), text))
 
     def replace_answer(self, text: str, *, start: int = 0) -> None:
         """Make `text` the answer from `start` on. What was streamed is withdrawn only if it differs."""

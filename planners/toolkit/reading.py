@@ -42,14 +42,14 @@ class ReplyReading(Generic[P]):
         while not self._found:
             if self._over:
                 raise StopAsyncIteration
-            await self._read_part()
+            await self._read_on()
         self._found_any = True
         return self._found.pop()
 
     async def wait(self) -> None:
         """Read on until something is found or the reply ends."""
         while not (self._found or self._over):
-            await self._read_part()
+            await self._read_on()
 
     def stop(self) -> None:
         self._found.clear()
@@ -71,24 +71,25 @@ class ReplyReading(Generic[P]):
         plan.cut(reason)
         return reason
 
-    async def _read_part(self) -> None:
+    async def _read_on(self) -> None:
         try:
-            part = await anext(self.reply, None)
+            has_more = await self.reply.read_until(self._parse)
         except (CutOff, ModelError) as error:
             if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
                 self.parser = self._new_parser(self.reply)
                 return
-            self.broken, part = error, None
-        if part is None:
-            found = self.parser.close()
-        elif isinstance(part, ToolCall):
-            found = self.parser.feed_call(part)
-        else:
-            found = self.parser.feed(part)
-        self._found = found[::-1]
+            self.broken, has_more = error, False
+        if not has_more:
+            self._found = self.parser.close()
+        self._found.reverse()
         if self.parser.done:
             self._end()
+
+    def _parse(self, part: str | ToolCall) -> object:
+        """Tell whether the planner has something to act on."""
+        self._found = self.parser.feed(part) if isinstance(part, str) else self.parser.feed_call(part)
+        return self._found or self.parser.done
 
     def _end(self) -> None:
         self._over = True

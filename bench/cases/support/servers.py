@@ -1,11 +1,13 @@
 """Server programs on loopback, for the length of a benchmark or a test."""
 
+import asyncio
 import socket
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -81,3 +83,29 @@ def redis_server(*options: str) -> Server:
 def temporal_server() -> Server:
     """Temporal's development server, which keeps nothing on disk."""
     return Server("grpc", lambda port: [*_TEMPORAL.split(), str(port)], ready="Server:")
+
+
+@asynccontextmanager
+async def server_process(module: str, *arguments: object) -> AsyncIterator[str]:
+    """Run a module whose main program calls `serve_parent`, and give its URL."""
+    command, pipe = (sys.executable, "-m", module, *map(str, arguments)), asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    assert process.stdout is not None
+    try:
+        if not (url := (await process.stdout.readline()).decode().strip()):
+            raise RuntimeError(f"the server in {module} did not start")
+        yield url
+    finally:
+        await process.communicate(b"stop")
+
+
+def serve_parent(server: AbstractAsyncContextManager[str]) -> None:
+    """Serve until the process that called `server_process` leaves its block."""
+
+    async def serve() -> None:
+        async with server as url:
+            print(url, flush=True)
+            await asyncio.to_thread(sys.stdin.read, 1)
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(serve())
