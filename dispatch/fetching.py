@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Generic, Protocol, Self, TypeVar, assert_never
+from typing import Generic, Protocol, Self, TypeVar
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
-from fanjoin.dispatch.graph import Circular, Command, Graph, Skip, Start
+from fanjoin.dispatch.graph import Command, Graph, Skip, Start
 
 
 class Job(Protocol):
@@ -27,11 +27,11 @@ J = TypeVar("J", bound=Job)
 class FetchingUnit(Generic[J]):
     """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
 
-    __slots__ = ("_crash", "_graph", "_idle", "_nursery", "_running", "unbegun")
+    __slots__ = ("_crash", "_graph", "_idle", "_loop", "_nursery", "_running", "unbegun")
 
     def __init__(self, nursery: Nursery) -> None:
-        self._nursery = nursery
-        self._graph = Graph[J]()
+        self._nursery, self._loop = nursery, asyncio.get_running_loop()
+        self._graph: Graph[J] = Graph()
         self._running = 0
         self.unbegun = 0
         """How many jobs have their inputs, and have yet to get their first turn of the event loop."""
@@ -40,7 +40,8 @@ class FetchingUnit(Generic[J]):
 
     def add(self, job: J, inputs: Iterable[J] = (), *, lenient: bool = False) -> None:
         """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
-        self._carry_out(self._graph.add(job, inputs, lenient=lenient))
+        if commands := self._graph.add(job, inputs, lenient=lenient):
+            self._carry_out(commands)
 
     def extend(self, job: J, inputs: Iterable[J]) -> None:
         """A job that runs may give more inputs to one that waits for it."""
@@ -53,6 +54,10 @@ class FetchingUnit(Generic[J]):
 
     def close(self) -> None:
         self._carry_out(self._graph.close())
+
+    def clear(self) -> None:
+        """Let go of all jobs, once the nursery has stopped."""
+        self._graph = Graph()
 
     def waits_for(self, job: J, others: set[J]) -> bool:
         return self._graph.waits_for(job, others)
@@ -73,23 +78,23 @@ class FetchingUnit(Generic[J]):
 
     def _carry_out(self, commands: list[Command[J]]) -> None:
         for command in commands:
-            match command:
-                case Start():
-                    self.unbegun += 1
-                    self._nursery.spawn(self._run(command.node), self._ended)
-                    self._running += 1
-                case Skip(job, cause):
-                    job.skip(cause)
-                case Circular(job):
-                    job.refuse_cycle()
-                case _:
-                    assert_never(command)
+            if isinstance(command, Start):
+                self.unbegun += 1
+                self._nursery.spawn(self._run(command.node), self._ended, self._loop)
+                self._running += 1
+            elif isinstance(command, Skip):
+                command.node.skip(command.cause)
+            else:
+                command.node.refuse_cycle()
 
     async def _run(self, job: J) -> None:
         self.unbegun -= 1
         succeeded = await job.run()
         if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)
+        # The last to end wakes `drain` by its callback.
+        if self._running > 1 and self._nursery.leave(asyncio.current_task(self._loop)):
+            self._running -= 1
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._running -= 1

@@ -2,8 +2,9 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import copy
+from operator import attrgetter
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
@@ -25,6 +26,7 @@ from fanjoin.kernel.values.digests import digest_arguments
 CYCLE = "cycle: it waits for itself, through references, after=, or the order of writes"
 
 _GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipped", "cancelled")
+_path_of = attrgetter("task.path")
 
 
 class PlanState:
@@ -34,13 +36,16 @@ class PlanState:
     """Those of the tasks that wait for their turn to write."""
 
     def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
-        self.scope = scope
-        self.origin: PlanState = origin or self
-        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        self.scope, self._origin = scope, origin
         self.nursery = Nursery(scope.nursery)
         self.gate = WriteGate()
         self.unit = FetchingUnit[Node](self.nursery)
         self._planner = asyncio.current_task()
+
+    @property
+    def origin(self) -> "PlanState":
+        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        return self if self._origin is None else self._origin
 
     @abstractmethod
     async def fan_out(self, node: "TaskNode") -> list[Any]:
@@ -248,7 +253,7 @@ class TaskNode(Node):
     def record_start(self) -> None:
         """Write down the intent of a call that may not be repeated."""
         self.starts += 1
-        self.plan.scope.record(self._entry(copy(self.task)))
+        self.plan.scope.record(self.entry(copy(self.task)))
 
     def record_request(self, request: ApprovalRequest) -> None:
         pending, defaults = request.pending, request.call.defaults
@@ -274,8 +279,8 @@ class TaskNode(Node):
         scope = self.plan.scope
         self.task.ended = scope.services.recorder.now()
         if self.inputs:
-            self.task.needs = tuple([each.task.path for each in tasks_behind(self.inputs)])
-        scope.record_later(self._entry)
+            self.task.needs = tuple(map(_path_of, tasks_behind(self.inputs)))
+        scope.record_later(self)
         self._announce_end()
 
     def _announce_end(self) -> None:
@@ -291,7 +296,7 @@ class TaskNode(Node):
         if self._on_end is not None:
             self._on_end.notify_all()
 
-    def _entry(self, snapshot: Task | None = None) -> TaskEntry:
+    def entry(self, snapshot: Task | None = None) -> TaskEntry:
         task = snapshot or self.task
         entry = TaskEntry(
             time=task.ended or 0,
@@ -312,16 +317,19 @@ class TaskNode(Node):
         return entry
 
 
-def tasks_behind(nodes: Iterable[Node]) -> list[TaskNode]:
+def tasks_behind(nodes: Sequence[Node]) -> list[TaskNode]:
     """The tasks among `nodes`, and those that the other nodes stand for."""
-    seen: dict[Node, None] = {}
-    stack = list(nodes)[::-1]
+    if len(nodes) == 1 and isinstance(nodes[0], TaskNode):
+        return [nodes[0]]
+    tasks, seen, stack = [], set(), [*nodes[::-1]]
     while stack:
         if (node := stack.pop()) not in seen:
-            seen[node] = None
-            if not isinstance(node, TaskNode):
+            seen.add(node)
+            if isinstance(node, TaskNode):
+                tasks.append(node)
+            else:
                 stack += reversed(node.inputs)
-    return [each for each in seen if isinstance(each, TaskNode)]
+    return tasks
 
 
 def ending_of_items(items: Sequence[Task]) -> TaskEnded | None:

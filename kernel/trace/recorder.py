@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +12,7 @@ from typing import Any
 from fanjoin.kernel.conversation.recording import Turn, outcomes_of
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.models.model import Message, Request
-from fanjoin.kernel.records import ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
+from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Step, Task, mark_in_doubt, total_usage
 from fanjoin.kernel.trace.events import (
     AnswerDelta,
     AnswerReset,
@@ -32,7 +33,7 @@ _UNWATCHED = nullcontext()
 
 Listener = Callable[[Event], None]
 
-Position = tuple[int, ...]
+Position = tuple[float, ...]
 """A place in the tree of calls. Sorting by it gives plan order, whatever finished first."""
 
 
@@ -45,21 +46,25 @@ class Recorder:
         """The seconds that the run waited for its turn under `max_runs`."""
         self.model_calls: list[ModelCall] = []
         self.steps: list[Step] = []
+        self.guesses: list[GuessedRead] = []
         self.details: dict[str, dict[str, Any]] = {}
         self._tasks: dict[Position, Task] = {}
         self._answer: list[str] = []
         self._listeners = listeners
         self.watch: Watch | None = None
-        self._clock = asyncio.get_running_loop().time
+        self._clock = _clock_of(asyncio.get_running_loop())
         self._began = self._clock() - seconds_before
         self._frozen = False
 
     def now(self) -> float:
         return self._clock() - self._began
 
+    def listen(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
     def show_to(self, watch: Watch) -> None:
         self.watch = watch
-        self._listeners.append(watch.take)
+        self.listen(watch.take)
 
     def asked(self, call: ModelCall, request: Request) -> None:
         if self.watch is not None:
@@ -138,6 +143,7 @@ class Recorder:
         self.replace_answer(text)
 
         tasks, partial = self.tasks_under(()), None
+        self._tasks = {}  # so that their values are freed with the result, and not by the garbage collector
         if error is not None:
             partial = (streamed or None) if error.partial is None else error.partial
         result = Result(
@@ -155,6 +161,7 @@ class Recorder:
             _queued=self.queued,
             _model_calls=self.model_calls,
             _steps=self.steps,
+            _guesses=self.guesses,
             _error=error,
             _turn=Turn(history, question, list(outcomes_of(tasks)), offered, None if error else text),
             _memo=current.get(),
@@ -166,3 +173,8 @@ class Recorder:
         if not self._frozen:
             for listener in self._listeners:
                 listener(event)
+
+
+def _clock_of(loop: asyncio.AbstractEventLoop) -> Callable[[], float]:
+    """Each task reads it four times, and asyncio's own only passes on `time.monotonic`."""
+    return time.monotonic if getattr(loop.time, "__func__", None) is asyncio.BaseEventLoop.time else loop.time

@@ -1,5 +1,6 @@
 """Passing a reply through a parser as it streams."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,6 +16,7 @@ from fanjoin.planners.language.scanner import Parser
 P = TypeVar("P", bound=Parser[Any])
 
 _MAX_ECHO_CHARS = 100_000
+_CHARS_AT_ONCE = 512
 
 
 class ReplyReading(Generic[P]):
@@ -32,6 +34,8 @@ class ReplyReading(Generic[P]):
         self._found_any = False
         self._found: list[Any] = []
         """Found but not yet given, in reverse order."""
+        self._unread: list[str] = []
+        """The rest of a long part, in reverse order."""
         self._over = False
         self.broken: CutOff | ModelError | None = None
 
@@ -72,28 +76,52 @@ class ReplyReading(Generic[P]):
         return reason
 
     async def _read_on(self) -> None:
+        if self._unread:
+            await asyncio.sleep(0)  # so that the tasks found so far can start, and other runs go on
+            self._parse(self._unread.pop())
+        else:
+            await self._read_reply()
+        if self.parser.done:
+            self._end()
+
+    async def _read_reply(self) -> None:
         try:
-            has_more = await self.reply.read_until(self._parse)
+            if await self.reply.read_until(self._parse):
+                return
         except (CutOff, ModelError) as error:
             if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
                 self.parser = self._new_parser(self.reply)
                 return
-            self.broken, has_more = error, False
-        if not has_more:
-            self._found = self.parser.close()
-        self._found.reverse()
-        if self.parser.done:
-            self._end()
+            self.broken = error
+        self._found = self.parser.close()[::-1]
 
     def _parse(self, part: str | ToolCall) -> object:
         """Tell whether the planner has something to act on."""
-        self._found = self.parser.feed(part) if isinstance(part, str) else self.parser.feed_call(part)
-        return self._found or self.parser.done
+        if isinstance(part, str):
+            if len(part) > _CHARS_AT_ONCE:
+                self._unread += reversed(_in_pieces(part))
+                part = self._unread.pop()
+            found = self.parser.feed(part)
+        else:
+            found = self.parser.feed_call(part)
+        self._found = found[::-1]
+        return found or self._unread or self.parser.done
 
     def _end(self) -> None:
         self._over = True
+        self.parser.stop()
         self.reply.enough()
+
+
+def _in_pieces(text: str) -> list[str]:
+    """Each but the last ends with a line."""
+    pieces, start = [], 0
+    while start < len(text):
+        end = text.find("\n", start + _CHARS_AT_ONCE) + 1 or len(text)
+        pieces.append(text[start:end])
+        start = end
+    return pieces
 
 
 def own_words(text: str) -> str:

@@ -27,7 +27,8 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.options import ResumeOptions, RunOptions
-from fanjoin.kernel.records import Cause, ModelCall, Pending, Task
+from fanjoin.kernel.prefetch.prefetcher import Prefetcher, PrefetchStats
+from fanjoin.kernel.records import Cause, GuessedRead, ModelCall, Pending, Task
 from fanjoin.kernel.run import Planner, Run, Strategy, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Each, Reference
@@ -100,6 +101,7 @@ __all__ = [
     "Event",
     "Example",
     "Exhausted",
+    "GuessedRead",
     "Handle",
     "Hook",
     "InvalidOutput",
@@ -124,6 +126,8 @@ __all__ = [
     "PlanAndExecute",
     "PlanAndSolve",
     "Planner",
+    "PrefetchStats",
+    "Prefetcher",
     "Price",
     "ProgressEvent",
     "Promise",
