@@ -6,12 +6,14 @@ kept-alive connection that had died as a failure to connect.
 
 import asyncio
 import base64
+import io
 import ssl
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -33,6 +35,7 @@ class _Socket:
 
     transport: asyncio.Transport | None = None
     was_kept_alive: bool = False
+    body: aiohttp.StreamReader | None = None
 
     def abort(self) -> None:
         """aiohttp's own closing waits for the server: to take the rest of the request, and to end TLS."""
@@ -49,13 +52,25 @@ class _Connector(aiohttp.TCPConnector):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._used = weakref.WeakSet[object]()
+        self._latest: dict[object, _Socket] = {}
+        """That of the latest request on each open connection."""
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection, socket = await super().connect(*args, **kwargs), _socket.get()
-        socket.transport, socket.was_kept_alive = connection.transport, connection.protocol in self._used
-        self._used.add(connection.protocol)
+        protocol = connection.protocol
+        socket.transport, socket.was_kept_alive = connection.transport, protocol in self._latest
+        if protocol is not None and protocol.closed is not None:
+            if not socket.was_kept_alive:
+                protocol.closed.add_done_callback(partial(self._forget, protocol))
+            self._latest[protocol] = socket
         return connection
+
+    def _forget(self, protocol: object, closed: asyncio.Future[None]) -> None:
+        if not closed.cancelled():
+            closed.exception()  # or asyncio would log a reset that the request has reported
+        # After a malformed chunk, aiohttp closes the connection but would leave the body's reader waiting.
+        if (body := self._latest.pop(protocol).body) is not None and not body.is_eof():
+            body.set_exception(aiohttp.ClientPayloadError())
 
     def __del__(self, _warnings: Any = None) -> None:
         """aiohttp would log an error, but a model need not be closed."""
@@ -95,7 +110,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
                 request.method,
                 yarl.URL(str(request.url), encoded=True),
                 headers=headers if is_tunnelled else [*headers, *self._proxy_headers.items()],
-                data=request.content,
+                data=io.BytesIO(request.content),  # aiohttp warns of bytes that are over 1 MiB
                 allow_redirects=False,
                 proxy=self._proxy,
                 proxy_headers=self._proxy_headers if is_tunnelled else None,
@@ -108,6 +123,7 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
             raise
         finally:
             _socket.reset(token)
+        socket.body = response.content
         return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response, socket))
 
     async def aclose(self) -> None:
@@ -126,7 +142,7 @@ class _Body(httpx.AsyncByteStream):
     async def __anext__(self) -> bytes:
         try:
             chunk = await self._content.readany()
-        except _FAILURES as error:
+        except (*_FAILURES, RuntimeError) as error:  # the last, if the connection is closed already
             if not (chunk := self._unread_before(error)):
                 raise httpx.ReadError("the server did not send the whole body") from error
         if not chunk:

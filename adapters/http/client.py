@@ -8,9 +8,9 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from functools import cache, partial
+from typing import NamedTuple
 
 import httpx
 
@@ -19,8 +19,6 @@ from fanjoin.dispatch.concurrency import shielded
 
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=60)
 _TIMEOUTS = httpx.Timeout(None, connect=10)  # `Watchdog` times everything after connecting
-
-_NewTransport = Callable[..., httpx.AsyncBaseTransport]
 
 
 class _SharedTransport:
@@ -63,8 +61,6 @@ class OpenResponse(NamedTuple):
 class Client:
     """The sender of requests to one URL."""
 
-    _aiohttp_transport: _NewTransport | None = None
-
     def __init__(
         self,
         url: httpx.URL,
@@ -78,26 +74,24 @@ class Client:
         self._headers = httpx.Headers(headers)
         self._extensions = {"timeout": _TIMEOUTS.as_dict()}
         self._shared: _SharedTransport | None = None
-        self._socks_transport: _NewTransport | None = None
         if client is not None:
             return
         self._headers.setdefault("user-agent", "fanjoin")
         try:
             proxy = _proxy_for(url) if use_proxies else None
             tls = _ssl_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-            self._settings: dict[str, Any] = {"verify": tls, "proxy": proxy, "limits": _LIMITS}
-            if proxy is not None and proxy.url.scheme.startswith("socks"):  # aiohttp has no SOCKS
-                self._socks_transport = httpx.AsyncHTTPTransport
-                self._socks_transport(**self._settings)  # raises without `httpx[socks]`
+            self._uses_socks = proxy is not None and proxy.url.scheme.startswith("socks")
+            if self._uses_socks:
+                httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)  # raises without `httpx[socks]`
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise ValueError(
                 f"the environment's proxy or certificate settings are unusable: {type(error).__name__}"
             ) from None
+        # The import takes 0.15 s. Only a program that makes a model should pay that, and no request.
+        from fanjoin.adapters.http.aiohttp_transport import AiohttpTransport
 
-    async def prepare(self) -> None:
-        """Call this before `post`. Importing aiohttp takes over 100 ms, which must not hold the loop."""
-        if not (self._client or self._socks_transport or Client._aiohttp_transport):
-            Client._aiohttp_transport = await asyncio.to_thread(_import_aiohttp_transport)
+        kind = httpx.AsyncHTTPTransport if self._uses_socks else AiohttpTransport  # aiohttp has no SOCKS
+        self._new_transport = partial(kind, verify=tls, proxy=proxy, limits=_LIMITS)
 
     async def post(self, body: bytes) -> OpenResponse:
         """Wait for the response's head. The response must then be closed."""
@@ -121,7 +115,7 @@ class Client:
             shared.is_retired |= isinstance(error, StaleConnection)  # its other idle ones may be dead too
             await shared.close_if_due()
             raise
-        if self._socks_transport or "content-encoding" in response.headers:
+        if self._uses_socks or "content-encoding" in response.headers:
             return OpenResponse(response, _shielded_chunks(response), shared)
         # With nothing to decode, `aiter_bytes` would only pass each chunk through two more generators.
         assert isinstance(response.stream, httpx.AsyncByteStream)
@@ -137,9 +131,7 @@ class Client:
     async def _shared_transport(self) -> _SharedTransport:
         shared = self._shared
         if shared is None or shared.is_retired or shared.loop is not asyncio.get_running_loop():
-            new_transport = self._socks_transport or Client._aiohttp_transport
-            assert new_transport is not None
-            shared = self._shared = _SharedTransport(new_transport(**self._settings))
+            shared = self._shared = _SharedTransport(self._new_transport())
             await anext(shared.lifetime)
         return shared
 
@@ -164,12 +156,6 @@ def _shielded_chunks(response: httpx.Response) -> AsyncIterator[bytes]:
     if isinstance(response.stream, httpx.AsyncByteStream):
         response.stream = _ShieldedStream(response.stream)
     return response.aiter_bytes()
-
-
-def _import_aiohttp_transport() -> _NewTransport:
-    from fanjoin.adapters.http.aiohttp_transport import AiohttpTransport
-
-    return AiohttpTransport
 
 
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:

@@ -119,7 +119,6 @@ class HttpModel(Model):
             yield Usage()  # the budget leaves less than the provider would accept, so nothing is sent
             yield TokenCap()
             return
-        await self._client.prepare()
         await self._slots.wait_for_own(asked := request.messages)
         request, origin = self._as_sent(request)
         body, reader = self._body(request), self._reader(request, origin)

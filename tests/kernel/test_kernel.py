@@ -119,5 +119,6 @@ def test_importing_loads_nothing_optional_and_one_copy_of_each_folder():
             [sys.executable, "-c", code], capture_output=True, text=True, check=True
         ).stdout.split()
     )
-    assert not loaded & {"typer", "looptime", "numpy", "huggingface_hub", "jsonschema", "kernel", "dispatch"}
+    assert not loaded & {"aiohttp", "typer", "looptime", "numpy", "huggingface_hub", "jsonschema"}
+    assert not loaded & {"kernel", "dispatch"}
     assert all(hasattr(fanjoin, name) for name in fanjoin.__all__)
