@@ -98,7 +98,8 @@ class Mailbox:
             await self._arrival.wait()
         _, event = self._unread.popitem(last=False)
         if event.type == "answer_delta":
-            event = AnswerDelta(event.path, event.time, "".join(self._unread_text))  # others have it too
+            if len(self._unread_text) > 1:  # not changed in place, as other listeners have it too
+                event = AnswerDelta(event.path, event.time, "".join(self._unread_text))
             self._unread_text.clear()
         return event
 
