@@ -51,10 +51,8 @@ class WrittenReply(Reply):
     def __init__(self, part: str | ToolCall) -> None:
         self._unread = [part]
 
-    async def __anext__(self) -> str | ToolCall:
-        if not self._unread:
-            raise StopAsyncIteration
-        return self._unread.pop()
+    async def read_until(self, listener: Callable[[str | ToolCall], object]) -> bool:
+        return bool(self._unread and listener(self._unread.pop()))
 
     @property
     def opaque(self) -> tuple[Opaque, ...]:

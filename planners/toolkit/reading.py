@@ -46,14 +46,14 @@ class ReplyReading(Generic[P]):
         while not self._found:
             if self._over:
                 raise StopAsyncIteration
-            await self._read_part()
+            await self._read_on()
         self._found_any = True
         return self._found.pop()
 
     async def wait(self) -> None:
         """Read on until something is found or the reply ends."""
         while not (self._found or self._over):
-            await self._read_part()
+            await self._read_on()
 
     def stop(self) -> None:
         self._found.clear()
@@ -75,30 +75,38 @@ class ReplyReading(Generic[P]):
         plan.cut(reason)
         return reason
 
-    async def _read_part(self) -> None:
-        part: str | ToolCall | None
+    async def _read_on(self) -> None:
+        if self._unread:
+            await asyncio.sleep(0)  # so that the tasks found so far can start, and other runs go on
+            self._parse(self._unread.pop())
+        else:
+            await self._read_reply()
+        if self.parser.done:
+            self._end()
+
+    async def _read_reply(self) -> None:
         try:
-            if self._unread:
-                await asyncio.sleep(0)  # so that the tasks found so far can start, and other runs go on
-                part = self._unread.pop()
-            elif isinstance(part := await anext(self.reply, None), str) and len(part) > _CHARS_AT_ONCE:
-                self._unread = _in_pieces(part)[::-1]
-                part = self._unread.pop()
+            if await self.reply.read_until(self._parse):
+                return
         except (CutOff, ModelError) as error:
             if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
                 self.parser = self._new_parser(self.reply)
                 return
-            self.broken, part = error, None
-        if part is None:
-            found = self.parser.close()
-        elif isinstance(part, ToolCall):
-            found = self.parser.feed_call(part)
-        else:
+            self.broken = error
+        self._found = self.parser.close()[::-1]
+
+    def _parse(self, part: str | ToolCall) -> object:
+        """Tell whether the planner has something to act on."""
+        if isinstance(part, str):
+            if len(part) > _CHARS_AT_ONCE:
+                self._unread += reversed(_in_pieces(part))
+                part = self._unread.pop()
             found = self.parser.feed(part)
+        else:
+            found = self.parser.feed_call(part)
         self._found = found[::-1]
-        if self.parser.done:
-            self._end()
+        return found or self._unread or self.parser.done
 
     def _end(self) -> None:
         self._over = True
