@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fanjoin.kernel.models.model import Message, Request, ToolCall
-from fanjoin.kernel.records import EXPRESSION, ModelCall, Task, Usage, is_expression
+from fanjoin.kernel.records import EXPRESSION, GuessedRead, ModelCall, Task, Usage, is_expression
 from fanjoin.kernel.values.convert import preview
 
 Attributes = dict[str, str | int | float | bool]
@@ -22,6 +22,8 @@ _ERROR_STATES = ("failed", "unknown", "cut", "rejected", "exhausted")
 def span_name(record: Record) -> str:
     if is_expression(record):
         return EXPRESSION
+    if isinstance(record, GuessedRead):
+        return f"guess {record.tool}"
     return f"execute_tool {record.tool}" if isinstance(record, Task) else f"chat {record.model}"
 
 
@@ -35,6 +37,7 @@ def labels(record: Record) -> Attributes:
             {
                 "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.name": record.tool if is_a_tool_s_name else None,
+                "fanjoin.guess": isinstance(record, GuessedRead) or None,
             }
         )
     return _given(
@@ -72,6 +75,8 @@ def facts(record: Record, request: Request | None) -> Attributes:
     }
     if isinstance(record, Task):
         found |= {"fanjoin.effect": record.effect, "fanjoin.cause": record.cause}
+        if isinstance(record, GuessedRead):
+            found["fanjoin.chance"] = record.chance
         if not is_expression(record):
             found |= {"gen_ai.tool.type": "function", "gen_ai.tool.call.id": record.path}
         return _given(found)

@@ -17,7 +17,7 @@ from fanjoin.adapters.otel import attributes
 from fanjoin.adapters.otel.attributes import Attributes, Record
 from fanjoin.adapters.otel.instruments import Instruments
 from fanjoin.kernel.models.model import Request
-from fanjoin.kernel.records import ModelCall, Task, Usage
+from fanjoin.kernel.records import GuessedRead, ModelCall, Task, Usage
 
 
 @dataclass(slots=True)
@@ -44,6 +44,8 @@ class Calls:
             content,
         )
         self._open: dict[str, _Call] = {}
+        self._guesses: dict[str, GuessedRead] = {}
+        """Those that have started and are not yet counted. No event tells that one has been used."""
         self.usages: list[Usage] = []
 
     def changed(self, record: Record) -> None:
@@ -51,6 +53,8 @@ class Calls:
         if record.replayed:
             self._forget(call)
             return
+        if isinstance(record, GuessedRead) and record.started is not None:
+            self._guesses[record.path] = record
         self._start_span(call)
         self._count_waiting(call)
         if isinstance(record, ModelCall) and record.state == "failed":
@@ -85,6 +89,8 @@ class Calls:
             if isinstance(call.record, Task):  # a pause has stopped it, which is not its outcome
                 call.record = replace(call.record, state="pending", error=None, ended=None)
             self._end(call)
+        while self._guesses:
+            self._instruments.count_guess(self._guesses.popitem()[1])
 
     def _call_of(self, record: Record) -> _Call:
         call = self._open.get(record.path) or self._open.setdefault(record.path, _Call(record))
@@ -104,11 +110,13 @@ class Calls:
         return call.span
 
     def _parent_of(self, record: Record) -> Context | None:
-        """The span of an item's line, or else `None` for the current span.
+        """The span of an item's line, the run's for a guess, or else `None` for the current span.
 
         A line runs no code of its own, so its span is never the current one. In a long loop, the first
         items start before their line counts as started.
         """
+        if isinstance(record, GuessedRead):
+            return trace.set_span_in_context(self._run_span)
         path, _, key = record.path.rpartition("/")
         if key[:1].isdigit() and (line := self._open.get(path)):
             return trace.set_span_in_context(self._span_of(line))
@@ -145,10 +153,15 @@ class Calls:
         if isinstance(record, ModelCall) and span is not None:
             record = _since(call.before_resuming, record)
             self.usages.append(record.usage)
-        self._instruments.measure(record)
+        if guess := next((each for each in self._guesses.values() if each.used_by == record.path), None):
+            self._instruments.count_guess(self._guesses.pop(guess.path))  # which was the one execution
+        else:
+            self._instruments.measure(record)
         if not (span or self._run_span).is_recording():
             return
         facts = attributes.facts(record, call.request)
+        if guess:
+            facts["fanjoin.served_by"] = guess.path
         reason = attributes.text_of(record.error) if self._content and record.error else None
         if span is None:
             if reason:

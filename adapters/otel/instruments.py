@@ -4,7 +4,7 @@ from opentelemetry.metrics import Histogram, Meter
 
 from fanjoin.adapters.otel import attributes
 from fanjoin.adapters.otel.attributes import Record
-from fanjoin.kernel.records import Task, is_expression
+from fanjoin.kernel.records import GuessedRead, Task, is_expression
 
 _SECONDS = [0.01 * 2**power for power in range(16)]
 _TOKENS = [4**power for power in range(14)]
@@ -26,6 +26,7 @@ class Instruments:
         self.waiting = meter.create_up_down_counter(
             "fanjoin.calls.waiting", "{call}", "Calls that are ready and not at work."
         )
+        self._guesses = meter.create_counter("fanjoin.guesses", "{call}", "Reads started on a guess.")
         self.run_seconds = seconds("gen_ai.invoke_agent.duration", "Duration of a run.")
         self._model_seconds = seconds("gen_ai.client.operation.duration", "Duration of a model call.")
         self._tool_seconds = seconds("gen_ai.execute_tool.duration", "Duration of a tool call.")
@@ -36,6 +37,10 @@ class Instruments:
             "Tokens of a model call.",
             explicit_bucket_boundaries_advisory=_TOKENS,
         )
+
+    def count_guess(self, guess: GuessedRead) -> None:
+        outcome = "unused" if guess.used_by is None else "used"
+        self._guesses.add(1, {"gen_ai.tool.name": guess.tool, "fanjoin.outcome": outcome})
 
     def measure(self, record: Record) -> None:
         """Count a call, if it was ever ready and has ended."""

@@ -1,9 +1,10 @@
 """How a task is named, on a page and in a terminal."""
 
-from fanjoin.kernel.records import ModelCall, Task, is_expression
+from fanjoin.kernel.records import GuessedRead, ModelCall, Task, is_expression
 from fanjoin.kernel.values.convert import preview
 
 NOT_TAKEN = "not taken"
+UNUSED = "unused"
 
 
 def source_of(task: Task) -> str | None:
@@ -19,5 +20,7 @@ def as_written(task: Task, limit: int) -> str:
 
 
 def state_of(record: Task | ModelCall) -> str:
-    """A false condition is no fault, so it does not read as "skipped"."""
+    """A false condition is no fault, so it does not read as "skipped". Nor is a guess that went wrong."""
+    if isinstance(record, GuessedRead) and record.used_by is None:
+        return UNUSED
     return NOT_TAKEN if isinstance(record, Task) and record.cause == "not_taken" else record.state

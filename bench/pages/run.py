@@ -13,7 +13,8 @@ from fanjoin.bench.pages.plots import Bar, bar_plot, legend, tick_labels, vertic
 from fanjoin.bench.pages.timeline import PHASES, Row, Timeline, duration, name_of
 from fanjoin.bench.traces.critical_path import Segment, phases
 from fanjoin.bench.traces.spans import Span
-from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.prefetch.showing import is_shown
+from fanjoin.kernel.records import GuessedRead, ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
 from fanjoin.kernel.values.convert import preview, shorten
 
@@ -43,17 +44,20 @@ def run_page(trace: Trace) -> str:
             "Where the time went", side_by_side(_by_phase(timeline), _by_name(timeline)), _totals(timeline)
         ),
         section("Critical path", _steps(timeline)),
+        section("Guesses", _guesses(timeline)) if trace.guesses else None,
         styles=["phases", "timeline"],
     )
 
 
 def _figures(trace: Trace) -> dict[str, str]:
     usage, about = trace.usage, "~" * trace.usage.estimated
+    used = sum(each.used_by is not None for each in trace.guesses)
     return {
         "Status": trace.status,
         "Time": duration(trace.seconds),
         "Model calls": f"{usage.model_calls:,}",
         "Tasks": f"{len(trace.tasks):,}",
+        **({"Guesses used": f"{used:,} of {len(trace.guesses):,}"} if trace.guesses else {}),
         "Tokens in": f"{about}{usage.input_tokens:,}",
         "Tokens out": f"{about}{usage.output_tokens:,}",
     } | ({} if usage.cost is None else {"Cost": f"{about}{usage.cost:.6f}"})
@@ -96,6 +100,8 @@ def _details(span: Span) -> dict[str, Any]:
     else:
         needs = ", ".join(record.needs[:_MOST_NEEDS]) + ", …" * (len(record.needs) > _MOST_NEEDS)
         facts |= {
+            "Taken by": record.used_by if isinstance(record, GuessedRead) else None,
+            "Served by": span.guess and span.guess.path,
             "Effect": record.effect,
             "Needs": needs or None,
             **({"Source": source} if (source := source_of(record)) else {"Arguments": record.args}),
@@ -178,6 +184,27 @@ def _steps(timeline: Timeline) -> Content:
             f" These are the longest {len(longest)} of {len(steps):,} steps." * (len(longest) < len(steps)),
         ),
         table(["Step", "Spent", "Of the run"], rows, text_columns=2),
+    )
+
+
+def _guesses(timeline: Timeline) -> Content:
+    takers = {row.span.guess: row for row in timeline.rows if row.span.guess}
+
+    def cells(row: Row, guess: GuessedRead) -> list[str]:
+        taker, head_start = takers.get(row.span), "-"
+        if taker is None:
+            outcome = "Used" if guess.used_by else "Unused" + f" ({guess.state})" * (guess.state != "done")
+        elif isinstance(task := taker.span.record, Task) and is_shown(task):
+            outcome = "Shown to the model"
+        else:
+            outcome = f"Taken by {taker.label}, at {taker.span.path}"
+            head_start = duration(max(taker.span.ready - row.span.started, 0))
+        return [row.label, outcome, f"{guess.chance:.0%}", duration(row.span.working), head_start]
+
+    rows = (cells(row, guess) for row in timeline.rows if isinstance(guess := row.span.record, GuessedRead))
+    return (
+        note("A prefetcher started these reads before any model had asked for them."),
+        table(["Guess", "Outcome", "Chance", "Working", "Head start"], rows, text_columns=2),
     )
 
 

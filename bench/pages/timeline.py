@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from fanjoin.bench.pages.axis import Axis, percent
-from fanjoin.bench.pages.labels import as_written, state_of
+from fanjoin.bench.pages.labels import UNUSED, as_written, state_of
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.traces.critical_path import Phase, Segment, critical_path, phases
 from fanjoin.bench.traces.spans import Span, span_tree
-from fanjoin.kernel.records import ModelCall, Task
+from fanjoin.kernel.prefetch.showing import is_shown
+from fanjoin.kernel.records import GuessedRead, ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
 
 PHASES: dict[Phase, str] = {
@@ -65,7 +66,7 @@ class Timeline:
     def __init__(self, trace: Trace) -> None:
         self.root = span_tree(trace)
         self.axis = Axis.covering([trace.seconds], tight=True)
-        self.rows = list(_rows(self.root, 0))
+        self.rows = [*(Row(each, 0, _label(each, 0)) for each in self.root.guesses), *_rows(self.root, 0)]
         self.critical_path = critical_path(self.root)
         self.critical: dict[Span, list[Segment]] = defaultdict(list)
         for segment in self.critical_path:
@@ -78,6 +79,8 @@ class Timeline:
         meanings: dict[str, str] = {name: phase for phase, name in PHASES.items() if phase in drawn}
         if any(row.faulty for row in self.rows):
             meanings["Failed"] = "fault"
+        if any(row.state == UNUSED for row in self.rows):
+            meanings["Unused guess"] = UNUSED
         return meanings | {"Critical path": "critical"}
 
     def whole_path(self) -> Iterator[Element]:
@@ -88,14 +91,15 @@ class Timeline:
         return any(each in self.critical for each in span.walk())
 
     def bars(self, row: Row) -> Iterator[Element]:
-        """A row's bars, sized in percent of their parent. A span with rows below it is a thin line."""
+        """A row's bars, sized in percent of their parent. It is a thin line if others did its work."""
         span = row.span
         visible = [each for each in phases(span) if self._is_visible(each)]
         segments = visible or phases(span)[-1:] or [Segment(span, "running", span.ended, span.ended)]
         for segment in segments:
-            encloses = span.below and segment.phase != "limit"
+            encloses = (span.below or span.guess) and segment.phase != "limit"
             kind = "fault" if row.faulty and segment is segments[-1] else segment.phase
             shape = _THIN if encloses or kind == "inputs" else _THICK
+            kind = UNUSED if row.state == UNUSED else kind
             yield self._bar(segment, "running" if kind == "other" else kind, shape)
         if not span.below and (own := self.critical.get(span)):
             yield self._bar(Segment(span, "other", own[0].begin, own[-1].end), "critical", _UNDERLINE)
@@ -117,6 +121,8 @@ def duration(seconds: float) -> str:
 
 def name_of(record: Task | ModelCall) -> str:
     """The name by which calls are grouped: a task's tool, or a model call's purpose."""
+    if isinstance(record, GuessedRead):
+        return f"guess: {record.tool}"
     return record.tool if isinstance(record, Task) else f"model: {record.purpose}"
 
 
@@ -138,4 +144,8 @@ def _label(span: Span, index: int) -> str:
     if span.record is None:
         return f"branch {last}" if last.isdigit() else _GROUPS.get(last.partition(":")[0], last)
     number = f"[{index}]" if span.line else f"{span.record.id}."
+    if isinstance(span.record, GuessedRead):
+        number = f"guess {span.record.id}:"
+    elif is_shown(span.record):
+        number = "shown:"
     return f"{number} {as_written(span.record, _MOST_ARGUMENT_CHARS)}"

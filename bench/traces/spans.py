@@ -2,12 +2,15 @@
 
 A line with items does no work around them, and each item waits only for its own inputs, which may be items
 of another line. So items are drawn under their line, but wait and are waited for as its siblings do.
+
+Guesses are beside the tree, since no planner made them.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from fanjoin.kernel.prefetch.showing import SHOWN
 from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
 from fanjoin.kernel.trace.recorder import ROOT
@@ -15,7 +18,7 @@ from fanjoin.kernel.trace.recorder import ROOT
 CLOCK_TOLERANCE = 0.01
 """Seconds within which two times on a real clock count as the same moment."""
 
-_ROUND = re.compile(r"/round\d+$")
+_ROUND = re.compile(rf"/round\d+$|^{SHOWN}/\d+$")
 _DEEPEST = 150  # levels of a path: past any real nesting, and within Python's recursion limit
 
 
@@ -45,6 +48,10 @@ class Span:
     """The sibling tasks and items that it needed. Any others had ended before it was planned."""
     reply: "Span | None" = None
     """The sibling model call that was streaming when it was planned."""
+    guess: "Span | None" = None
+    """The guess whose value this task took."""
+    guesses: "list[Span]" = field(default_factory=list)
+    """Those of the run, in the order in which they were made. Only the root has any."""
 
     @property
     def released(self) -> float:
@@ -101,6 +108,7 @@ def span_tree(trace: Trace) -> Span:
 
     def adopt(span: Span) -> None:
         # A round gets no span, so that its tasks are siblings of the model call that wrote them.
+        # Nor does a batch of reads that were shown.
         path = _ROUND.sub("", "/".join(span.path.split("/")[:-1][:_DEEPEST])) or ROOT
         if path not in spans:
             spans[path] = Span(path)
@@ -110,6 +118,10 @@ def span_tree(trace: Trace) -> Span:
     for span in [each for each in spans.values() if each is not root and each.line is None]:
         adopt(span)
     _complete(root)
+    for guess in trace.guesses:
+        root.guesses.append(_span(guess, end))
+        if guess.used_by in spans:
+            spans[guess.used_by].guess = root.guesses[-1]
     return root
 
 
