@@ -5,6 +5,7 @@ code. So the spans of planners, tools and HTTP clients nest with ours.
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from fanjoin.adapters.otel import attributes
 from fanjoin.adapters.otel.attributes import Attributes, Record
 from fanjoin.adapters.otel.instruments import Instruments
 from fanjoin.kernel.models.model import Request
+from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import GuessedRead, ModelCall, Task, Usage
 
 
@@ -47,6 +49,7 @@ class Calls:
         self._guesses: dict[str, GuessedRead] = {}
         """Those that have started and are not yet counted. No event tells that one has been used."""
         self.usages: list[Usage] = []
+        self.guess_outcomes = Counter[str]()
 
     def changed(self, record: Record) -> None:
         call = self._call_of(record)
@@ -89,8 +92,8 @@ class Calls:
             if isinstance(call.record, Task):  # a pause has stopped it, which is not its outcome
                 call.record = replace(call.record, state="pending", error=None, ended=None)
             self._end(call)
-        while self._guesses:
-            self._instruments.count_guess(self._guesses.popitem()[1])
+        for guess in list(self._guesses.values()):
+            self._count_guess(guess, "unused" if guess.used_by is None else "used")
 
     def _call_of(self, record: Record) -> _Call:
         call = self._open.get(record.path) or self._open.setdefault(record.path, _Call(record))
@@ -143,6 +146,17 @@ class Calls:
             self._instruments.waiting.add(-1, call.counted_as_waiting)
             call.counted_as_waiting = None
 
+    def _guess_behind(self, task: Task) -> GuessedRead | None:
+        for guess in self._guesses.values():
+            if guess.used_by == task.path:
+                return guess
+        return None
+
+    def _count_guess(self, guess: GuessedRead, outcome: str) -> None:
+        del self._guesses[guess.path]
+        self.guess_outcomes[outcome] += 1
+        self._instruments.count_guess(guess, outcome)
+
     def _forget(self, call: _Call) -> None:
         del self._open[call.record.path]
         self._count_waiting(call)
@@ -153,15 +167,16 @@ class Calls:
         if isinstance(record, ModelCall) and span is not None:
             record = _since(call.before_resuming, record)
             self.usages.append(record.usage)
-        if guess := next((each for each in self._guesses.values() if each.used_by == record.path), None):
-            self._instruments.count_guess(self._guesses.pop(guess.path))  # which was the one execution
+        if isinstance(record, Task) and (guess := self._guess_behind(record)):
+            # The tool ran once, and that has been measured as the guess.
+            self._count_guess(guess, "shown" if is_shown(record) else "used")
+            if span is not None:
+                span.set_attribute("fanjoin.served_by", guess.path)
         else:
             self._instruments.measure(record)
         if not (span or self._run_span).is_recording():
             return
         facts = attributes.facts(record, call.request)
-        if guess:
-            facts["fanjoin.served_by"] = guess.path
         reason = attributes.text_of(record.error) if self._content and record.error else None
         if span is None:
             if reason:
@@ -172,7 +187,7 @@ class Calls:
         span.set_attributes(facts)
         if self._content:
             span.set_attributes(attributes.content(record, call.request))
-        if "error.type" in facts:
+        if "error.type" in facts and not isinstance(record, GuessedRead):  # a wrong guess harms no run
             span.set_status(StatusCode.ERROR, reason)
         span.end(call.failed_at)
 

@@ -38,8 +38,7 @@ class Instruments:
             explicit_bucket_boundaries_advisory=_TOKENS,
         )
 
-    def count_guess(self, guess: GuessedRead) -> None:
-        outcome = "unused" if guess.used_by is None else "used"
+    def count_guess(self, guess: GuessedRead, outcome: str) -> None:
         self._guesses.add(1, {"gen_ai.tool.name": guess.tool, "fanjoin.outcome": outcome})
 
     def measure(self, record: Record) -> None:

@@ -66,6 +66,8 @@ class RunWatch:
             status, failure, reason = "cancelled", {}, None
         usage = total_usage(self._calls.usages)
         span.set_attributes({"fanjoin.status": status, **failure, **attributes.tokens(usage)})
+        for outcome, count in self._calls.guess_outcomes.items():
+            span.set_attribute(f"fanjoin.guesses.{outcome}", count)
         if self._content and span.is_recording():
             asked = [Message("user", self._question)]
             span.set_attributes(attributes.conversation(asked, result and result.answer, status))

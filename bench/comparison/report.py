@@ -110,12 +110,15 @@ def summary_row(name: str, summary: Summary) -> list[str]:
 def guesses(comparison: Comparison) -> Iterator[str]:
     """What each prefetcher started, and what that cost the tools."""
     for name, each in comparison.planners.items():
-        if each.prefetch:
+        if each.prefetch and not each.guesses_started:
+            yield f"Guesses under {name}: none. It needs more questions that lead to the same kind of read."
+        elif each.prefetch:
             made = each.tool_calls + each.guesses_unused
+            shown = f" ({each.guesses_shown} shown)" * (each.prefetch == "show")
             yield (
-                f"Guesses under {name}: {each.guesses_started} started, {each.guesses_used} used, "
+                f"Guesses under {name}: {each.guesses_started} started, {each.guesses_used} used{shown}, "
                 f"{each.guesses_unused} unused. Extra tool calls: {each.extra_tool_calls} "
-                f"({made} against {made - each.extra_tool_calls})"
+                f"({made}, against {made - each.extra_tool_calls} without a prefetcher)"
             )
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from fanjoin.bench.comparison.calls import Call, calls_of
 from fanjoin.bench.comparison.estimates import NEVER, interval_of_median, median_ratio, percentile, ratio
 from fanjoin.bench.questions.question import Question
+from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.trace.result import Result
 from fanjoin.kernel.values.convert import to_text
 
@@ -74,6 +75,8 @@ class Summary:
     prefetch: Prefetch = False
     guesses_started: int = 0
     guesses_used: int = 0
+    guesses_shown: int = 0
+    """These are among the used."""
     guesses_unused: int = 0
     """These are not among the `tool_calls`."""
     extra_tool_calls: int = 0
@@ -158,7 +161,7 @@ class Comparison:
 
     planners: dict[str, Summary]
     speedups: list[Speedup]
-    """Of each planner over each before it, unless only that one has a prefetcher."""
+    """Of each planner over each before it, unless only that one has a prefetcher. Those with one are last."""
     trials: list[Trial] = field(repr=False)
     """In the order in which they ran."""
 
@@ -173,15 +176,11 @@ class Comparison:
             if summary.prefetch and (plain := summaries.get(name.removesuffix(WITH_PREFETCHER))):
                 extra = summary.tool_calls + summary.guesses_unused - plain.tool_calls
                 summaries[name] = replace(summary, extra_tool_calls=extra)
-        return cls(
-            planners=summaries,
-            speedups=[
-                Speedup.of(own, over=other)
-                for other, own in combinations(by_planner.values(), 2)
-                if own[0].prefetch or not other[0].prefetch
-            ],
-            trials=list(trials),
-        )
+        runs = list(by_planner.values())
+        pairs = list(combinations((own for own in runs if not own[0].prefetch), 2))
+        pairs += [(other, own) for at, own in enumerate(runs) if own[0].prefetch for other in runs[:at]]
+        speedups = [Speedup.of(own, over=other) for other, own in pairs]
+        return cls(planners=summaries, speedups=speedups, trials=list(trials))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -221,6 +220,7 @@ def _call_counts(trials: Sequence[Trial]) -> dict[str, Any]:
         "call_faults": dict(Counter(str(call) for call in calls if call.is_fault).most_common()),
         "guesses_started": len(guesses),
         "guesses_used": len(guesses) - unused,
+        "guesses_shown": sum(is_shown(task) for trial in trials for task in trial.result.tasks),
         "guesses_unused": unused,
     }
 

@@ -16,6 +16,7 @@ from fanjoin.bench.traces.spans import Span
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import GuessedRead, ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
+from fanjoin.kernel.trace.recorder import ROOT
 from fanjoin.kernel.values.convert import preview, shorten
 
 _MOST_TITLE_CHARS = 160
@@ -28,6 +29,7 @@ def run_page(trace: Trace) -> str:
     timeline, title = Timeline(trace), shorten(" ".join(trace.question.split()), _MOST_TITLE_CHARS)
     texts = {
         "Question": trace.question if title != trace.question else None,
+        "Opening plan": _opening(trace),
         "Answer": trace.answer,
         "Partial answer": trace.partial,
     }
@@ -47,6 +49,12 @@ def run_page(trace: Trace) -> str:
         section("Guesses", _guesses(timeline)) if trace.guesses else None,
         styles=["phases", "timeline"],
     )
+
+
+def _opening(trace: Trace) -> Any:
+    """Other plans can be read in their model's reply. That of a nested planner is left out."""
+    own = (step for step in trace.steps if step.path.rpartition("/")[0] == ROOT)
+    return next((step.value for step in own if step.name == "opening"), None)
 
 
 def _figures(trace: Trace) -> dict[str, str]:
@@ -146,7 +154,7 @@ def _totals(timeline: Timeline) -> Content:
         record = row.span.record
         if isinstance(record, Task) and (record.items or source_of(record) or row.state == NOT_TAKEN):
             continue  # it is no call, though its items are
-        if record is not None:
+        if record is not None and row.span.guess is None:  # or the guess was the call
             spans[name_of(record)].append(row.span)
 
     def cells(own: list[Span]) -> Iterator[str]:
@@ -197,13 +205,16 @@ def _guesses(timeline: Timeline) -> Content:
         elif isinstance(task := taker.span.record, Task) and is_shown(task):
             outcome = "Shown to the model"
         else:
-            outcome = f"Taken by {taker.label}, at {taker.span.path}"
+            outcome = f"Taken by {taker.span.path}"
             head_start = duration(max(taker.span.ready - row.span.started, 0))
         return [row.label, outcome, f"{guess.chance:.0%}", duration(row.span.working), head_start]
 
     rows = (cells(row, guess) for row in timeline.rows if isinstance(guess := row.span.record, GuessedRead))
     return (
-        note("A prefetcher started these reads before any model had asked for them."),
+        note(
+            "A prefetcher started these reads before any model had asked for them.",
+            " A head start is the time until a task was ready to make the same call.",
+        ),
         table(["Guess", "Outcome", "Chance", "Working", "Head start"], rows, text_columns=2),
     )
 

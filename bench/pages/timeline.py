@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
 from fanjoin.bench.pages.axis import Axis, percent
-from fanjoin.bench.pages.labels import UNUSED, as_written, state_of
+from fanjoin.bench.pages.labels import UNUSED, as_written, number_of, state_of
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.traces.critical_path import Phase, Segment, critical_path, phases
 from fanjoin.bench.traces.spans import Span, span_tree
-from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import GuessedRead, ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
 
@@ -23,6 +22,7 @@ PHASES: dict[Phase, str] = {
     "other": "The planner's own code",
 }
 
+_MARKS = {UNUSED: "Unused guess", "critical": "Critical path"}
 _FAULTS = ("failed", "rejected", "unknown", "cut")
 _GROUPS = {"solve": "planner", "map": "branches"}
 _THICK = {"y": "18%", "height": "56%"}
@@ -80,8 +80,8 @@ class Timeline:
         if any(row.faulty for row in self.rows):
             meanings["Failed"] = "fault"
         if any(row.state == UNUSED for row in self.rows):
-            meanings["Unused guess"] = UNUSED
-        return meanings | {"Critical path": "critical"}
+            meanings[_MARKS[UNUSED]] = UNUSED
+        return meanings | {_MARKS["critical"]: "critical"}
 
     def whole_path(self) -> Iterator[Element]:
         """The critical path's bars, all in one row."""
@@ -109,7 +109,7 @@ class Timeline:
 
     def _bar(self, segment: Segment, kind: str, shape: dict[str, str]) -> Element:
         width = max(self.axis.share(segment.seconds), _THINNEST)
-        meaning = "Critical path" if kind == "critical" else PHASES[segment.phase]
+        meaning = _MARKS.get(kind, PHASES[segment.phase])
         left = min(self.axis.share(segment.begin), 1 - width)
         hint = tag("title", f"{meaning}: {duration(segment.seconds)}")
         return tag("rect", hint, x=percent(left), width=percent(width), **shape, class_=kind)
@@ -137,15 +137,10 @@ def _rows(parent: Span, depth: int) -> Iterator[Row]:
 
 
 def _label(span: Span, index: int) -> str:
-    """An item goes by its `index` in its line, as it does in errors."""
     last = span.path.rpartition("/")[2]
     if isinstance(span.record, ModelCall):
         return name_of(span.record)
     if span.record is None:
         return f"branch {last}" if last.isdigit() else _GROUPS.get(last.partition(":")[0], last)
-    number = f"[{index}]" if span.line else f"{span.record.id}."
-    if isinstance(span.record, GuessedRead):
-        number = f"guess {span.record.id}:"
-    elif is_shown(span.record):
-        number = "shown:"
+    number = number_of(span.record, index if span.line else None)
     return f"{number} {as_written(span.record, _MOST_ARGUMENT_CHARS)}"

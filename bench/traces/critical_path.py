@@ -7,6 +7,7 @@ from typing import Literal
 
 from fanjoin.bench.traces.causes import steps_of
 from fanjoin.bench.traces.spans import CLOCK_TOLERANCE, Span, last_of
+from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import ModelCall, Task
 
 Phase = Literal["first-token", "planning", "inputs", "limit", "running", "other"]
@@ -45,7 +46,6 @@ def critical_path(root: Span) -> list[Segment]:
     """In order, and without a gap from the run's beginning to its end."""
     path, later = _in_order(_back_through(root, 0, root.ended)), list[Segment]()
     guesses = [each for each in root.guesses if not each.cut_short]
-    tasks = [each for each in root.walk() if isinstance(each.record, Task) and each.ran and not each.items]
     # Where the path waited for a guess, it leaves the planner's steps for whatever set that guess off.
     while awaited := [each for each in guesses if _waits_for(path, each)]:
         span: Span | None = last_of(awaited)
@@ -55,14 +55,24 @@ def critical_path(root: Span) -> list[Segment]:
             guesses.remove(span)
             later += (*phases(span), *phases(root, span.ended, moment))
             moment = span.planned
-            sources = [each for each in (*tasks, *guesses) if 0 <= moment - each.ended <= CLOCK_TOLERANCE]
-            span = last_of(sources) if sources else None
+            span = _source_of(span, [*filter(_is_own_call, root.walk()), *guesses])
         path = _in_order(_back_through(root, 0, moment, span.path) if span else phases(root, 0, moment))
     return _in_order([*path, *later])
 
 
 def _in_order(segments: Iterable[Segment]) -> list[Segment]:
     return sorted(segments, key=lambda segment: segment.begin)
+
+
+def _is_own_call(span: Span) -> bool:
+    """A read that was shown only repeats its guess."""
+    return isinstance(span.record, Task) and span.ran and not span.items and not is_shown(span.record)
+
+
+def _source_of(guess: Span, calls: Iterable[Span]) -> Span | None:
+    """The call whose result suggested it, if any. A trace does not say, so it is one that had just ended."""
+    ended = [each for each in calls if 0 <= guess.planned - each.ended <= CLOCK_TOLERANCE]
+    return last_of(ended) if ended else None
 
 
 def _waits_for(path: list[Segment], guess: Span) -> bool:

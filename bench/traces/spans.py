@@ -143,7 +143,7 @@ def _complete(parent: Span) -> None:
     """Sort a span's children by when they were planned, and work out a group's times from theirs."""
     for child in parent.below:
         _complete(child)
-    parent.children.sort(key=lambda child: child.planned)
+    parent.children.sort(key=lambda child: (child.planned, _is_slow_to_reply(child)))
     if parent.record is None and parent.path != ROOT:
         parent.planned = parent.ready = parent.started = parent.children[0].planned
         parent.first_token = parent.ended = max(child.ended for child in parent.children)
@@ -154,6 +154,11 @@ def _complete(parent: Span) -> None:
             branch.planned = branch.ready = branch.started = parent.started
     _find_replies(parent.children)
     _find_needs(parent.members)
+
+
+def _is_slow_to_reply(span: Span) -> bool:
+    """In virtual time, a task that took a guess shares its instant with the model call that follows it."""
+    return isinstance(span.record, ModelCall) and span.first_token > span.planned
 
 
 def _find_replies(spans: list[Span]) -> None:

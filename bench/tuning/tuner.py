@@ -170,6 +170,11 @@ def _about_traces(given: Sequence[Trace], scripts: Sequence[Script], caps: Caps)
         yield f"Traces: only {len(scripts)}. A p95 needs {_FEW_TRACES} or more, and is better with 100."
     if len(models := {call.model for script in scripts for call in script.calls.values()}) > 1:
         yield f"These models are taken to share the one quota: {', '.join(sorted(models))}."
+    if guessed := {guess.tool for trace in given for guess in trace.guesses}:
+        yield (
+            f"A prefetcher's guesses are not replayed, so these tools are busier than shown, and runs are "
+            f"slower once they have no quota to spare: {', '.join(sorted(guessed))}."
+        )
     waited = {task.tool for task, wait in _tool_calls(scripts) if wait > 0.05 and task.effect != "write"}
     if unlimited := waited - {cap.owner for cap in caps}:
         yield f"Tools that queued in the traces, but have no quota here: {', '.join(sorted(unlimited))}."

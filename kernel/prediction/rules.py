@@ -19,7 +19,14 @@ Features = tuple[tuple[str, float], ...]
 _NORMAL = NormalDist()
 # The mean and variance of a weight before any evidence. A rule starts out unlikely, the more so if the
 # words do not fit it or the tagger is unsure.
-_PRIORS = {"bias": (-1.0, 1.0), "fit": (1.0, 0.5), "doubt": (-1.0, 1.0), "written": (-1.0, 1.0), "repeated": (-1.0, 1.0), "named": (0.0, 0.5)}
+_PRIORS = {
+    "bias": (-1.0, 1.0),
+    "fit": (1.0, 0.5),
+    "doubt": (-1.0, 1.0),
+    "written": (-1.0, 1.0),
+    "repeated": (-1.0, 1.0),
+    "named": (0.0, 0.5),
+}
 _PRIOR = (0.0, 0.05)
 NOISE = 1.0
 DRIFT = 0.002

@@ -79,14 +79,32 @@ class Message:
 
     @cached_property
     def token_features(self) -> list[list[int]]:
-        texts = (self.words, [word[:3] for word in self.words], [word[-3:] for word in self.words], self.shapes)
+        texts = (
+            self.words,
+            [word[:3] for word in self.words],
+            [word[-3:] for word in self.words],
+            self.shapes,
+        )
         words, starts, endings, shapes = ([0, 0, *map(digest, each), 0, 0] for each in texts)
         features = []
         for at in range(2, len(words) - 2):
             far_left, left, word, right, far_right = words[at - 2 : at + 3]
             before, own, after = shapes[at - 1 : at + 2]
             parts = (
-                *(0, word, own, word, starts[at], endings[at], far_left, left, right, far_right, before, after),
+                *(
+                    0,
+                    word,
+                    own,
+                    word,
+                    starts[at],
+                    endings[at],
+                    far_left,
+                    left,
+                    right,
+                    far_right,
+                    before,
+                    after,
+                ),
                 *((left, word), (word, right), (far_left, left), (right, far_right), (left, own)),
                 (before, own, after),
             )
@@ -98,11 +116,7 @@ class Message:
         """Each run of tokens that gives the value: its first, its last, and the conversion."""
         if isinstance(value, int | float) and not isinstance(value, bool):
             return [(at, at, "#") for at, token in enumerate(self.tokens) if _number(token) == value]
-        if (
-            not isinstance(value, str)
-            or len(value) > len(self.text)
-            or value.lower() not in self.lower
-        ):
+        if not isinstance(value, str) or len(value) > len(self.text) or value.lower() not in self.lower:
             return []
         lasts = {end: index for index, (_, end) in enumerate(self.spans)}
         found = []
@@ -154,8 +168,6 @@ class Tagger(Perceptron):
             if loss > 0.1:
                 step = min(loss / 2, STEP)
                 self.update(features, {right: step} | ({rival: -step} if rival else {}))
-
-
 
 
 def _features(message: Message, index: int, tool: str, previous: str) -> list[int]:

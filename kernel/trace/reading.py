@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
 
-from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Task, Usage
+from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Step, Task, Usage
 from fanjoin.kernel.trace.repeats import with_repeats
 from fanjoin.kernel.trace.result import TRACE_VERSION, Result
 
@@ -38,6 +38,7 @@ class Trace(BaseModel):
     tasks: list[Task]
     model_calls: list[ModelCall]
     pending: list[Pending] = []
+    steps: list[Step] = []
     guesses: list[GuessedRead] = []
     follows: str | None = None
     """The `turn_key` of the turn before this one in its conversation."""

@@ -9,6 +9,7 @@ from fanjoin.adapters import FunctionModel, ToolCall
 from support.runs import now
 
 QUESTION = "Where is order A-500?"
+OPENING = '1. order("A-500")\n2. parcel($1.parcel)'
 
 
 class Orders:
@@ -89,3 +90,9 @@ def calling(*calls, after=2):
         return values[-1] if values else "Nothing."
 
     return planner
+
+
+async def guessed(planner, *, tools=None, show=False, **options):
+    """The clerk's run with a prefetcher that has been taught."""
+    kernel = Kernel(planner, model=Clerk(), tools=tools or Orders().tools(), **options)
+    return await kernel.run(QUESTION, prefetcher=await taught(show=show))

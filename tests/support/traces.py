@@ -175,12 +175,15 @@ def kernel_for(shape, limits=None, tool_limits=None, **options):
 
 @st.composite
 def damaged_traces(draw):
-    """The fixture, with some fields given values of the right type that no run would give them."""
+    """The fixture, with guesses, and some fields given values of the right type that no run would give them."""
     trace = json.loads(FORMAT_1.read_text(encoding="utf-8"))
-    records = [*trace["tasks"], *trace["model_calls"]]
+    guessed = draw(st.lists(st.sampled_from(trace["tasks"]), max_size=3))
+    trace["guesses"] = [each | {"path": "run/guess:1", "used_by": each["path"]} for each in guessed]
+    records = [*trace["tasks"], *trace["model_calls"], *trace["guesses"]]
     paths = st.sampled_from(["", "run", "/", "a/" * 300, "run/round1", *(each["path"] for each in records)])
     times = st.sampled_from([-1, 0, 0.5, 1, 2, 1e300])
     fields = {"path": paths, "needs": st.lists(paths, max_size=3), "started": st.none() | times}
+    fields["used_by"] = st.none() | paths
     fields |= dict.fromkeys(("planned", "ready", "first_token", "ended", "queued"), times)
     for _ in range(draw(st.integers(1, 12))):
         name = draw(st.sampled_from(sorted(fields)))

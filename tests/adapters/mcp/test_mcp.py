@@ -11,7 +11,7 @@ import pytest
 import uvicorn
 from pydantic import BaseModel
 
-from fanjoin import Compiler, Kernel, Limits, ReAct, ToolError
+from fanjoin import Compiler, Kernel, Limits, Prefetcher, ReAct, ToolError
 from fanjoin.adapters import OpenAIChat, mcp_tools
 from support import REPOSITORY, real_time
 from support.command import execute
@@ -135,6 +135,23 @@ async def test_options_apply_to_all_tools_or_to_one():
         result = await run_plan('1. plus(1, 2)\n2. plus(0, 2)\n3. plus("one", 2)\n4. nap(0)', tools)
     assert (states(result), limits.stats().admitted) == (["done", "rejected", "rejected", "done"], 2)
     assert [(each.effect, each.timeout) for each in tools[:2]] == [("once", 5), ("once", 30)]
+
+
+async def test_a_tool_is_called_on_a_guess_only_if_it_is_marked():
+    async def planner(run, question):
+        await run.call("nap", {"seconds": 0})
+        return await run.call("a.b", {"city": question.split()[-1]})
+
+    marked = {"a.b": {"effect": "read", "prefetch": True, "schema": {"properties": {"city": {}}}}}
+    async with mcp_tools(COMMAND, trusted=True, per_tool=marked) as tools:
+        kernel = Kernel(planner, model=Scripted(), tools=tools, prefetcher=Prefetcher())
+        results = [await kernel.run(f"The weather in Town{number}") for number in range(12)]
+        made = (await named(tools)["about"]())["calls"]
+    assert [each.name for each in tools if each.prefetch] == ["a.b"]
+    assert [(each["value"], each["used_by"]) for each in results[-1].trace["guesses"]] == [
+        ({"name": "a.b", "city": "Town11"}, results[-1].tasks[1].path)
+    ]
+    assert (made.count("a.b"), made.count("nap")) == (12, 12)
 
 
 def text(*texts):
@@ -393,6 +410,7 @@ async def test_the_block_may_end_in_another_task_and_by_an_error_and_leaves_noth
         (COMMAND, {"only": "add"}, TypeError, "a list of names"),
         (COMMAND, {"per_tool": {"ad": {"timeout": 1}}}, ValueError, "has no tool 'ad'"),
         (COMMAND, {"per_tool": {"add": {"time": 1}}}, TypeError, "'add' has no option 'time'"),
+        (COMMAND, {"trusted": True, "prefetch": True}, ValueError, "reply.*needs effect=.read"),
         (COMMAND, {"name": "one"}, TypeError, "no tool option 'name'"),
         (COMMAND, {"effect": "safe"}, ValueError, "effect must be one of"),
         (COMMAND, {"trusted": "no"}, TypeError, "trusted must be a bool"),

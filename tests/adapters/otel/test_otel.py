@@ -17,6 +17,7 @@ from fanjoin import Budget, Compiler, Kernel, Limits, ReAct, Throttled, ToolCont
 from fanjoin.adapters import FunctionModel, OpenTelemetry, SQLiteJournal, ToolCall, Usage
 from support import real_time
 from support.models import Scripted
+from support.orders import OPENING, QUESTION, Clerk, Orders, calling, taught
 
 
 class Host:
@@ -388,3 +389,81 @@ async def test_a_call_that_is_asked_again_after_a_resume_counts_its_tokens_once(
     assert (result.answer, result.usage.input_tokens) == ("a", 40)
     assert [span.attributes["gen_ai.usage.input_tokens"] for span in host.spans("chat")] == [10, 30]
     assert (host.total("gen_ai.client.token.usage", kind="input"), host.gauges()) == ((2, 40), [0, 0, 0])
+
+
+async def guessing(host, planner, *tools, show=False, **options):
+    kernel = host.kernel(planner, Clerk(), *(tools or Orders().tools()), **options)
+    return await kernel.run(QUESTION, prefetcher=await taught(show=show))
+
+
+def guess_outcomes(host):
+    """As the counter has them, which the run's span must agree with. Nothing may be left under way."""
+    counted = Counter()
+    for point in host.points("fanjoin.guesses"):
+        counted[point.attributes["fanjoin.outcome"]] += point.value
+    (run,) = host.spans("invoke_agent")
+    on_span = {name: count for name, count in run.attributes.items() if name.startswith("fanjoin.guesses.")}
+    assert on_span == {f"fanjoin.guesses.{outcome}": count for outcome, count in counted.items()}
+    assert (len(host.spans("guess ")), host.gauges()) == (counted.total(), [0, 0, 0])
+    return counted
+
+
+@pytest.mark.parametrize(("show", "outcome"), [(False, "used"), (True, "shown")])
+async def test_a_guess_has_a_span_that_its_task_names_and_the_tool_is_measured_once(host, show, outcome):
+    async def parcel(code: str):
+        with host.span("query"):
+            return await Orders().parcel(code)
+
+    await guessing(host, ReAct(), Orders().tools()[0], tool(parcel, effect="read", prefetch=True), show=show)
+    assert guess_outcomes(host) == {outcome: 2}
+    assert host.lineages()["invoke_agent ReAct > guess parcel > query"] == 1
+    assert [each.attributes["fanjoin.served_by"] for each in host.spans("execute_tool")] == [
+        each.attributes["fanjoin.path"] for each in host.spans("guess ")
+    ]
+    assert host.total("gen_ai.execute_tool.duration") == (2, 2)
+    assert all(point.attributes["fanjoin.guess"] for point in host.points("gen_ai.execute_tool.duration"))
+    assert "-500" not in host.everything()
+
+
+async def test_a_guess_that_the_run_s_end_cuts_short_is_unused(host):
+    await guessing(host, calling(("order", {"id": "A-500"}), after=1.5))
+    assert guess_outcomes(host) == {"used": 1, "unused": 1}
+    assert [each.attributes["fanjoin.state"] for each in host.spans("guess ")] == ["done", "cancelled"]
+
+
+async def test_the_guesses_of_a_cancelled_run_are_counted(host):
+    await taught()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(guessing(host, ReAct()), 1.5)
+    assert guess_outcomes(host) == {"unused": 2}
+
+
+async def test_the_guesses_of_a_run_that_pauses_are_counted(host):
+    order, parcel, cancel = Orders().tools()
+    planner = calling(("cancel", {"id": "A-500"}), after=1.5)
+    result = await guessing(host, planner, order, parcel, tool(cancel, approval=True))
+    assert (result.status, guess_outcomes(host)) == ("paused", {"unused": 2})
+
+
+async def test_a_guess_that_fails_is_no_error_and_one_that_is_refused_is_not_counted(host):
+    async def parcel(code: str):
+        raise LookupError(code)
+
+    order = Orders().tools()[0]
+    await guessing(host, calling(), order, tool(parcel, effect="read", prefetch=True))
+    await guessing(refusing := Host(), calling(), tool(order, guard=lambda args, _: False))
+    assert (guess_outcomes(host), guess_outcomes(refusing)) == ({"unused": 2}, {})
+    assert host.spans("guess parcel")[0].attributes["error.type"] == "failed"
+    assert {span.status.status_code for span in host.spans()} == {StatusCode.UNSET}
+
+
+async def test_guesses_are_counted_when_no_span_is_sampled():
+    await guessing(host := Host(sampler=ALWAYS_OFF), ReAct())
+    assert [point.value for point in host.points("fanjoin.guesses", outcome="used")] == [1, 1]
+
+
+async def test_an_opening_s_tasks_are_spans_before_the_first_model_call(host):
+    await host.kernel(Compiler(opening=OPENING), model := Clerk(), *Orders().tools()).run(QUESTION)
+    names = ["execute_tool order", "execute_tool parcel", f"chat {model.name}"]
+    assert list(host.lineages())[:-1] == [f"invoke_agent Compiler > {name}" for name in names]
+    assert guess_outcomes(host) == {}

@@ -11,16 +11,17 @@ from itertools import combinations
 
 import pytest
 
-from fanjoin import Budget, Compiler, Exhausted, TaskFailed, ToolError, tool
+from fanjoin import Budget, Compiler, Exhausted, ReAct, TaskFailed, ToolError, tool
 from fanjoin.adapters import FunctionModel
 from fanjoin.bench import Faults, FollowUp, SimulatedProvider, Workload, compare
 from fanjoin.bench.cases.ablations import ABLATIONS, measure
 from fanjoin.bench.comparison.calls import calls_of
 from fanjoin.bench.comparison.estimates import interval_of_median
-from fanjoin.bench.comparison.report import summary_row, times
+from fanjoin.bench.comparison.report import guesses, summary_row, times
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.records import Task
 from support import REPOSITORY
+from support.orders import Clerk, Orders
 
 SECONDS = [str(number) for number in range(1, 21)]
 
@@ -316,3 +317,60 @@ def test_an_ablation_changes_the_time_and_not_the_answers(part):
     before, after = (measure(workloads[-1], setup, 5) for setup in (without, with_it))
     assert all(trial.right for trial in before + after)
     assert sum(trial.seconds for trial in after) < sum(trial.seconds for trial in before)
+
+
+ORDERS = [f"Where is order A-{100 + 7 * number}?" for number in range(8)]
+
+
+async def clerks(questions, shop, planners=None, **options):
+    planners = planners or {"react": ReAct()}
+    return await compare(
+        questions, model=Clerk(), tools=shop.tools()[:2], planners=planners, warm_up=False, **options
+    )
+
+
+async def test_each_planner_gets_a_prefetcher_of_its_own_that_starts_each_repeat_untrained():
+    found = await clerks(ORDERS[:5], Orders(), {"a": ReAct(), "b": ReAct()}, prefetch=True, repeats=2)
+    taken = {name: [] for name in found.planners}
+    for trial in found.trials:
+        taken[trial.planner].append(round(trial.seconds))
+    learning = taken["a+prefetch"][:5]
+    assert (learning[0], learning[-1]) == (8, 6)
+    assert taken == {"a": [8] * 10, "a+prefetch": learning * 2, "b": [8] * 10, "b+prefetch": learning * 2}
+    assert [(each.planner, each.over) for each in found.speedups] == [
+        ("b", "a"),
+        ("a+prefetch", "a"),
+        *(("b+prefetch", over) for over in ("a", "a+prefetch", "b")),
+    ]
+
+
+@pytest.mark.parametrize("prefetch", [True, "show"])
+async def test_the_extra_tool_calls_are_those_that_the_tools_got(prefetch):
+    async def tires(run, question):
+        return await (run.ask(question) if "A-999" in question else run.solve(ReAct(), question))
+
+    shop, questions = Orders(), [*ORDERS * 3, "Where is order A-999?"]
+    found = await clerks(questions, shop, {"p": tires}, prefetch=prefetch)
+    plain, twin = found.planners.values()
+    assert twin.extra_tool_calls == len(shop.calls) - 2 * plain.tool_calls > 0
+    assert (plain.guesses_started, bool(twin.guesses_shown)) == (0, prefetch == "show")
+    assert twin.guesses_started == twin.guesses_used + twin.guesses_unused
+    (line,) = guesses(found)
+    assert f"Extra tool calls: {twin.extra_tool_calls} ({len(shop.calls) - 48}, against 48 without" in line
+    assert (
+        sum(run["guesses_used"] for run in json.loads(json.dumps(found.report))["runs"]) == twin.guesses_used
+    )
+
+
+async def test_a_prefetcher_that_had_too_little_to_learn_from_says_so():
+    (line,) = guesses(await clerks(ORDERS[:1], Orders(), prefetch=True))
+    assert line.startswith("Guesses under react+prefetch: none. It needs more questions")
+
+
+async def test_prefetching_that_cannot_work_says_why():
+    with pytest.raises(ValueError, match="no tool may be prefetched: mark"):
+        await race(planners={"a": sleeper(1)}, prefetch=True)
+    with pytest.raises(ValueError, match="prefetch must be True, False or"):
+        await clerks(ORDERS, Orders(), prefetch="hide")
+    with pytest.raises(ValueError, match=r"'a\+prefetch' is needed for 'a'"):
+        await clerks(ORDERS, Orders(), {"a": ReAct(), "a+prefetch": ReAct()}, prefetch=True)

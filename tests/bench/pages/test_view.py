@@ -1,15 +1,17 @@
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fanjoin import Budget, Kernel, Limits
+from fanjoin import Budget, Compiler, Kernel, Limits, ReAct, ToolError, tool
 from fanjoin.bench import in_virtual_time, view
 from support import REPOSITORY
 from support.browser import HOSTILE, opened
 from support.models import Scripted
+from support.orders import OPENING, QUESTION, Clerk, Orders, calling, guessed
 from support.traces import FORMAT_1, PIPELINE, SHAPES, STREAMED, compiled, damaged_traces, kernel_for
 
 
@@ -156,3 +158,77 @@ def test_format_1_is_drawn():
 
 def test_the_readme_s_picture_says_that_it_is_simulated():
     assert "simulated" in " ".join(texts((REPOSITORY / "docs/timeline.svg").read_text(encoding="utf-8")))
+
+
+def rows_under(page, heading):
+    """The cells of the first table after the heading."""
+    table = ElementTree.fromstring(re.search(rf"(?s)<h2>{heading}</h2>.*?(<table.*?</table>)", page)[1])
+    return [[cell.text for cell in row] for row in table.iter("tr")][1:]
+
+
+def calls_in(result):
+    return [each for each in texts(view(result, svg=True)) if "(" in each or each.startswith("model: ")]
+
+
+async def test_guesses_have_rows_and_a_table_and_a_call_counts_once():
+    result = await guessed(ReAct())
+    order, parcel, page = 'order("A-500")', 'parcel("P-500")', view(result)
+    assert calls_in(result) == [
+        *(f"guess: {order}", f"guess: {parcel}"),
+        *("model: react", f"1. {order}", "model: react", f"2. {parcel}", "model: react"),
+    ]
+    assert [[*row[:2], *row[3:]] for row in rows_under(page, "Guesses")] == [
+        [f"guess: {order}", "Taken by run/round1/1", "1.00 s", "2.00 s"],
+        [f"guess: {parcel}", "Taken by run/round2/2", "1.00 s", "3.00 s"],
+    ]
+    assert [row[:2] for row in rows_under(page, "Where the time went")] == [
+        ["guess: order", "1"],
+        ["guess: parcel", "1"],
+        ["model: react", "3"],
+    ]
+    assert (">2 of 2<" in page, "<dt>Served by</dt><dd>run/guess:2</dd>" in page) == (True, True)
+
+
+async def test_reads_that_were_shown_stand_before_their_model_call():
+    result = await guessed(Compiler(), show=True)
+    assert calls_in(result)[2:] == ['shown: order("A-500")', 'shown: parcel("P-500")', "model: plan"]
+    assert [row[1] for row in rows_under(view(result), "Guesses")] == ["Shown to the model"] * 2
+
+
+@pytest.mark.parametrize(("after", "outcome"), [(1.5, "Unused (cancelled)"), (3, "Unused (failed)")])
+async def test_a_guess_that_was_not_used_is_no_fault(after, outcome):
+    async def parcel(code: str):
+        raise ToolError(await Orders().parcel(code))
+
+    tools = [Orders().tools()[0], tool(parcel, effect="read", prefetch=True)]
+    result = await guessed(calling(after=after), tools=tools)
+    labels = texts(view(result, svg=True))
+    assert (labels.count("unused"), "Unused guess" in labels, "Failed" in labels) == (2, True, False)
+    assert [row[1] for row in rows_under(view(result), "Guesses")] == ["Unused", outcome]
+
+
+@pytest.mark.parametrize("protocol", ["text", "native"])
+async def test_an_opening_is_quoted_and_its_tasks_come_first(protocol):
+    planner = Compiler(opening=OPENING, protocol=protocol)
+    result = await Kernel(planner, model=Clerk(), tools=Orders().tools()).run(QUESTION)
+    assert calls_in(result)[:-1] == ['1. order("A-500")', '2. parcel("P-500")']
+    assert f"<dt>Opening plan</dt><dd>{OPENING}</dd>" in view(result)
+
+
+def test_a_run_without_guesses_or_an_opening_mentions_neither():
+    assert not re.search("Guess|guess:|Opening", view(FORMAT_1))
+
+
+@pytest.mark.slow
+def test_a_guess_and_an_opening_stay_text(tmp_path):
+    trace = in_virtual_time(guessed(Compiler(opening='1. order("A-500")'))).trace
+    trace["steps"][0]["value"] = HOSTILE
+    trace["guesses"][0] |= {"tool": HOSTILE, "args": {HOSTILE: HOSTILE}, "value": HOSTILE, "used_by": HOSTILE}
+    with opened(saved(tmp_path, view(trace)), width=360) as window:
+        for row in window.locator("summary").all():
+            row.click()
+        for fact in ("Opening plan", "Value", "Taken by"):
+            assert window.locator(f"dt:text-is('{fact}') + dd").first.text_content() == HOSTILE
+        assert window.locator("table").last.get_by_text(f"guess: {HOSTILE}").is_visible()
+    with opened(saved(tmp_path, view(trace, svg=True), "run.svg")) as window:
+        assert window.locator(".label").first.text_content().startswith(f"guess: {HOSTILE[:20]}")

@@ -2,11 +2,14 @@ import json
 
 import pytest
 
-from fanjoin import Budget, Kernel, Limits
+from fanjoin import Budget, Compiler, Kernel, Limits, ReAct
+from fanjoin.bench import Workload, compare
+from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.bench.traces.critical_path import critical_path, phases
 from fanjoin.bench.traces.spans import span_tree
 from fanjoin.kernel.trace.reading import read_traces
 from support.models import Scripted
+from support.orders import OPENING, QUESTION, Clerk, Orders, calling, guessed
 from support.traces import FORMAT_1, PIPELINE, SHAPES, compiled, kernel_for, paused_and_resumed, timed_tools
 
 TRACE = json.loads(FORMAT_1.read_text(encoding="utf-8"))
@@ -186,3 +189,59 @@ async def test_the_critical_path_covers_the_run_with_calls_alone(shape):
     assert [each.begin for each in path] == [0, *(each.end for each in path[:-1])]
     assert path[-1].end == result.seconds
     assert {each.phase for each in path} <= {"first-token", "planning", "limit", "running"}
+
+
+def places(trace):
+    """Each stretch of the critical path as its call's path, and its end."""
+    path = critical_path(span_tree(*read_traces(trace)))
+    return [(each.span.path.removeprefix("run/"), round(each.end, 3)) for each in path]
+
+
+async def test_guesses_are_read_back_from_a_file_and_a_run_without_any_has_no_such_key(tmp_path):
+    result = await guessed(calling(("order", {"id": "A-500"}), after=3))
+    (tmp_path / "run.json").write_text(json.dumps(result.trace))
+    (trace,) = read_traces(tmp_path)
+    assert [(each.path, each.args, each.started, each.ended, each.used_by) for each in trace.guesses] == [
+        ("run/guess:1", {"id": "A-500"}, 0, 1, result.tasks[0].path),
+        ("run/guess:2", {"code": "P-500"}, 1, 2, None),
+    ]
+    assert not {"guesses", "follows"} & (await compiled("1. wait(1)")).trace.keys()
+    assert (read_traces(FORMAT_1)[0].guesses, read_traces(FORMAT_1)[0].follows) == ([], None)
+
+
+async def test_guesses_that_were_done_in_time_are_off_the_critical_path():
+    assert [phase for _, phase, _ in path_of(await guessed(ReAct()))] == ["first-token"] * 3
+
+
+async def test_the_critical_path_goes_through_the_guesses_that_a_task_waited_for():
+    result = await guessed(calling(("parcel", {"code": "P-500"}), after=1.5))
+    assert places(result) == [("guess:1", 1), ("guess:2", 2)]
+
+
+async def test_the_critical_path_goes_through_the_guesses_that_a_model_was_shown():
+    assert places(await guessed(Compiler(), show=True)) == [("guess:1", 1), ("guess:2", 2), ("plan:1", 4)]
+
+
+async def test_the_critical_path_goes_from_a_guess_back_to_the_task_that_suggested_it():
+    tools = [Orders().tools(prefetch=False)[0], Orders().tools()[1]]
+    result = await guessed(ReAct(), tools=tools, show=True)
+    assert places(result) == [("react:1", 2), ("round1/1", 3), ("guess:1", 4), ("react:2", 6)]
+
+
+async def test_the_critical_path_begins_with_an_opening():
+    result = await Kernel(Compiler(opening=OPENING), model=Clerk(), tools=Orders().tools()).run(QUESTION)
+    assert places(result) == [("round1/1", 1), ("round1/2", 2), ("join:1", 4)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefetch", [True, "show"])
+@pytest.mark.parametrize("name", WORKLOADS)
+async def test_the_critical_path_covers_a_run_with_guesses_with_calls_alone(name, prefetch):
+    work = Workload(name, size=20)
+    found = await compare(work.questions, model=work.provider.model(), tools=work.tools, prefetch=prefetch)
+    assert found.planners["compiler+prefetch"].guesses_used
+    for trial in found.trials:
+        path = critical_path(span_tree(*read_traces(trial.result)))
+        assert [each.begin for each in path] == [0, *(each.end for each in path[:-1])]
+        assert path[-1].end == trial.result.seconds
+        assert sum(each.seconds for each in path if each.phase == "other") < 1e-6

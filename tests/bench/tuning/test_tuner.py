@@ -19,6 +19,7 @@ from fanjoin.kernel.trace.reading import read_traces
 from support import REPOSITORY
 from support.browser import HOSTILE, opened
 from support.models import Scripted
+from support.orders import guessed
 from support.sampling import slow
 from support.traces import (
     FORMAT_1,
@@ -242,6 +243,14 @@ def test_runs_that_did_not_finish_are_left_out_and_counted():
     assert tuning.notes[0] == "Runs that did not finish are left out: 30 failed, 1 paused."
     with pytest.raises(ValueError, match="nothing to replay"):
         tune(failed, rate=1, p95=1)
+
+
+@pytest.mark.parametrize("show", [False, True])
+def test_a_run_with_guesses_replays_in_its_time_and_the_guesses_are_said_to_be_left_out(show):
+    result = in_virtual_time(guessed(Compiler(), show=show))
+    tuning = tune(result, rate=0.1, p95=9)
+    assert tuning.forecast.p50 == pytest.approx(result.seconds)
+    assert re.fullmatch("A prefetcher's guesses are not replayed.*: order, parcel.", tuning.notes[1])
 
 
 def test_runs_without_a_model_need_no_limits():

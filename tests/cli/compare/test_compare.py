@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import re
 import signal
 from contextlib import asynccontextmanager
 from subprocess import DEVNULL
@@ -12,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from typer.testing import CliRunner
 
-from fanjoin.bench import Latency, Workload
+from fanjoin.bench import Latency, Workload, view
 from fanjoin.bench.simulation.http_server import HttpResponse, serve
 from fanjoin.cli import app
 from support import REPOSITORY, real_time
@@ -290,3 +291,24 @@ async def test_the_wikipedia_example(tmp_path):
     answer = json.loads(out)["workloads"][0]["runs"][0]["answer"]
     assert "$3 = 2421.0\n$4 (search) failed: Wikipedia has nothing on 'R&D = ?'" in answer
     assert asked == ["fanjoin-example/1.0 (me)"] * 3
+
+
+@real_time
+@pytest.mark.slow
+@pytest.mark.parametrize(("flag", "used"), [("--prefetch", "used,"), ("--prefetch-show", "shown),")])
+async def test_a_prefetcher_s_gain_and_cost_are_reported_and_its_traces_can_be_viewed(tmp_path, flag, used):
+    flags = f"--workloads two-lookups --limit 20 --planners react {flag} --traces traces --html page.html"
+    out = (await execute(*COMPARE, *flags.split(), cwd=tmp_path)).out
+    assert float(re.search(r"Speed-up of react\+prefetch over react: ([\d.]+)x", out)[1]) > 1.1
+    (line,) = re.findall(r"Guesses under react\+prefetch: .*", out)
+    assert (used in line, "Extra tool calls: " in line, "cold" in out) == (True, True, True)
+    assert line in (tmp_path / "page.html").read_text()
+    assert "<h2>Guesses</h2>" in view(tmp_path / "traces/react-prefetch/two-lookups-020.json")
+
+
+@real_time
+@pytest.mark.slow
+async def test_prefetching_needs_a_tool_that_is_marked_for_it(files):
+    async with provider(agent) as (url, requests):
+        outcome = await execute(*COMPARE, *own(url), "--prefetch", cwd=files)
+    assert (outcome.code, 'tool(effect="read", prefetch=True)' in outcome.err, requests) == (2, True, [])

@@ -35,7 +35,7 @@ def note(text):
 def send(to: str, text: str = ""):
     note(to)
 
-@tool(effect="read")
+@tool(effect="read", prefetch=True)
 async def look():
     while not os.path.exists("go"):
         await asyncio.sleep(0.01)
@@ -325,6 +325,12 @@ async def test_an_mcp_tool_is_gated_and_its_run_is_kept_in_redis():
             code, out, _ = await piped("run", "Go?", *options, *gated)
         assert (code, "needs approval\n  a = 1\n  b = 2" in out) == (3, True)
         assert "paused" in (await invoked("runs", "--journal", server.url))[1]
+
+
+async def test_a_tool_that_may_be_prefetched_can_be_gated():
+    async with agent("1. look()\n2. join()") as (options, _):
+        code, out, _ = await invoked("run", "Go?", *options, "--ask", "look")
+    assert (code, "needs approval" in out) == (3, True)
 
 
 async def test_a_stored_question_stays_text():

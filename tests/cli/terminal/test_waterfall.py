@@ -1,14 +1,20 @@
+import pytest
 from rich.console import Console
 
 from fanjoin import Compiler, Kernel
 from fanjoin.cli.terminal.waterfall import Waterfall
 from support.models import Scripted
+from support.orders import OPENING, QUESTION, Clerk, Orders, taught
 from support.traces import timed_tools
 
 
-async def drawn(plan, *, until=lambda event: False, last=None):
+async def drawn(plan, **options):
+    return await rows_of(Kernel(Compiler(), model=Scripted(plan, "Done."), tools=timed_tools()), **options)
+
+
+async def rows_of(kernel, *, until=lambda event: False, last=None):
     waterfall, console = Waterfall(), Console(width=160, color_system=None)
-    async with Kernel(Compiler(), model=Scripted(plan, "Done."), tools=timed_tools()).stream("?") as events:
+    async with kernel.stream(QUESTION) as events:
         async for event in events:
             waterfall.update(event)
             if until(event):
@@ -39,3 +45,17 @@ async def test_a_short_window_keeps_the_items_that_are_still_running():
     plan = "1. wait(each([9]))\n2. wait(1)\n3. wait(2)\n4. wait(3)"
     rows = await drawn(plan, until=lambda event: event.time >= 3, last=3)
     assert [row.split()[0] for row in rows] == ["1.", "[0]", "4."]
+
+
+@pytest.mark.parametrize(
+    ("opening", "labels"),
+    [
+        (OPENING, ['1. order("A-500")', '2. parcel("P-500")', "model: join"]),
+        (None, ['shown: order("A-500")', 'shown: parcel("P-500")', "model: plan"]),
+    ],
+    ids=["opening", "shown"],
+)
+async def test_calls_that_no_model_asked_for_come_first(opening, labels):
+    prefetcher = await taught(show=True)
+    kernel = Kernel(Compiler(opening=opening), model=Clerk(), tools=Orders().tools(), prefetcher=prefetcher)
+    assert [row[:40].rstrip() for row in await rows_of(kernel)] == labels

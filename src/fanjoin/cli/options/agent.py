@@ -88,4 +88,4 @@ class Agent:
             if not (matched := {name for name in tools.names if fnmatchcase(name, pattern)}):
                 raise toolkits.BadToolkit(f"--ask {pattern!r} matches none of {', '.join(tools.names)}")
             names |= matched
-        return [tool(each, approval=True) if each.name in names else each for each in tools]
+        return [tool(each, approval=True, prefetch=False) if each.name in names else each for each in tools]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from fanjoin.bench.pages.labels import NOT_TAKEN, as_written, state_of
+from fanjoin.bench.pages.labels import NOT_TAKEN, as_written, number_of, state_of
 from fanjoin.bench.pages.markup import printable
 from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.trace.events import Event
@@ -100,8 +100,8 @@ def _bar(waited: float, worked: float | None, ended: float, scale: float, width:
 def _label(row: Task | ModelCall, index: int | None) -> str:
     if isinstance(row, ModelCall):
         return f"model: {row.purpose}"
-    number = f"{row.id}." if index is None else f"[{index}]"
-    return f"{number} {'edited: ' * (row.original_args is not None)}{as_written(row, _MAX_CELL_CHARS)}"
+    edited = "edited: " * (row.original_args is not None)
+    return f"{number_of(row, index)} {edited}{as_written(row, _MAX_CELL_CHARS)}"
 
 
 def _outcome(row: Task | ModelCall) -> str:
