@@ -175,7 +175,7 @@ def kernel_for(shape, limits=None, tool_limits=None, **options):
 
 @st.composite
 def damaged_traces(draw):
-    """The fixture, with guesses, and some fields given values of the right type that no run would give them."""
+    """The fixture with guesses, and some fields given well-typed values that no run would give them."""
     trace = json.loads(FORMAT_1.read_text(encoding="utf-8"))
     guessed = draw(st.lists(st.sampled_from(trace["tasks"]), max_size=3))
     trace["guesses"] = [each | {"path": "run/guess:1", "used_by": each["path"]} for each in guessed]

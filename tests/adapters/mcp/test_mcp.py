@@ -137,6 +137,7 @@ async def test_options_apply_to_all_tools_or_to_one():
     assert [(each.effect, each.timeout) for each in tools[:2]] == [("once", 5), ("once", 30)]
 
 
+@pytest.mark.slow
 async def test_a_tool_is_called_on_a_guess_only_if_it_is_marked():
     async def planner(run, question):
         await run.call("nap", {"seconds": 0})

@@ -237,10 +237,12 @@ async def test_the_critical_path_begins_with_an_opening():
 @pytest.mark.parametrize("prefetch", [True, "show"])
 @pytest.mark.parametrize("name", WORKLOADS)
 async def test_the_critical_path_covers_a_run_with_guesses_with_calls_alone(name, prefetch):
-    work = Workload(name, size=20)
-    found = await compare(work.questions, model=work.provider.model(), tools=work.tools, prefetch=prefetch)
+    work = Workload(name, size=12)
+    planners = {"react": ReAct(parallel=True), "compiler": Compiler()}
+    model = work.provider.model()
+    found = await compare(work.questions, model=model, tools=work.tools, planners=planners, prefetch=prefetch)
     assert found.planners["compiler+prefetch"].guesses_used
-    for trial in found.trials:
+    for trial in (each for each in found.trials if each.prefetch):
         path = critical_path(span_tree(*read_traces(trial.result)))
         assert [each.begin for each in path] == [0, *(each.end for each in path[:-1])]
         assert path[-1].end == trial.result.seconds

@@ -245,6 +245,7 @@ def test_runs_that_did_not_finish_are_left_out_and_counted():
         tune(failed, rate=1, p95=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("show", [False, True])
 def test_a_run_with_guesses_replays_in_its_time_and_the_guesses_are_said_to_be_left_out(show):
     result = in_virtual_time(guessed(Compiler(), show=show))
