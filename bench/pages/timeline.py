@@ -97,7 +97,7 @@ class Timeline:
         segments = visible or phases(span)[-1:] or [Segment(span, "running", span.ended, span.ended)]
         for segment in segments:
             encloses = (span.below or span.guess) and segment.phase != "limit"
-            kind = "fault" if row.faulty and segment is segments[-1] else segment.phase
+            kind: str = "fault" if row.faulty and segment is segments[-1] else segment.phase
             shape = _THIN if encloses or kind == "inputs" else _THICK
             kind = UNUSED if row.state == UNUSED else kind
             yield self._bar(segment, "running" if kind == "other" else kind, shape)

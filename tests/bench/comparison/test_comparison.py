@@ -344,6 +344,7 @@ async def test_each_planner_gets_a_prefetcher_of_its_own_that_starts_each_repeat
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefetch", [True, "show"])
 async def test_the_extra_tool_calls_are_those_that_the_tools_got(prefetch):
     async def tires(run, question):
