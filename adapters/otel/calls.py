@@ -5,6 +5,7 @@ code. So the spans of planners, tools and HTTP clients nest with ours.
 """
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,7 +18,8 @@ from fanjoin.adapters.otel import attributes
 from fanjoin.adapters.otel.attributes import Attributes, Record
 from fanjoin.adapters.otel.instruments import Instruments
 from fanjoin.kernel.models.model import Request
-from fanjoin.kernel.records import ModelCall, Task, Usage
+from fanjoin.kernel.prefetch.showing import is_shown
+from fanjoin.kernel.records import GuessedRead, ModelCall, Task, Usage
 
 
 @dataclass(slots=True)
@@ -44,13 +46,18 @@ class Calls:
             content,
         )
         self._open: dict[str, _Call] = {}
+        self._guesses: dict[str, GuessedRead] = {}
+        """Those that have started and are not yet counted. No event tells that one has been used."""
         self.usages: list[Usage] = []
+        self.guess_outcomes = Counter[str]()
 
     def changed(self, record: Record) -> None:
         call = self._call_of(record)
         if record.replayed:
             self._forget(call)
             return
+        if isinstance(record, GuessedRead) and record.started is not None:
+            self._guesses[record.path] = record
         self._start_span(call)
         self._count_waiting(call)
         if isinstance(record, ModelCall) and record.state == "failed":
@@ -85,6 +92,8 @@ class Calls:
             if isinstance(call.record, Task):  # a pause has stopped it, which is not its outcome
                 call.record = replace(call.record, state="pending", error=None, ended=None)
             self._end(call)
+        for guess in list(self._guesses.values()):
+            self._count_guess(guess, "unused" if guess.used_by is None else "used")
 
     def _call_of(self, record: Record) -> _Call:
         call = self._open.get(record.path) or self._open.setdefault(record.path, _Call(record))
@@ -104,11 +113,13 @@ class Calls:
         return call.span
 
     def _parent_of(self, record: Record) -> Context | None:
-        """The span of an item's line, or else `None` for the current span.
+        """The span of an item's line, the run's for a guess, or else `None` for the current span.
 
         A line runs no code of its own, so its span is never the current one. In a long loop, the first
         items start before their line counts as started.
         """
+        if isinstance(record, GuessedRead):
+            return trace.set_span_in_context(self._run_span)
         path, _, key = record.path.rpartition("/")
         if key[:1].isdigit() and (line := self._open.get(path)):
             return trace.set_span_in_context(self._span_of(line))
@@ -135,6 +146,17 @@ class Calls:
             self._instruments.waiting.add(-1, call.counted_as_waiting)
             call.counted_as_waiting = None
 
+    def _guess_behind(self, task: Task) -> GuessedRead | None:
+        for guess in self._guesses.values():
+            if guess.used_by == task.path:
+                return guess
+        return None
+
+    def _count_guess(self, guess: GuessedRead, outcome: str) -> None:
+        del self._guesses[guess.path]
+        self.guess_outcomes[outcome] += 1
+        self._instruments.count_guess(guess, outcome)
+
     def _forget(self, call: _Call) -> None:
         del self._open[call.record.path]
         self._count_waiting(call)
@@ -145,7 +167,13 @@ class Calls:
         if isinstance(record, ModelCall) and span is not None:
             record = _since(call.before_resuming, record)
             self.usages.append(record.usage)
-        self._instruments.measure(record)
+        if isinstance(record, Task) and (guess := self._guess_behind(record)):
+            # The tool ran once, and that has been measured as the guess.
+            self._count_guess(guess, "shown" if is_shown(record) else "used")
+            if span is not None:
+                span.set_attribute("fanjoin.served_by", guess.path)
+        else:
+            self._instruments.measure(record)
         if not (span or self._run_span).is_recording():
             return
         facts = attributes.facts(record, call.request)
@@ -159,7 +187,7 @@ class Calls:
         span.set_attributes(facts)
         if self._content:
             span.set_attributes(attributes.content(record, call.request))
-        if "error.type" in facts:
+        if "error.type" in facts and not isinstance(record, GuessedRead):  # a wrong guess harms no run
             span.set_status(StatusCode.ERROR, reason)
         span.end(call.failed_at)
 
