@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
 from typing import Annotated, Any, NotRequired, Optional
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
@@ -165,6 +166,15 @@ class _PlainSchema(GenerateJsonSchema):
 
 
 def result_schema(hint: Any) -> dict[str, Any]:
+    try:
+        return _result_schema(hint, repr(hint))
+    except TypeError:  # it cannot be hashed
+        return _result_schema.__wrapped__(hint, "")
+
+
+@lru_cache(maxsize=256)
+def _result_schema(hint: Any, _spelling: str) -> dict[str, Any]:
+    """Many tools have the same hint. Its spelling is in the key, since unions are equal in any order."""
     try:
         return TypeAdapter(hint).json_schema(
             by_alias=False, schema_generator=_PlainSchema, mode="serialization"

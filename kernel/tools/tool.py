@@ -14,6 +14,7 @@ from fanjoin.dispatch.checks import require_choice, require_count, require_insta
 from fanjoin.dispatch.hedging import Hedging
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.tools.nearest import NearestNames
 from fanjoin.kernel.tools.parameters import is_context, parameters_of, result_hint
 from fanjoin.kernel.tools.signature import HintedSignature, SchemaSignature, Signature, result_schema
 
@@ -256,6 +257,10 @@ class Toolbox:
         ambiguous = {name for name, order in pairs if order != orders[name]}
         return {name: order for name, order in orders.items() if name not in ambiguous}
 
+    @cached_property
+    def _nearest(self) -> NearestNames:
+        return NearestNames(self.names)
+
     def without_writes(self) -> list[AnyTool]:
         """What samples and branches are offered, since most of those are thrown away."""
         return [each for each in self if not each.may_write]
@@ -272,9 +277,7 @@ class Toolbox:
             return next((each for each in self if wanted == each.fn), None) or _wrap(wanted)
         if wanted in self._by_name:
             return self._by_name[wanted]
-        import difflib  # slow to import
-
-        nearest = difflib.get_close_matches(wanted[:128].lower(), self._by_name, n=5, cutoff=0)
+        nearest = self._nearest.to(wanted[:128])
         hint = f"the nearest names are {', '.join(nearest)}" if nearest else "there are no tools"
         raise Rejected(f"unknown tool {wanted[:128]!r}; {hint}")
 
