@@ -1,7 +1,8 @@
 """Calls that wait for somebody's decision."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
@@ -75,6 +76,7 @@ class ApprovalRequest:
     edited: dict[str, Any] | None = None
     """All the arguments, once an `edit` has passed its checks."""
     deciding: asyncio.Task[None] | None = None
+    waiter: asyncio.Future[None] | None = None
     within: Sequence[Pending] = ()
     """What a tool in doubt had asked for through its `ctx.run`. It will ask again if it is run again."""
 
@@ -130,6 +132,7 @@ class Approvals:
         self._requests: dict[str, ApprovalRequest] = {}
         self.undecided: dict[ApprovalRequest, ExitStack] = {}
         """Each with the pauses of the deadlines around it."""
+        self._opened_by: dict[Requester, dict[ApprovalRequest, None]] = {}
         self.running_tools: dict[Requester, None] = {}
         """Those that may not be repeated, and may be waiting for an approval within them."""
         self.changed = Notifier()
@@ -154,6 +157,7 @@ class Approvals:
                 self._open(request)
         if call.path == task.path:  # an item of an `each` takes over the request that was made for it
             request.requester, requester.approval = requester, request
+        self._opened_by.setdefault(request.requester, {})[request] = None
         return request
 
     async def wait_for(self, request: ApprovalRequest) -> None:
@@ -161,27 +165,29 @@ class Approvals:
         while request.decision is None and request.requester.may_yet_run():
             if self._control.nursery.stopping:  # the run is halted or cancelled, so no decision will come
                 raise asyncio.CancelledError
-            await self.changed.wait()
+            request.waiter = self.changed.wait()
+            await request.waiter
         request.raise_if_denied()
 
-    def waiting(self) -> list[ApprovalRequest]:
-        return [each for each in self.undecided if each.requester.may_yet_run()]
+    def waiting(self) -> Iterator[ApprovalRequest]:
+        """The latest first, since the earliest are decided first."""
+        return (each for each in reversed(self.undecided) if each.requester.may_yet_run())
 
     def is_deciding(self) -> bool:
         return any(each.deciding and not each.deciding.done() for each in self.waiting())
 
     def would_interrupt_tool(self) -> bool:
         """Whether a pause would cut short a tool that has no approval of its own to wait for."""
-        paths = [each.pending.path for each in self.undecided]
-        return not all(
-            any(path.startswith(f"{tool.task.path}/") for path in paths) for tool in self.running_tools
-        )
+        paths = [each.pending.path for each in self.undecided] if self.running_tools else []
+        around = {path[: slash.start()] for path in paths for slash in re.finditer("/", path)}
+        return not all(tool.task.path in around for tool in self.running_tools)
 
     def withdraw(self, requester: Requester) -> None:
-        for request in [each for each in self.undecided if each.requester is requester]:
-            self.undecided.pop(request).close()
-            if request.deciding is not None:
-                request.deciding.cancel()
+        for request in self._opened_by.pop(requester, ()):
+            if request.requester is requester and request in self.undecided:
+                self._close(request)
+                if request.deciding is not None:
+                    request.deciding.cancel()
 
     def suspend(self) -> list[Pending]:
         """What the run is pausing on, in plan order. A tool that the pause cuts short is then in doubt."""
@@ -189,7 +195,8 @@ class Approvals:
             if self._writer.lease is None:  # with a journal, its start was recorded before it began
                 tool.record_start()
             self.ask(tool, tool.own_call(), "unknown")
-        waiting = sorted(self.waiting(), key=lambda each: each.requester.position)
+        waiting = [each for each in self.undecided if each.requester.may_yet_run()]
+        waiting.sort(key=lambda each: each.requester.position)
         return [pending for each in waiting for pending in (each.pending, *each.within)]
 
     def _open(self, request: ApprovalRequest) -> None:
@@ -200,6 +207,12 @@ class Approvals:
         # An approver that goes by rule would repeat a side effect, so a call in doubt always pauses the run.
         if self._approver is not None and request.pending.reason == "approval":
             request.deciding = request.requester.nursery.spawn(self._decide(self._approver, request))
+
+    def _close(self, request: ApprovalRequest) -> None:
+        """It wakes only its own task. `changed` would wake all that wait, at every decision."""
+        self.undecided.pop(request).close()
+        if request.waiter is not None and not request.waiter.done():
+            request.waiter.set_result(None)
 
     async def _decide(self, approver: Approver, request: ApprovalRequest) -> None:
         pending, nursery = request.pending, request.requester.nursery
@@ -217,9 +230,8 @@ class Approvals:
             self._idle.notify()
         if answer is None or request not in self.undecided:
             return
-        self.undecided.pop(request).close()
+        self._close(request)
         request.decision = answer if isinstance(answer, str) else answer is True
         self._writer.write(ApprovalDecided(id=pending.id, verdict=request.decision, args=dict(request.edit)))
         if request.decision is not True and request.requester.approval is request:
             request.requester.end(denial(request.decision))  # it need not wait for its turn among the writes
-        self.changed.notify_all()

@@ -82,6 +82,11 @@ class IdleTracker:
             self.running_planners.add(task)
             self.notify()
 
+    async def next_turn(self) -> None:
+        """Let the event loop serve the other runs, in the middle of work that is not done."""
+        self.notify()
+        await asyncio.sleep(0)
+
     def next_change(self) -> Awaitable[None]:
         return self._changed.wait()
 

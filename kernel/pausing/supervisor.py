@@ -34,10 +34,10 @@ class Supervisor:
         idle, approvals = self._idle, self._approvals
         await self._control.wait_until_live()
         while True:
-            while idle.running_calls or not approvals.waiting():
+            while idle.running_calls or not any(approvals.waiting()):
                 await idle.next_change()
             await idle.drain()
-            if idle.running_calls or not approvals.waiting():
+            if idle.running_calls or not any(approvals.waiting()):
                 continue
             with self._control.uncharged():
                 if approvals.is_deciding():
