@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier
@@ -9,9 +10,12 @@ from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.tools.arguments import Identity, without
 from fanjoin.kernel.values.convert import digest, preview
-from fanjoin.kernel.values.fingerprint import fingerprint
+from fanjoin.kernel.values.fingerprint import fingerprint, fingerprints
+from fanjoin.kernel.values.large import is_large
+from fanjoin.kernel.values.state import content_of
 
-_Key = bytes | str
+_Key = tuple[str, bool, bytes] | str
+"""A tool, whether the arguments are as they were written, and their fingerprint; or else a digest."""
 
 
 class WriteGate:
@@ -41,7 +45,8 @@ class WriteGate:
 
     def __exit__(self, *_: Any) -> None:
         self._checks -= 1
-        self._changed.notify_all()
+        if self.plan_ended and not self._checks:
+            self._changed.notify_all()
 
     async def wait(self, task: object) -> None:
         if not self.plan_ended:
@@ -60,7 +65,8 @@ class WriteLog:
     """
 
     def __init__(self) -> None:
-        self._started: dict[_Key, list[tuple[WriteGate, Task]]] = {}
+        self._started: dict[_Key, dict[WriteGate, list[Task]]] = {}
+        self._plans: set[WriteGate] = set()
         self.barred: dict[_Key, Task] = {}
         self.has_lost_values = False
         """Whether a journal has lost some arguments, which can then be compared only as they are shown."""
@@ -78,9 +84,12 @@ class WriteLog:
             raise TaskEnded("rejected", "repeat", f"not repeated: the same call {_outcome(earlier)}")
 
     def refuse_repeat(self, call: Identity, plan: WriteGate) -> None:
+        if self._plans <= {plan}:  # no other plan has written, so the arguments need not be read
+            return
         for key in self._keys_to_find(call):
-            for earlier_plan, earlier in self._started.get(key, ()):
-                if earlier_plan is not plan and earlier.cause != "tool_error":
+            others = (tasks for other, tasks in self._started.get(key, {}).items() if other is not plan)
+            for earlier in chain.from_iterable(others):
+                if earlier.cause != "tool_error":
                     error = f"not repeated: the same write (task {earlier.id}) {_outcome(earlier)}"
                     raise TaskEnded("rejected", "repeat", error)
 
@@ -90,21 +99,20 @@ class WriteLog:
         if task.original_args is not None:  # it stands both for what was asked and for what was approved
             keys += self._keys(Identity(task.tool, task.args, call.defaults))
         self._has_orphans |= is_orphan
+        self._plans.add(plan)
         for key in keys:
-            self._started.setdefault(key, []).append((plan, task))
+            self._started.setdefault(key, {}).setdefault(plan, []).append(task)
 
     def _keys(self, call: Identity) -> list[_Key]:
-        forms = [
-            [call.tool, call.args],
-            *([[call.tool, without(call.args, call.defaults)]] if call.defaults else ()),
-        ]
-        keys: list[_Key] = [*map(fingerprint, forms), *(map(digest, forms) if self.has_lost_values else ())]
-        if isinstance(call.written, str):
+        forms = [call.args, *([without(call.args, call.defaults)] if call.defaults else ())]
+        keys: list[_Key] = [digest([call.tool, each]) for each in forms] if self.has_lost_values else []
+        written = call.written
+        if isinstance(written, str):
             self._has_digests = True
-            return [*keys, f"{call.tool} {call.written}"]
-        if call.written is None or _is_unchanged(call.written, call.args):
-            return keys
-        return [*keys, fingerprint([call.tool, "written", call.written])]
+            keys.append(f"{call.tool} {written}")
+        differs = isinstance(written, Mapping) and not _is_unchanged(written, call.args)
+        found = fingerprints([*forms, *([written] if differs else ())])
+        return [*((call.tool, at == len(forms), each) for at, each in enumerate(found)), *keys]
 
     def _keys_to_find(self, call: Identity) -> list[_Key]:
         keys = self._keys(call)
@@ -147,7 +155,7 @@ class SharedReads:
     """The reads that a run has in flight. Identical ones share one execution."""
 
     def __init__(self) -> None:
-        self._in_flight: dict[tuple[object, bytes], _Read] = {}
+        self._in_flight: dict[tuple[object, object], _Read] = {}
         self._writes = 0
 
     def __enter__(self) -> None:
@@ -174,7 +182,7 @@ class SharedReads:
             enclosing: The tasks that wait for this one, so that it must not wait for them.
             start: Called if it joins a read that has started.
         """
-        key = (tool, fingerprint(task.args))
+        key = (tool, _read_key(task.args))
         while (read := self._in_flight.get(key)) and _can_follow(task, read.task, enclosing):
             if read.task.started is not None and task.started is None:
                 start()
@@ -196,6 +204,19 @@ class SharedReads:
                 own.ended.notify_all()
             if self._in_flight.get(key) is own:
                 del self._in_flight[key]
+
+
+def _read_key(args: dict[str, Any]) -> object:
+    """A large argument counts by its content, which is far quicker to take than its fingerprint.
+
+    It is read for every call, since a tool may have changed it in place. Text cannot have changed.
+    """
+    if not is_large(args):
+        return fingerprint(args)
+    return frozenset(
+        (name, each if type(each) is str else (is_large(each) and content_of(each)) or fingerprint(each))
+        for name, each in args.items()
+    )
 
 
 def _can_follow(task: Task, leader: Task, enclosing: Iterable[Task]) -> bool:

@@ -109,31 +109,33 @@ class Runner:
 
     async def _load(self) -> None:
         settings, journal, fresh = self._settings, self._kernel.journal, self._started
+        lines: Sequence[str] = ()
         if settings.run_id or settings.question is None:  # first read, so that a wrong request takes no lease
             try:
-                self._read(await journal.read(self._run_id))
+                await self._read(lines := await journal.read(self._run_id))
             except UnknownRun:
                 if settings.question is None:
                     raise
         if isinstance(journal, MemoryJournal):  # it holds only runs that have paused, and keeps their values
             self._lease = await journal.claim(self._run_id) if self._index else None
         elif not (self._index and self._index.is_over):
-            await shielded(self._claim(journal))
+            await shielded(self._claim(journal, list(lines)))
         if self._lease is not None and not self._started.planner:  # it was only queued
             self._started = replace(fresh, question=self._started.question, history=self._started.history)
             self._index = None
             await shielded(self._lease.append([dump(self._started, None)], "running"))
 
-    async def _claim(self, journal: Journal) -> None:
+    async def _claim(self, journal: Journal, already_read: list[str]) -> None:
         question = self._settings.question
         create = None if question is None else (question, dump(self._started, None))
         self._lease = await journal.claim(self._run_id, create=create)
-        if create is None or list(self._lease.entries) != [create[1]]:
-            self._read(self._lease.entries)
+        lines = list(self._lease.entries)
+        if lines != already_read and (create is None or lines != [create[1]]):
+            await self._read(lines)
 
-    def _read(self, lines: Sequence[str]) -> None:
+    async def _read(self, lines: Sequence[str]) -> None:
         settings = self._settings
-        self._index = index = JournalIndex(self._run_id, lines, settings.budget)
+        self._index = index = await JournalIndex.load(self._run_id, lines, settings.budget)
         self._started = index.started
         if settings.question not in (None, index.started.question):
             raise ValueError(f"the run {self._run_id!r} exists already, with another question")

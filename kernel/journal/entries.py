@@ -5,8 +5,9 @@ tool or type that it belongs to is at hand.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, Literal
 
 from fanjoin.kernel.journal.migrations import RecordsInFormat1, upgrade_from_format_1
@@ -192,19 +193,21 @@ def dump(entry: Entry, shared: SharedParts | None) -> str:
     """The line holds the large parts that no earlier one does, so a journal can be cut after any line."""
     # Every line names its format, so that an earlier release asks for an upgrade even if it began the run.
     plain = {"kind": _KINDS[type(entry)], "format": FORMAT} | _plain(entry, Encoder(shared))
+    line = _encode_line(plain)
     if shared is not None and (new := shared.take_new()):
-        plain = {"shared": new} | plain
-    return json.dumps(plain, separators=(",", ":"))
+        parts = ",".join(f'"{id}":{text}' for id, text in new.items())
+        return f'{{"shared":{{{parts}}},{line[1:]}'
+    return line
 
 
 def shared_ids(lines: Iterable[str]) -> list[str]:
     return [id for line in lines if line.startswith('{"shared":') for id in json.loads(line)["shared"]]
 
 
-def load_all(run_id: str, lines: Iterable[str]) -> list[Entry]:
+def load_all(run_id: str, lines: Iterable[str]) -> Iterator[Entry]:
     parts: dict[str, Any] = {}
     old_records = RecordsInFormat1()
-    return [_load(run_id, line, parts, old_records) for line in lines]
+    return (_load(run_id, line, parts, old_records) for line in lines)
 
 
 def _load(run_id: str, line: str, parts: dict[str, Any], old_records: RecordsInFormat1) -> Entry:
@@ -229,10 +232,11 @@ def _load(run_id: str, line: str, parts: dict[str, Any], old_records: RecordsInF
 
 
 def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
-    plain = {each.name: getattr(record, each.name) for each in fields(record)}
+    plain = _fields(record)
     if isinstance(record, TaskEntry) and record.task.attempts:
         encoder.renew(record.task.value, record.task.args)
-    for name, value in plain.items():
+    for name in _names(type(record), only=_CONVERTED):
+        value = plain[name]
         if name == "value":
             plain[name] = encoder.encode(value)
         elif name in ("args", "original_args") and value is not None:
@@ -242,12 +246,23 @@ def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
         elif name == "items":
             plain[name] = [_plain(each, encoder) for each in value]
         elif name == "history":  # without empty `calls`, so that a release which has none can read it
-            plain[name] = [{k: v for k, v in asdict(each).items() if v or k != "calls"} for each in value]
-        elif name == "parts":
-            plain[name] = [each if isinstance(each, str) else asdict(each) for each in value]
+            plain[name] = [{k: v for k, v in _fields(each).items() if v or k != "calls"} for each in value]
         elif name == "call":
-            plain[name] = asdict(value) | {"reply": ""}  # its parts say it
+            plain[name] = _fields(value) | {"reply": ""}  # its parts say it
     return plain
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _names(type(record))}
+
+
+@cache
+def _names(kind: Any, only: tuple[str, ...] | None = None) -> list[str]:
+    return [each.name for each in fields(kind) if only is None or each.name in only]
+
+
+_CONVERTED = ("value", "args", "original_args", "task", "pending", "items", "history", "call")
+_encode_line = json.JSONEncoder(separators=(",", ":"), default=_fields).encode
 
 
 def _attach(plain: dict[str, Any], parts: dict[str, Any]) -> None:
@@ -263,7 +278,7 @@ def _attach(plain: dict[str, Any], parts: dict[str, Any]) -> None:
 
 
 def _record(kind: Callable[..., Any], plain: dict[str, Any]) -> Any:
-    return kind(**{name: _READERS[name](each) if name in _READERS else each for name, each in plain.items()})
+    return kind(**plain | {name: _READERS[name](plain[name]) for name in _READERS if name in plain})
 
 
 def _parts(plain: list[Any]) -> tuple[ReplyPart, ...]:

@@ -1,10 +1,11 @@
 """A run's entries, sorted by what they are about. No I/O."""
 
+import asyncio
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from fanjoin.kernel.budget import Budget, caps
 from fanjoin.kernel.journal.entries import (
@@ -24,6 +25,8 @@ from fanjoin.kernel.journal.entries import (
 )
 from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.records import ModelCall, Pending, Usage, has_cause, total_usage
+
+_CHARS_PER_TURN, _ENTRIES_PER_TURN = 200_000, 1000
 
 _NAME = re.compile(r"(?::[0-9a-f]+(?:\.\d+)?|/round\d+)(?=/|\Z)")
 
@@ -77,7 +80,25 @@ class JournalIndex:
 
     def __init__(self, run_id: str, lines: Sequence[str], budget: Budget | None = None) -> None:
         """If a `budget` changes the run's caps, what the old ones refused is forgotten."""
-        entries = load_all(run_id, lines)
+        for _ in self._read(run_id, lines, budget):
+            pass
+
+    @classmethod
+    async def load(cls, run_id: str, lines: Sequence[str], budget: Budget | None = None) -> Self:
+        """The same, but other runs go on while a long journal is read."""
+        index = cls.__new__(cls)
+        for _ in index._read(run_id, lines, budget):
+            await asyncio.sleep(0)
+        return index
+
+    def _read(self, run_id: str, lines: Sequence[str], budget: Budget | None) -> Iterator[None]:
+        """It yields where the event loop should have a turn."""
+        entries, chars = [], 0
+        for line, entry in zip(lines, load_all(run_id, lines), strict=True):
+            entries.append(entry)
+            if (chars := chars + len(line)) > _CHARS_PER_TURN:
+                chars = 0
+                yield
         if not entries or not isinstance(entries[0], RunStarted):
             raise JournalError(f"the journal of run {run_id!r} is damaged: its first entry is missing")
         started = next(each for each in reversed(entries) if isinstance(each, RunStarted))
@@ -103,6 +124,8 @@ class JournalIndex:
             entries.append(Rebudgeted(caps=self.caps))
         for order, entry in enumerate(_standing(entries, self.ended if self.is_over else None)):
             self._sort(entry, order)
+            if (order + 1) % _ENTRIES_PER_TURN == 0:
+                yield
         self._paths = sorted(self.histories)
         raised_at = max((at for at, each in enumerate(entries) if isinstance(each, Rebudgeted)), default=0)
         for entry in entries[:raised_at]:

@@ -11,6 +11,8 @@ from typing import Any
 from fanjoin.dispatch.concurrency import Notifier, Nursery, wait_uncancellable
 from fanjoin.kernel.journal.entries import Entry, ReplyEntry, TaskEntry, Waited, dump, shared_ids
 from fanjoin.kernel.journal.store import Lease
+from fanjoin.kernel.values.codec import Encoder
+from fanjoin.kernel.values.large import Reader
 from fanjoin.kernel.values.shared import SharedParts
 
 _Unstored = str | Entry | Callable[[], Entry]
@@ -48,6 +50,10 @@ class JournalWriter:
     @cached_property
     def _shared(self) -> SharedParts:
         return SharedParts(self.kept, shared_ids(self.lease.entries if self.lease else ()))
+
+    def reader(self) -> Reader:
+        """For reading ahead a large value that an entry is about to hold."""
+        return Encoder(self._shared).reader()
 
     def write(self, entry: Entry) -> None:
         # Half a reply can only be replayed as cut off, which a mere cancellation is not worth.

@@ -53,13 +53,13 @@ async def queue_run(journal: Journal, run_id: str, question: str, history: Histo
             await (await journal.claim(run_id, create=(question, dump(started, None)))).release()
 
     await shielded(create())
-    if JournalIndex(run_id, await journal.read(run_id)).started.question != question:
+    if (await JournalIndex.load(run_id, await journal.read(run_id))).started.question != question:
         raise ValueError(f"the run {run_id!r} exists already, with another question")
 
 
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:
     """It takes no lease. A value whose class this program has not loaded comes back in JSON's types."""
-    index = JournalIndex(run_id, await journal.read(run_id))
+    index = await JournalIndex.load(run_id, await journal.read(run_id))
     decoder = Decoder(None, (), output, for_replay=False)
     ended, histories = index.ended, index.histories.values()
     status = ended.status if ended else "running" if index.started.planner else "queued"

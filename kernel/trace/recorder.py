@@ -2,10 +2,11 @@
 
 import asyncio
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Container, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from fanjoin.kernel.conversation.recording import Turn, outcomes_of
@@ -47,6 +48,7 @@ class Recorder:
         self.steps: list[Step] = []
         self.details: dict[str, dict[str, Any]] = {}
         self._tasks: dict[Position, Task] = {}
+        self._positions: list[Position] = []
         self._answer: list[str] = []
         self._listeners = listeners
         self.watch: Watch | None = None
@@ -72,7 +74,9 @@ class Recorder:
         self._tasks[position] = task
 
     def tasks_under(self, position: Position) -> list[Task]:
-        positions = sorted(self._tasks)
+        positions = self._positions  # each nested planner may ask, so only the new ones are sorted in
+        for each in sorted(islice(reversed(self._tasks), len(self._tasks) - len(positions))):
+            insort(positions, each)
         first = bisect_right(positions, position)
         last = bisect_left(positions, (*position, math.inf))
         return [self._tasks[each] for each in positions[first:last]]

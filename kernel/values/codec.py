@@ -19,6 +19,7 @@ from pydantic import BaseModel
 
 from fanjoin.kernel.values.classes import Classes, adapter_for, name_class
 from fanjoin.kernel.values.convert import MAX_DEPTH, Lost, data_fields, encode_json, readable_names, to_json
+from fanjoin.kernel.values.large import Reader
 from fanjoin.kernel.values.memo import View, current
 from fanjoin.kernel.values.restore import StoredRecord, restore_record, restore_scalar
 from fanjoin.kernel.values.shared import LARGE, SharedParts, WithShared
@@ -59,6 +60,16 @@ class Encoder:
     def renew(self, result: Any, args: dict[str, Any]) -> None:
         if self.memo is not None:
             self.memo.renew(result, args)
+
+    def reader(self) -> Reader:
+        version = self.memo and self.memo.version
+
+        def read(value: Any, depth: int) -> None:
+            if version == (self.memo and self.memo.version):
+                self._chars = 0
+                self._encode(value, depth)
+
+        return Reader(read, read)
 
     def _encode(self, value: Any, depth: int) -> Any:
         kind = type(value)

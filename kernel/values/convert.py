@@ -32,6 +32,7 @@ encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 _Converted = dict[State, tuple[Any, int]]
+Seen = dict[int, tuple[Any, Any, int]]
 
 
 class TooLarge(OverflowError):
@@ -93,13 +94,16 @@ def to_json(value: object, *, whole: bool = False) -> Any:
         return f"<{type(value).__name__}: {error if isinstance(error, TooLarge) else 'it cannot be read'}>"
 
 
-def measured_json(value: object, depth: int = 0, converted: _Converted | None = None) -> tuple[Any, int]:
+def measured_json(
+    value: object, depth: int = 0, converted: _Converted | None = None, seen: Seen | None = None
+) -> tuple[Any, int]:
     """`to_json(value, whole=True)`, with the rough length that counts towards `MAX_CHARS`.
 
     Args:
         converted: Takes the large parts, so that another call which is given it need not convert them.
+        seen: Takes all the parts, by their ids, for another call that knows them to be unchanged.
     """
-    return _convert(value, depth, {}, converted)
+    return _convert(value, depth, {} if seen is None else seen, converted)
 
 
 def to_text(value: object, *, whole: bool = False) -> str:
@@ -113,8 +117,13 @@ def digest(value: object) -> str:
     try:
         written = encode_sorted(to_json(value, whole=True)).encode()
     except Exception:  # a note in its place would be the same for every large value
-        written = fingerprint(value)
+        return digest_unwritten(value)
     return hashlib.blake2b(written, digest_size=16).hexdigest()
+
+
+def digest_unwritten(value: object) -> str:
+    """The `digest` of a value that cannot be written out."""
+    return hashlib.blake2b(fingerprint(value), digest_size=16).hexdigest()
 
 
 def preview(value: object, limit: int) -> str:
@@ -250,9 +259,7 @@ def _json_within(value: Any, limit: int) -> str | None:
     return text if room >= 0 and len(text := encode_json(to_json(value))) <= limit else None
 
 
-def _convert(
-    value: Any, depth: int, seen: dict[int, tuple[Any, Any, int]], converted: _Converted | None
-) -> tuple[Any, int]:
+def _convert(value: Any, depth: int, seen: Seen, converted: _Converted | None) -> tuple[Any, int]:
     """Give the JSON form and its rough length.
 
     A plan can double a value at every task by naming it twice. Each shared part is converted once,
@@ -261,11 +268,11 @@ def _convert(
     kind = type(value)  # most values are of JSON's own types, which need none of the slower tests
     if kind is str:
         return value, len(value) + 3
-    if value is None or kind is bool:
+    if value is None or kind is bool or (kind is int and -1e100 < value < 1e100):
         return value, 5
     if kind is Lost:
         return _convert(vars(value)["_shown"], depth, seen, converted)
-    is_container = kind is dict or kind is list
+    is_container = kind is dict or kind is list or kind is tuple
     if not is_container:
         if isinstance(value, Enum):
             return _convert(value.value, depth, seen, converted)
@@ -285,20 +292,25 @@ def _convert(
     plain: Any
     if not is_container and (view := _view_of(value)):
         plain, size = _convert(view.written, depth, seen, converted)
-    elif kind is not list and (fields := value if kind is dict else data_fields(value)) is not None:
-        pairs = {
-            key if type(key) is str else to_text(key): _convert(each, depth + 1, seen, converted)
-            for key, each in fields.items()
-        }
-        plain = {key: each for key, (each, _) in pairs.items()}
-        size = 2 + sum(len(key) + length for key, (_, length) in pairs.items())
-        if isinstance(value, BaseModel) and size <= MAX_CHARS:  # its own serialisers may mask a field
+    elif (fields := value if kind is dict else None if is_container else data_fields(value)) is not None:
+        plain, lengths = {}, {}
+        for key, each in fields.items():
+            name = key if type(key) is str else to_text(key)
+            plain[name], lengths[name] = _convert(each, depth + 1, seen, converted)
+        size = 2 + sum(map(len, lengths)) + sum(lengths.values())
+        if (
+            not is_container and isinstance(value, BaseModel) and size <= MAX_CHARS
+        ):  # its own serialisers may mask a field
             plain, size = _convert(_dump(value), depth, seen, converted)
-    elif kind is list or isinstance(value, list | tuple | deque | Set):
-        items = [_convert(each, depth + 1, seen, converted) for each in value]
-        size = 2 + sum(length for _, length in items)
-        plain = [each for each, _ in items]
-        if kind is not list and isinstance(value, Set):
+    elif is_container or isinstance(value, list | tuple | deque | Set):
+        plain, size = [], 2
+        for each in value:
+            item, length = (
+                (each, len(each) + 3) if type(each) is str else _convert(each, depth + 1, seen, converted)
+            )
+            plain.append(item)
+            size += length
+        if not is_container and isinstance(value, Set):
             plain.sort(key=encode_sorted)
     else:
         plain = _opaque_text(value)

@@ -6,7 +6,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from fanjoin.kernel.values.convert import MAX_CHARS, digest, encode_sorted, measured_json
+from fanjoin.kernel.values.convert import (
+    MAX_CHARS,
+    Seen,
+    TooLarge,
+    digest,
+    digest_unwritten,
+    encode_sorted,
+    measured_json,
+)
+from fanjoin.kernel.values.large import Reader
 from fanjoin.kernel.values.memo import Memo, current
 from fanjoin.kernel.values.state import is_bulky, state_of
 
@@ -22,9 +31,19 @@ def digest_arguments(args: dict[str, Any]) -> str:
     if (memo := current.get()) is not None and _holds_large(args, 0):
         with suppress(Exception):  # `digest` knows what to do with a value that cannot be written out
             pieces: list[bytes] = []
-            if _write(args, 0, pieces, memo) <= MAX_CHARS:
-                return _hash(pieces, memo)
+            return (
+                _hash(pieces, memo) if _write(args, 0, pieces, memo) <= MAX_CHARS else digest_unwritten(args)
+            )
     return digest(args)
+
+
+def digest_reader(memo: Memo) -> Reader:
+    seen: Seen = {}
+    version = memo.version
+    return Reader(
+        lambda item, depth: measured_json(item, depth, seen=seen),
+        lambda part, depth: memo.version == version and _piece(part, depth, memo, seen),
+    )
 
 
 def _is_large(value: Any) -> bool:
@@ -44,13 +63,7 @@ def _holds_large(value: Any, depth: int) -> bool:
 def _write(value: Any, depth: int, pieces: list[bytes], memo: Memo) -> int:
     """Add the JSON that `digest` hashes, and give the length by which `to_json` judges it."""
     if not _holds_large(value, depth):
-
-        def whole() -> tuple[bytes, int]:
-            plain, length = measured_json(value, depth)
-            return encode_sorted(plain).encode(), length
-
-        key = _is_large(value) and (value if type(value) is str else state_of(value))
-        piece, length = _remembered(memo, (key, depth, memo.version), whole) if key else whole()
+        piece, length = _piece(value, depth, memo, {})
         pieces.append(piece)
         return length
     is_dict, length = type(value) is dict, 2
@@ -61,6 +74,18 @@ def _write(value: Any, depth: int, pieces: list[bytes], memo: Memo) -> int:
         length += (len(name) if is_dict else 0) + _write(value[name], depth + 1, pieces, memo)
     pieces.append(b"}" if is_dict else b"]")
     return length
+
+
+def _piece(value: Any, depth: int, memo: Memo, seen: Seen) -> tuple[bytes, int]:
+    def whole() -> tuple[bytes, int]:
+        try:
+            plain, length = measured_json(value, depth, seen=seen)
+        except TooLarge:  # that too is worth remembering
+            return b"", MAX_CHARS + 1
+        return encode_sorted(plain).encode(), length
+
+    key = _is_large(value) and (value if type(value) is str else state_of(value))
+    return _remembered(memo, (key, depth, memo.version), whole) if key else whole()
 
 
 def _hash(pieces: list[bytes], memo: Memo) -> str:

@@ -14,9 +14,16 @@ from fractions import Fraction
 from types import ModuleType
 from typing import Any
 
+from fanjoin.kernel.values.large import Reader, is_large
+from fanjoin.kernel.values.state import content_of, is_bulky
+
 _MAX_DEPTH = 100
 _SPELT_MANY_WAYS = (Decimal, Fraction, datetime)
 _MAX_EXPONENT = 1000  # a model may write 1e999999999, which no int can hold
+_MAX_REMEMBERED = 64
+
+_remembered: dict[tuple[bytes, int], tuple[bytes, set[type]]] = {}
+"""Those of large parts, by their content and depth. Holding the classes keeps their ids from other use."""
 
 
 class _Fingerprinter:
@@ -24,33 +31,51 @@ class _Fingerprinter:
 
     def __init__(self) -> None:
         self._seen: dict[int, tuple[object, bytes]] = {}  # holding a value keeps its id from being used again
+        self._is_in_large_part = False
 
     def of(self, value: Any, depth: int = 0) -> bytes:
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        elif type(value) in _SPELT_MANY_WAYS:
-            value = _by_value(value)
-        if value is None or isinstance(value, bool | float):
-            return f"{value};".encode()
-        if isinstance(value, int):
-            return f"{value:#x};".encode()
-        if id(value) not in self._seen:
-            self._seen[id(value)] = (value, b"...;")  # what a value that holds itself finds
+        kind = type(value)
+        if kind is not str and kind is not dict and kind is not list:
+            if isinstance(value, float) and value.is_integer():
+                value = int(value)
+            elif kind in _SPELT_MANY_WAYS:
+                value = _by_value(value)
+            if value is None or isinstance(value, (bool, float)):
+                return f"{value};".encode()
+            if isinstance(value, int):
+                return f"{value:#x};".encode()
+        if (seen := self._seen.get(id(value))) is None:
+            self._seen[id(value)] = seen = (value, b"...;")  # what a value that holds itself finds
             if depth < _MAX_DEPTH:
-                self._seen[id(value)] = (
-                    value,
-                    b"#" + hashlib.sha256(self._content(value, depth + 1)).digest(),
+                is_large_part = (
+                    kind is not str and not self._is_in_large_part and is_bulky(value) and is_large(value)
                 )
-        return self._seen[id(value)][1]
+                found = (
+                    self._of_large(value, depth) if is_large_part else _hash(self._content(value, depth + 1))
+                )
+                self._seen[id(value)] = seen = (value, found)
+        return seen[1]
+
+    def _of_large(self, value: Any, depth: int) -> bytes:
+        content = content_of(value)
+        if content and (known := _remembered.get((content.hash, depth))):
+            return known[0]
+        self._is_in_large_part = True
+        found = _hash(self._content(value, depth + 1))
+        self._is_in_large_part = False
+        if content:
+            if len(_remembered) >= _MAX_REMEMBERED:
+                _remembered.clear()
+            _remembered[content.hash, depth] = found, set(content.objects)
+        return found
 
     def _content(self, value: Any, depth: int) -> bytes:
         if isinstance(value, str):
             return b'"' + value.encode(errors="surrogatepass")
         try:
-            if isinstance(value, Mapping):
-                return b"{" + b"".join(
-                    sorted(self.of(key, depth) + self.of(each, depth) for key, each in value.items())
-                )
+            if type(value) is dict or isinstance(value, Mapping):
+                pairs = [self.of(key, depth) + self.of(each, depth) for key, each in value.items()]
+                return b"{" + b"".join(sorted(pairs))
             if isinstance(value, Set):
                 return b"<" + b"".join(sorted(self.of(each, depth) for each in value))
             if isinstance(value, list | tuple | deque):
@@ -66,6 +91,15 @@ def fingerprint(value: object) -> bytes:
 
 def fingerprints(values: Iterable[object]) -> list[bytes]:
     return list(map(_Fingerprinter().of, values))
+
+
+def fingerprint_reader() -> Reader:
+    reader = _Fingerprinter()
+    return Reader(reader.of, reader.of)
+
+
+def _hash(content: bytes) -> bytes:
+    return b"#" + hashlib.sha256(content).digest()
 
 
 def _by_value(value: Decimal | Fraction | datetime) -> object:

@@ -30,6 +30,7 @@ class Memo:
 
     def __init__(self) -> None:
         self._views: dict[int, tuple[State, View]] = {}  # the state holds the record, and so keeps its id
+        self._renewed: dict[int, object] = {}
         self.version = 0
         """It changes whenever a record that has not changed may be written out differently."""
         self.written: dict[Any, Any] = {}
@@ -38,6 +39,7 @@ class Memo:
         self._token = current.set(self)
 
     def __exit__(self, *_: object) -> None:
+        self._renewed.clear()
         self.written.clear()  # the result keeps the views, for its trace
         current.reset(self._token)
         del self._token  # or the result could not be pickled
@@ -61,11 +63,16 @@ class Memo:
 
     def renew(self, result: object, args: object) -> None:
         """Read a tool's result afresh: it may be an object that the tool gave before, with news in it."""
-        if known := self._within(result):
+        if self._renewed.pop(id(result), None) is None and (known := self._within(result)):
             for each in known - self._within(args):
                 if not self._views[each][1].is_restored:
                     del self._views[each]
                     self.version += 1
+
+    def renew_early(self, result: object, args: object) -> None:
+        """For a result that is read ahead. The next `renew` then keeps what that has read."""
+        self.renew(result, args)
+        self._renewed[id(result)] = result
 
     def _within(self, value: object) -> set[int]:
         """The ids of the records in `value` that have had a view."""

@@ -35,17 +35,18 @@ class SharedParts:
         """The work that the encoder need not do again."""
         self._kept, self._stored = kept, set(stored)
         self._kept_at = {id(each): index for index, each in enumerate(kept or ())}
-        self._new: dict[str, Any] = {}
+        self._new: dict[str, str] = {}
 
     def share(self, plain: Any) -> dict[str, str]:
-        name = hashlib.sha256(json.dumps(plain).encode()).hexdigest()[:32]
+        text = json.dumps(plain, separators=(",", ":"), check_circular=False)
+        name = hashlib.sha256(text.encode()).hexdigest()[:32]
         if name not in self._stored:
             self._stored.add(name)
-            self._new[name] = plain
+            self._new[name] = text
         return {"$": "shared", "id": name}
 
-    def take_new(self) -> dict[str, Any]:
-        """The parts that no entry holds yet. The next one must."""
+    def take_new(self) -> dict[str, str]:
+        """The parts that no entry holds yet, as JSON. The next one must."""
         new, self._new = self._new, {}
         return new
 

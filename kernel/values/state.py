@@ -10,14 +10,20 @@ import hashlib
 import pickle
 from collections import deque
 from collections.abc import Mapping, Set
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel
 
 MAX_STORED_CHARS = 100_000_000
 _MANY_ITEMS = 32
+_FEW_CHARS = 200
+_IMMUTABLE = frozenset({date, datetime, time, timedelta, Decimal, UUID})
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -31,7 +37,16 @@ class State:
 
 def state_of(value: object) -> State | None:
     """`None` if the value holds itself, is huge, or cannot be read."""
-    pickler = _StatePickler(file := _Hashing())
+    return _state(value, _StatePickler)
+
+
+def content_of(value: object) -> State | None:
+    """Like `state_of`, but the same for a copy. `None` also if it holds an object that may change unseen."""
+    return _state(value, _ContentPickler)
+
+
+def _state(value: object, kind: "type[_StatePickler]") -> State | None:
+    pickler = kind(file := _Hashing())
     try:
         pickler.dump(value)
     except Exception:
@@ -39,11 +54,28 @@ def state_of(value: object) -> State | None:
     return State(file.hash.digest(), pickler.objects)
 
 
-def is_bulky(value: object) -> bool:
+def is_bulky(value: Any) -> bool:
     """Whether taking its state is likely to cost less than writing it out again."""
     if isinstance(value, list | tuple | dict | set | frozenset):
         return len(value) >= _MANY_ITEMS
-    return isinstance(value, BaseModel | bytes)
+    if _model_fields(type(value)) is not None:
+        return not all(map(_is_slight, vars(value).values())) or bool(value.__pydantic_extra__)
+    return isinstance(value, bytes)
+
+
+def _is_slight(value: object) -> bool:
+    return len(value) < _FEW_CHARS if type(value) is str else value is None or isinstance(value, int | float)
+
+
+@lru_cache(maxsize=256)
+def _model_fields(kind: type) -> tuple[str, ...] | None:
+    """`None` unless it is a model. Pydantic is too slow to be asked for each row of a table."""
+    return tuple(kind.model_fields) if issubclass(kind, BaseModel) else None
+
+
+@lru_cache(maxsize=256)
+def is_record(kind: type) -> bool:
+    return issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind) or kind is SimpleNamespace
 
 
 def is_root_model(kind: type) -> bool:
@@ -53,11 +85,9 @@ def is_root_model(kind: type) -> bool:
 
 def record_fields(value: Any) -> dict[str, Any] | None:
     """All the fields of a record, excluded ones too, or `None` for any other value."""
-    if isinstance(value, BaseModel):
+    if (declared := _model_fields(type(value))) is not None:
         held = vars(value)  # one that was stored before its class gained a field may lack that field
-        return {name: held[name] for name in type(value).model_fields if name in held} | (
-            value.model_extra or {}
-        )
+        return {name: held[name] for name in declared if name in held} | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
@@ -116,7 +146,36 @@ class _StatePickler(pickle.Pickler):
         return tuple, (id(value), _data(value))
 
 
+class _ContentPickler(_StatePickler):
+    """A pickler that takes a record for its class and its data."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is tuple:
+            return NotImplemented
+        self.objects.append(kind := type(value))
+        if is_record(kind) or isinstance(value, Enum):
+            return tuple, (id(kind), _content(value))
+        if kind in _IMMUTABLE:
+            return tuple, (id(kind), str(value))
+        raise TypeError(kind)
+
+
+def _content(record: Any) -> object:
+    if _model_fields(type(record)) is None:
+        return _data(record)
+    return record.__dict__, record.__pydantic_extra__, record.__pydantic_private__
+
+
 def _data(value: Any) -> object:
+    if (names := _model_fields(type(value))) is not None:
+        held = value.__dict__  # it may also hold cached properties, which are no change to the model
+        own = held if tuple(held) == names else {name: held[name] for name in names if name in held}
+        return (
+            own,
+            value.__pydantic_extra__,
+            value.__pydantic_private__,
+            sorted(value.__pydantic_fields_set__),
+        )
     if (fields := record_fields(value)) is not None:
         return fields, record_extras(value, fields)
     if isinstance(value, Enum):
