@@ -34,13 +34,16 @@ class PlanState:
     """Those of the tasks that wait for their turn to write."""
 
     def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
-        self.scope = scope
-        self.origin: PlanState = origin or self
-        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        self.scope, self._origin = scope, origin
         self.nursery = Nursery(scope.nursery)
         self.gate = WriteGate()
         self.unit = FetchingUnit[Node](self.nursery)
         self._planner = asyncio.current_task()
+
+    @property
+    def origin(self) -> "PlanState":
+        """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
+        return self if self._origin is None else self._origin
 
     @abstractmethod
     async def fan_out(self, node: "TaskNode") -> list[Any]:
@@ -248,7 +251,7 @@ class TaskNode(Node):
     def record_start(self) -> None:
         """Write down the intent of a call that may not be repeated."""
         self.starts += 1
-        self.plan.scope.record(self._entry(copy(self.task)))
+        self.plan.scope.record(self.entry(copy(self.task)))
 
     def record_request(self, request: ApprovalRequest) -> None:
         pending, defaults = request.pending, request.call.defaults
@@ -275,7 +278,7 @@ class TaskNode(Node):
         self.task.ended = scope.services.recorder.now()
         if self.inputs:
             self.task.needs = tuple([each.task.path for each in tasks_behind(self.inputs)])
-        scope.record_later(self._entry)
+        scope.record_later(self)
         self._announce_end()
 
     def _announce_end(self) -> None:
@@ -291,7 +294,7 @@ class TaskNode(Node):
         if self._on_end is not None:
             self._on_end.notify_all()
 
-    def _entry(self, snapshot: Task | None = None) -> TaskEntry:
+    def entry(self, snapshot: Task | None = None) -> TaskEntry:
         task = snapshot or self.task
         entry = TaskEntry(
             time=task.ended or 0,
