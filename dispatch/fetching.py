@@ -1,11 +1,15 @@
 """The fetching unit: carries out the graph's commands, so each job starts the moment its inputs exist."""
 
 import asyncio
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Generic, Protocol, Self, TypeVar
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
 from fanjoin.dispatch.graph import Command, Graph, Skip, Start
+
+STARTS_PER_TURN = 50
+"""One turn of the event loop runs all that is ready, so thousands of quick jobs would hold up other runs."""
 
 
 class Job(Protocol):
@@ -27,10 +31,12 @@ J = TypeVar("J", bound=Job)
 class FetchingUnit(Generic[J]):
     """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
 
-    __slots__ = ("_crash", "_graph", "_idle", "_nursery", "_running", "unbegun")
+    __slots__ = ("_backlog", "_crash", "_graph", "_idle", "_nursery", "_on_backlog", "_running", "unbegun")
 
-    def __init__(self, nursery: Nursery) -> None:
-        self._nursery = nursery
+    def __init__(self, nursery: Nursery, on_backlog: Callable[[], None] = lambda: None) -> None:
+        """`on_backlog` is called in each turn of the event loop in which ready jobs are left for later."""
+        self._nursery, self._on_backlog = nursery, on_backlog
+        self._backlog: deque[J] | None = None
         self._graph: Graph[J] = Graph()
         self._running = 0
         self.unbegun = 0
@@ -56,13 +62,17 @@ class FetchingUnit(Generic[J]):
 
     def clear(self) -> None:
         """Let go of all jobs, once the nursery has stopped."""
-        self._graph = Graph()
+        self._graph, self._backlog = Graph(), None
 
     def waits_for(self, job: J, others: set[J]) -> bool:
         return self._graph.waits_for(job, others)
 
     def unblocks(self, job: J) -> int:
         return self._graph.unblocks(job)
+
+    async def next_turn(self) -> None:
+        """Wait for a later turn of the event loop, and for the end of any backlog."""
+        await (self._idle.wait() if self._backlog else asyncio.sleep(0))
 
     async def drain(self) -> None:
         """Wait until nothing runs. After `close`, every job has then settled."""
@@ -79,8 +89,12 @@ class FetchingUnit(Generic[J]):
         for command in commands:
             if isinstance(command, Start):
                 self.unbegun += 1
-                self._nursery.spawn(self._run(command.node), self._ended)
-                self._running += 1
+                if self.unbegun > STARTS_PER_TURN:
+                    self._backlog = self._backlog or deque()
+                    self._backlog.append(command.node)
+                else:
+                    self._nursery.spawn(self._run(command.node), self._ended)
+                    self._running += 1
             elif isinstance(command, Skip):
                 command.node.skip(command.cause)
             else:
@@ -88,6 +102,12 @@ class FetchingUnit(Generic[J]):
 
     async def _run(self, job: J) -> None:
         self.unbegun -= 1
+        if self._backlog:  # each job that begins makes room for another in the next turn
+            self._nursery.spawn(self._run(self._backlog.popleft()), self._ended)
+            self._running += 1
+            self._on_backlog()
+            if not self._backlog:
+                self._idle.notify_all()
         succeeded = await job.run()
         if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)
@@ -100,5 +120,5 @@ class FetchingUnit(Generic[J]):
         if not task.cancelled():
             error = task.exception()
             self._crash = self._crash or error
-        if self._crash is not None or not self._running:
+        if self._crash is not None or not self._running or task.cancelled():
             self._idle.notify_all()

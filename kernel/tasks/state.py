@@ -37,7 +37,7 @@ class PlanState:
         self.scope, self._origin = scope, origin
         self.nursery = Nursery(scope.nursery)
         self.gate = WriteGate()
-        self.unit = FetchingUnit[Node](self.nursery)
+        self.unit = FetchingUnit[Node](self.nursery, scope.services.idle.notify)
         self._planner = asyncio.current_task()
 
     @property
@@ -199,7 +199,7 @@ class TaskNode(Node):
         """Wait until its plan has ended, and all that can be checked by now has been."""
         await self.gate.wait(self)
         while self.plan.unit.unbegun and not self.nursery.stopping:
-            await asyncio.sleep(0)
+            await self.plan.unit.next_turn()
             await self.gate.wait(self)
 
     async def turn_to_write(self) -> None:
