@@ -50,6 +50,8 @@ class LiveTask(TaskNode):
                 self.succeed(await self._call())
             except TaskEnded as ending:
                 self.end(ending)
+        else:  # a chain of replayed writes, one in each turn, must not look like a run that is stuck
+            self.plan.scope.services.idle.notify()
         return task.state == "done" or self.succeeded()
 
     async def check(self) -> bool:
