@@ -67,6 +67,9 @@ class FetchingUnit(Generic[J]):
     def waits_for(self, job: J, others: set[J]) -> bool:
         return self._graph.waits_for(job, others)
 
+    def waits_for_one(self, job: J, other: J) -> bool:
+        return self._graph.waits_for_one(job, other)
+
     def unblocks(self, job: J) -> int:
         return self._graph.unblocks(job)
 

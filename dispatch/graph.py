@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 Node = TypeVar("Node")
 
 _MAX_WEIGHT = 256
+_UNRANKED = 0
 
 
 @dataclass(slots=True)
@@ -43,7 +44,16 @@ Command = Start[Node] | Skip[Node] | Circular[Node]
 class Graph(Generic[Node]):
     """A dependency graph. It gives one command for each node, once its inputs have ended or one fails."""
 
-    __slots__ = ("_dependents", "_lenient", "_may_have_cycles", "_succeeded", "_unmet", "_weights")
+    __slots__ = (
+        "_dependents",
+        "_last_rank",
+        "_lenient",
+        "_may_have_cycles",
+        "_ranks",
+        "_succeeded",
+        "_unmet",
+        "_weights",
+    )
 
     def __init__(self) -> None:
         self._unmet: dict[Node, dict[Node, None]] = {}  # ordered sets, so commands never depend on hashes
@@ -51,6 +61,8 @@ class Graph(Generic[Node]):
         self._succeeded: dict[Node, bool] = {}
         self._lenient: dict[Node, None] = {}  # mostly empty, and then smaller than a set
         self._weights: dict[Node, int] = {}
+        self._ranks: dict[Node, int] = {}
+        self._last_rank = _UNRANKED
         self._may_have_cycles = False
 
     def add(self, node: Node, inputs: Iterable[Node], *, lenient: bool = False) -> list[Command[Node]]:
@@ -69,6 +81,8 @@ class Graph(Generic[Node]):
                 return [Skip(node, each), *self.fail(node)]
         self._unmet[node] = unmet
         self._weights.clear()
+        if node in self._ranks:
+            self._ranks.clear()
         for each in unmet:
             self._dependents[each].append(node)
         if node in self._dependents:  # it was named before it was added
@@ -81,6 +95,8 @@ class Graph(Generic[Node]):
             return []
         self._may_have_cycles = True
         self._weights.clear()
+        if node in self._ranks:
+            self._ranks.clear()
         for each in inputs:
             if each not in self._succeeded and each not in unmet:
                 unmet[each] = None
@@ -130,6 +146,20 @@ class Graph(Generic[Node]):
             seen |= fresh
             frontier += fresh
         return False
+
+    def waits_for_one(self, node: Node, other: Node) -> bool:
+        """Like `waits_for`. Asked along a chain, it walks each link once, and not once for each asking."""
+        ranks, stack = self._ranks, [node]
+        while stack:  # depth first, so that a node ranks above all that it waits for
+            if (each := stack[-1]) not in ranks:
+                ranks[each], inputs = _UNRANKED, self._unmet.get(each, {})
+                if any(ranks.get(one) == _UNRANKED for one in inputs):  # a cycle has no such order
+                    ranks.clear()
+                    return self.waits_for(node, {other})
+                stack += [one for one in inputs if one not in ranks]
+            elif ranks[stack.pop()] == _UNRANKED:
+                ranks[each] = self._last_rank = self._last_rank + 1
+        return other in ranks and ranks[other] <= ranks[node] and self.waits_for(node, {other})
 
     def unblocks(self, node: Node) -> int:
         """How many nodes wait for `node`, directly or not. Counting stops at a few hundred."""

@@ -30,7 +30,7 @@ _GRAVEST_FIRST: tuple[TaskState, ...] = ("unknown", "rejected", "failed", "skipp
 class PlanState:
     """What the tasks of one plan share: a scope, a graph, and the gate before their writes."""
 
-    _turns: Sequence[Notifier] = ()
+    _turns: dict[Notifier, None] | None = None
     """Those of the tasks that wait for their turn to write."""
 
     def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
@@ -75,20 +75,21 @@ class PlanState:
                 self.unit.outcome(node, succeeded=node.succeeded())
 
     def graph_changed(self) -> None:
-        for turn in self._turns:
+        for turn in self._turns or ():
             turn.notify_all()
 
     async def wait_for_writes(self, last_write: Node, node: Node) -> None:
         """Wait until the writes before `node` are done, or raise `TaskEnded`."""
         turn, changed = self.all_of([last_write]), Notifier()
-        turn.on_end, self._turns = changed.notify_all, [*self._turns, changed]
+        self._turns = turns = self._turns or {}
+        turn.on_end, turns[changed] = changed.notify_all, None
         try:
             while not turn.has_ended():
-                if self.unit.waits_for(turn, {node}):
+                if self.unit.waits_for_one(last_write, node):
                     return  # they need its result, so they come after it
                 await self.scope.services.idle.wait(changed.wait())
         finally:
-            self._turns = [each for each in self._turns if each is not changed]
+            del turns[changed]
         if not turn.succeeded():
             raise turn.consequence()
 
