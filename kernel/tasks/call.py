@@ -1,6 +1,8 @@
 """One call of a tool: its charge to the budget, and its retries and hedges."""
 
+import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from fanjoin.dispatch.hedging import Racer
@@ -10,6 +12,7 @@ from fanjoin.kernel.tasks.attempt import ToolAttempt
 from fanjoin.kernel.tasks.failures import after_doubt
 from fanjoin.kernel.tasks.hooked import HookedAttempt
 from fanjoin.kernel.tasks.state import TaskNode
+from fanjoin.kernel.values.large import is_large
 
 
 class ToolInvocation(RetriedCall[Any]):
@@ -33,7 +36,12 @@ class ToolInvocation(RetriedCall[Any]):
                 raise TaskEnded.of(error, "rejected", "budget") from None
         services.idle.begin(node)
         try:
-            return await self.keep_trying(node.plan.nursery)
+            value = await self.keep_trying(node.plan.nursery)
+            if services.writer.dumps_at_once and is_large(value):
+                # Only a plan that stops can cancel this. The call has been made, so its value must stand.
+                with suppress(asyncio.CancelledError):
+                    await node.plan.origin.large_values.read_result(value, node.task.args)
+            return value
         except TaskEnded as ending:
             raise (ending if node.doubt is None else after_doubt(ending, node.doubt)) from None
         finally:

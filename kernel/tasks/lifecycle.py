@@ -26,6 +26,7 @@ import asyncio
 from collections.abc import Awaitable, Sequence
 from typing import Any, Literal
 
+from fanjoin.dispatch.fetching import STARTS_PER_TURN
 from fanjoin.kernel.callbacks import consult
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
@@ -35,10 +36,13 @@ from fanjoin.kernel.tasks.references import resolve
 from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.values.digests import digest_arguments
+from fanjoin.kernel.values.large import is_large
 
 
 class LiveTask(TaskNode):
     """A task that is carried out now."""
+
+    _is_large = False
 
     async def run(self) -> bool:
         """Take the task to its end, now that its inputs exist. Tell whether it is done."""
@@ -65,10 +69,14 @@ class LiveTask(TaskNode):
         if (task := self.task).state != "pending":
             return False
         tool, services = self.tool, self.plan.scope.services
-        task.ready = services.recorder.now()
         is_screened = self._has_rules() or services.writer.dumps_at_once
         try:
-            self._resolve()
+            if not self._is_large:
+                task.ready = services.recorder.now()
+                self._resolve()
+                if (self.template is not None or self.is_item) and is_large(task.args):
+                    self._is_large = True
+                    return True
             if self.template is not None and not self.each:
                 self.written, task.args = task.args, tool.signature.validate(task.args)
             if is_screened:
@@ -81,6 +89,18 @@ class LiveTask(TaskNode):
             services.recorder.task_changed(task)  # it is ready, but may have to wait
         return is_screened
 
+    async def _prepare_large(self) -> bool:
+        """The rest of `_prepare` for large arguments, which take a turn of the loop for themselves."""
+        plan, tool, large = self.plan, self.tool, self.plan.origin.large_values
+        with plan.gate, plan.origin.gate, plan.scope.services.idle.working():
+            await large.wait_turn()
+            if not self._prepare():
+                return False
+            await large.read_arguments(
+                self.task.args, are_compared=bool(tool.effect == "write" or tool.approval)
+            )
+        return self.task.state == "pending"
+
     def _has_rules(self) -> bool:
         tool = self.tool
         return bool(
@@ -89,6 +109,8 @@ class LiveTask(TaskNode):
 
     async def _screen_calls(self) -> None:
         task, tool, services = self.task, self.tool, self.plan.scope.services
+        if self._is_large and not await self._prepare_large():
+            return
         if services.writer.dumps_at_once:
             self.arguments = digest_arguments(task.args)
             if tool.effect != "read" and not self.each:
@@ -127,7 +149,9 @@ class LiveTask(TaskNode):
             return
         with plan.gate, plan.origin.gate, services.idle.working():
             gated, rule = [], tool.needs_approval
-            for call in self.calls or ():
+            for number, call in enumerate(self.calls or ()):
+                if number and (self._is_large or number % STARTS_PER_TURN == 0):
+                    await services.idle.next_turn()
                 services.writes.refuse_barred(call.identity)
                 await self._screen(call.identity)
                 if rule and await consult(rule, dict(call.args), services.context, plan.nursery):

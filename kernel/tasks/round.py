@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from fanjoin.dispatch.fetching import STARTS_PER_TURN
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.scope import Scope
@@ -13,6 +14,7 @@ from fanjoin.kernel.tasks.references import Each, Reference
 from fanjoin.kernel.tasks.state import PlanState, TaskNode, ending_of_items
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.trace.recorder import Position
+from fanjoin.kernel.values.large import is_large
 
 TaskFactory = Callable[[PlanState, Task, Position], LiveTask]
 
@@ -197,12 +199,14 @@ class Round(PlanState):
                 items.list_task(task.id, f"{task.path}/{index}", task.tool, task.args | {name: value})
             task.items = tuple(items.tasks)
             node.start()
-            for index, item in enumerate(items._nodes):
-                items.submit(item, node.tool, items.block)
-                if (
-                    node.calls
-                ):  # validating again has generated other defaults than those that were authorized
-                    item.calls, item.task.args = [node.calls[index]], node.calls[index].args
+            per_turn = 1 if is_large(task.args | {name: None}) else STARTS_PER_TURN
+            with self.gate:  # an item may yet be rejected
+                for index, item in enumerate(items._nodes):
+                    if index and index % per_turn == 0:
+                        await self.scope.services.idle.next_turn()
+                    items.submit(item, node.tool, items.block)
+                    if node.calls:  # validating again has generated other defaults than were authorized
+                        item.calls, item.task.args = [node.calls[index]], node.calls[index].args
         if ending := ending_of_items(task.items):
             raise ending
         return [item_task.value for item_task in task.items]

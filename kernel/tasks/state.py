@@ -4,6 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
@@ -15,6 +16,7 @@ from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
 from fanjoin.kernel.records import Task, TaskState
 from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tasks.large_values import LargeValues
 from fanjoin.kernel.tasks.nodes import Node, PromiseNode
 from fanjoin.kernel.tasks.references import Each
 from fanjoin.kernel.tools.arguments import Call, Identity
@@ -44,6 +46,10 @@ class PlanState:
     def origin(self) -> "PlanState":
         """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
         return self if self._origin is None else self._origin
+
+    @cached_property
+    def large_values(self) -> LargeValues:
+        return LargeValues(self.scope.services)
 
     @abstractmethod
     async def fan_out(self, node: "TaskNode") -> list[Any]:
