@@ -31,11 +31,21 @@ J = TypeVar("J", bound=Job)
 class FetchingUnit(Generic[J]):
     """The driver of a `Graph`, which runs each job that is ready as an asyncio task."""
 
-    __slots__ = ("_backlog", "_crash", "_graph", "_idle", "_nursery", "_on_backlog", "_running", "unbegun")
+    __slots__ = (
+        "_backlog",
+        "_crash",
+        "_graph",
+        "_idle",
+        "_loop",
+        "_nursery",
+        "_on_backlog",
+        "_running",
+        "unbegun",
+    )
 
     def __init__(self, nursery: Nursery, on_backlog: Callable[[], None] = lambda: None) -> None:
         """`on_backlog` is called in each turn of the event loop in which ready jobs are left for later."""
-        self._nursery, self._on_backlog = nursery, on_backlog
+        self._nursery, self._loop, self._on_backlog = nursery, asyncio.get_running_loop(), on_backlog
         self._backlog: deque[J] | None = None
         self._graph: Graph[J] = Graph()
         self._running = 0
@@ -46,7 +56,8 @@ class FetchingUnit(Generic[J]):
 
     def add(self, job: J, inputs: Iterable[J] = (), *, lenient: bool = False) -> None:
         """Inputs may be added later, but each must be added or given an `outcome` before `close`."""
-        self._carry_out(self._graph.add(job, inputs, lenient=lenient))
+        if commands := self._graph.add(job, inputs, lenient=lenient):
+            self._carry_out(commands)
 
     def extend(self, job: J, inputs: Iterable[J]) -> None:
         """A job that runs may give more inputs to one that waits for it."""
@@ -96,7 +107,7 @@ class FetchingUnit(Generic[J]):
                     self._backlog = self._backlog or deque()
                     self._backlog.append(command.node)
                 else:
-                    self._nursery.spawn(self._run(command.node), self._ended)
+                    self._nursery.spawn(self._run(command.node), self._ended, self._loop)
                     self._running += 1
             elif isinstance(command, Skip):
                 command.node.skip(command.cause)
@@ -115,7 +126,7 @@ class FetchingUnit(Generic[J]):
         if not self._nursery.stopping:
             self.outcome(job, succeeded=succeeded)
         # The last to end wakes `drain` by its callback.
-        if self._running > 1 and self._nursery.leave():
+        if self._running > 1 and self._nursery.leave(asyncio.current_task(self._loop)):
             self._running -= 1
 
     def _ended(self, task: asyncio.Task[None]) -> None:

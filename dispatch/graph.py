@@ -69,16 +69,14 @@ class Graph(Generic[Node]):
         """A `lenient` node needs its inputs only to end, whether or not they succeed."""
         if lenient:
             self._lenient[node] = None
-            inputs = [each for each in inputs if each not in self._succeeded]
         unmet: dict[Node, None] = {}
         for each in inputs:
-            if not self._succeeded.get(each):
+            if each not in self._succeeded:
                 unmet[each] = None
+            elif not (self._succeeded[each] or lenient):
+                return [Skip(node, each), *self.fail(node)]
         if not unmet:
             return [Start(node)]
-        for each in unmet:
-            if each in self._succeeded:
-                return [Skip(node, each), *self.fail(node)]
         self._unmet[node] = unmet
         self._weights.clear()
         if node in self._ranks:
@@ -108,8 +106,11 @@ class Graph(Generic[Node]):
 
     def succeed(self, node: Node) -> list[Command[Node]]:
         self._succeeded[node] = True
-        dependents = self._dependents.pop(node, None)
-        return [Start(each) for each in dependents if self._frees(node, each)] if dependents else []
+        commands: list[Command[Node]] = []
+        for each in self._dependents.pop(node, ()):
+            if self._frees(node, each):
+                commands.append(Start(each))
+        return commands
 
     def fail(self, node: Node) -> list[Command[Node]]:
         commands: list[Command[Node]] = []

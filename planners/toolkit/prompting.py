@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from fanjoin.kernel.models.model import Message
@@ -105,7 +104,9 @@ def outcomes(
         quoted: Keep a value from posing as further lines.
         sliceable: Where a list is shortened, say that an expression can filter or slice it.
     """
-    return _sharing(tasks, partial(outcome, quoted=quoted, sliceable=sliceable), each, total)
+    return _sharing(
+        tasks, lambda task, limit: outcome(task, limit, quoted=quoted, sliceable=sliceable), each, total
+    )
 
 
 def outcome(task: Task, limit: int, *, quoted: bool = False, sliceable: bool = False) -> str:
@@ -126,7 +127,9 @@ def outcome(task: Task, limit: int, *, quoted: bool = False, sliceable: bool = F
 def _sharing(tasks: Sequence[Task], write: Callable[[Task, int], str], each: int, total: int) -> list[str]:
     limit = min(each, max(10 * total // max(len(tasks), 1), 1))  # so that many huge values stay cheap
     texts = [write(task, limit) for task in tasks]
-    share = fair_share([len(text) for text in texts], total)
+    if sum(lengths := list(map(len, texts))) <= total:
+        return texts
+    share = fair_share(lengths, total)
     return [
         text if len(text) <= share else write(task, share) for task, text in zip(tasks, texts, strict=True)
     ]
