@@ -4,6 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -16,6 +17,7 @@ from fanjoin.kernel.journal.entries import ApprovalAsked, TaskEntry
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
 from fanjoin.kernel.records import Task, TaskState
 from fanjoin.kernel.scope import Scope
+from fanjoin.kernel.tasks.large_values import LargeValues
 from fanjoin.kernel.tasks.nodes import Node, PromiseNode
 from fanjoin.kernel.tasks.references import Each
 from fanjoin.kernel.tools.arguments import Call, Identity
@@ -32,20 +34,24 @@ _path_of = attrgetter("task.path")
 class PlanState:
     """What the tasks of one plan share: a scope, a graph, and the gate before their writes."""
 
-    _turns: Sequence[Notifier] = ()
+    _turns: dict[Notifier, None] | None = None
     """Those of the tasks that wait for their turn to write."""
 
     def __init__(self, scope: Scope, origin: "PlanState | None") -> None:
         self.scope, self._origin = scope, origin
         self.nursery = Nursery(scope.nursery)
         self.gate = WriteGate()
-        self.unit = FetchingUnit[Node](self.nursery)
+        self.unit = FetchingUnit[Node](self.nursery, scope.services.idle.notify)
         self._planner = asyncio.current_task()
 
     @property
     def origin(self) -> "PlanState":
         """The plan that the planner wrote. The items of an `each` run in a plan of their own within it."""
         return self if self._origin is None else self._origin
+
+    @cached_property
+    def large_values(self) -> LargeValues:
+        return LargeValues(self.scope.services)
 
     @abstractmethod
     async def fan_out(self, node: "TaskNode") -> list[Any]:
@@ -77,20 +83,21 @@ class PlanState:
                 self.unit.outcome(node, succeeded=node.succeeded())
 
     def graph_changed(self) -> None:
-        for turn in self._turns:
+        for turn in self._turns or ():
             turn.notify_all()
 
     async def wait_for_writes(self, last_write: Node, node: Node) -> None:
         """Wait until the writes before `node` are done, or raise `TaskEnded`."""
         turn, changed = self.all_of([last_write]), Notifier()
-        turn.on_end, self._turns = changed.notify_all, [*self._turns, changed]
+        self._turns = turns = self._turns or {}
+        turn.on_end, turns[changed] = changed.notify_all, None
         try:
             while not turn.has_ended():
-                if self.unit.waits_for(turn, {node}):
+                if self.unit.waits_for_one(last_write, node):
                     return  # they need its result, so they come after it
                 await self.scope.services.idle.wait(changed.wait())
         finally:
-            self._turns = [each for each in self._turns if each is not changed]
+            del turns[changed]
         if not turn.succeeded():
             raise turn.consequence()
 
@@ -201,7 +208,7 @@ class TaskNode(Node):
         """Wait until its plan has ended, and all that can be checked by now has been."""
         await self.gate.wait(self)
         while self.plan.unit.unbegun and not self.nursery.stopping:
-            await asyncio.sleep(0)
+            await self.plan.unit.next_turn()
             await self.gate.wait(self)
 
     async def turn_to_write(self) -> None:
