@@ -14,6 +14,7 @@ from fanjoin.bench.simulation.world import ToolTime
 from fanjoin.bench.tuning.forecast import Forecast
 from fanjoin.bench.tuning.results import Tuning, Use
 from fanjoin.bench.tuning.tuner import tune
+from fanjoin.kernel.records import Step
 from fanjoin.kernel.trace.reading import Trace
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Question",
     "SimulatedProvider",
     "Speedup",
+    "Step",
     "Summary",
     "ToolTime",
     "Trace",

@@ -235,7 +235,7 @@ def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
     plain = _fields(record)
     if isinstance(record, TaskEntry) and record.task.attempts:
         encoder.renew(record.task.value, record.task.args)
-    for name in _names(type(record), only=_CONVERTED):
+    for name in _names(record.__class__, only=_CONVERTED):
         value = plain[name]
         if name == "value":
             plain[name] = encoder.encode(value)
@@ -253,7 +253,7 @@ def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _names(type(record))}
+    return {name: getattr(record, name) for name in _names(record.__class__)}
 
 
 @cache

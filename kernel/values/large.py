@@ -96,5 +96,5 @@ def _items(value: Any) -> Any:
         return value.values()
     if isinstance(value, list | tuple | set | frozenset):
         return value
-    fields = getattr(value, "__dict__", None) if is_record(type(value)) else None
+    fields = getattr(value, "__dict__", None) if is_record(value.__class__) else None
     return fields.values() if fields else ()

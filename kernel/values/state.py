@@ -58,7 +58,7 @@ def is_bulky(value: Any) -> bool:
     """Whether taking its state is likely to cost less than writing it out again."""
     if isinstance(value, list | tuple | dict | set | frozenset):
         return len(value) >= _MANY_ITEMS
-    if _model_fields(type(value)) is not None:
+    if _model_fields(value.__class__) is not None:
         return not all(map(_is_slight, vars(value).values())) or bool(value.__pydantic_extra__)
     return isinstance(value, bytes)
 
@@ -85,7 +85,7 @@ def is_root_model(kind: type) -> bool:
 
 def record_fields(value: Any) -> dict[str, Any] | None:
     """All the fields of a record, excluded ones too, or `None` for any other value."""
-    if (declared := _model_fields(type(value))) is not None:
+    if (declared := _model_fields(value.__class__)) is not None:
         held = vars(value)  # one that was stored before its class gained a field may lack that field
         return {name: held[name] for name in declared if name in held} | (value.model_extra or {})
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -152,7 +152,7 @@ class _ContentPickler(_StatePickler):
     def reducer_override(self, value: Any) -> Any:
         if value is tuple:
             return NotImplemented
-        self.objects.append(kind := type(value))
+        self.objects.append(kind := value.__class__)
         if is_record(kind) or isinstance(value, Enum):
             return tuple, (id(kind), _content(value))
         if kind in _IMMUTABLE:
@@ -161,13 +161,13 @@ class _ContentPickler(_StatePickler):
 
 
 def _content(record: Any) -> object:
-    if _model_fields(type(record)) is None:
+    if _model_fields(record.__class__) is None:
         return _data(record)
     return record.__dict__, record.__pydantic_extra__, record.__pydantic_private__
 
 
 def _data(value: Any) -> object:
-    if (names := _model_fields(type(value))) is not None:
+    if (names := _model_fields(value.__class__)) is not None:
         held = value.__dict__  # it may also hold cached properties, which are no change to the model
         own = held if tuple(held) == names else {name: held[name] for name in names if name in held}
         return (

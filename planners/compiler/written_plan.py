@@ -27,9 +27,9 @@ class WrittenPlan:
 
     def take(self, found: Found) -> bool:
         """Tell whether the rest of the text matters."""
-        if type(found) is End:
+        if isinstance(found, End):
             return self._linker.may_write
-        if type(found) is AnswerPiece:
+        if isinstance(found, AnswerPiece):
             self._stream(found)
         else:
             self._linker.link(found)

@@ -28,7 +28,7 @@ def simple_call(number: int, text: str) -> Call | None:
     """Read `name(...)`. Gives `None` unless its arguments are all simple, and in a valid order."""
     name, _, rest = text.partition("(")
     arguments = _arguments(rest) if name.isascii() and rest[-1:] == ")" else None
-    return arguments and Call(number, name, arguments, None, text)
+    return None if arguments is None else Call(number, name, arguments, None, text)
 
 
 def _arguments(text: str) -> Arguments | None:

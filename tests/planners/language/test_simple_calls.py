@@ -45,7 +45,7 @@ def read(plan, size):
 def check(plan):
     plan = f"9. search()\n{plan}"  # a first line is never left to the reader of simple calls
     for size in (1, 5, len(plan)):
-        with mock.patch.object(plan_parser.PlanParser, "_simple_calls", lambda _: iter(())):
+        with mock.patch.object(plan_parser.PlanParser, "_simple_calls", return_value=()):
             expected = read(plan, size)
         assert read(plan, size) == expected
 
