@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
+from operator import length_hint
 from typing import Any
 
 from fanjoin.dispatch.concurrency import Notifier
@@ -12,7 +13,6 @@ from fanjoin.kernel.tools.arguments import Identity, without
 from fanjoin.kernel.values.convert import digest, preview
 from fanjoin.kernel.values.fingerprint import fingerprint, fingerprints
 from fanjoin.kernel.values.large import is_large
-from fanjoin.kernel.values.state import content_of
 
 _Key = tuple[str, bool, bytes] | str
 """A tool, whether the arguments are as they were written, and their fingerprint; or else a digest."""
@@ -207,14 +207,11 @@ class SharedReads:
 
 
 def _read_key(args: dict[str, Any]) -> object:
-    """A large argument counts by its content, which is far quicker to take than its fingerprint.
-
-    It is read for every call, since a tool may have changed it in place. Text cannot have changed.
-    """
+    """Of a large argument only the length counts here. `_can_follow` compares the rest, if it matters."""
     if not is_large(args):
         return fingerprint(args)
     return frozenset(
-        (name, each if type(each) is str else (is_large(each) and content_of(each)) or fingerprint(each))
+        (name, each if type(each) is str else length_hint(each) if is_large(each) else fingerprint(each))
         for name, each in args.items()
     )
 

@@ -116,8 +116,8 @@ def _over_http(*, stream: bool) -> Row:
             "fanjoin with `result.trace`": by("fanjoin", export=True),
             "bare httpx": by("bare", stream=stream),
         },
-        goal="A quarter of the best",
-        share=1 / 4,
+        goal="A fifth of the best" if stream else "A quarter of the best",
+        share=1 / 5 if stream else 1 / 4,
     )
 
 

@@ -24,6 +24,7 @@ MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
 
 _WORTH_REUSING = 10_000
+_LONG_TEXT = 50_000
 _MOST_FIELDS = 100  # a mapping with more is shortened like a list
 _LEAST_SHARE = 60  # characters; in fewer, a shortened value would be all marks
 _COUNT_MARK = re.compile(r"\.\.\. shortened: [\d,]+ of [\d,]+ items")
@@ -140,6 +141,13 @@ def preview(value: object, limit: int) -> str:
         return shorten(to_text(value), limit)
 
 
+def quoted_preview(plain: Any, limit: int) -> str:
+    """Shortened JSON. Of a very long text, only the two ends are written out."""
+    if type(plain) is not str or len(plain) < max(_LONG_TEXT, 2 * limit):
+        return shorten(encode_json(plain), limit)
+    return shorten(encode_json(plain[:limit] + plain[-limit:]), limit, len(plain))
+
+
 def fair_share(lengths: list[int], total: int) -> int:
     """The length to which the longest must be cut, so that all together are not over `total`."""
     room = total
@@ -181,11 +189,15 @@ def copy_arguments(args: dict[str, Any]) -> dict[str, Any]:
     return copied
 
 
-def shorten(text: str, limit: int) -> str:
-    """At most `limit` characters, with a mark where the middle was left out."""
+def shorten(text: str, limit: int, length: int | None = None) -> str:
+    """At most `limit` characters, with a mark where the middle was left out.
+
+    Args:
+        length: What the mark says, if `text` is only the two ends of a longer one.
+    """
     if len(text) <= limit:
         return text
-    mark = f" [... shortened from {len(text):,} characters ...] "
+    mark = f" [... shortened from {length or len(text):,} characters ...] "
     room = limit - len(mark)
     if room <= 0:
         return text[: limit - 1] + "…"
@@ -215,7 +227,7 @@ def _abridged(value: Any, limit: int, depth: int) -> str:
     if (whole := _json_within(value, limit)) is not None:
         return whole
     if not _is_container(value) and not _is_container(value := to_json(value)):
-        return shorten(encode_json(value), max(limit, _LEAST_SHARE // 4))
+        return quoted_preview(value, max(limit, _LEAST_SHARE // 4))
     is_record = isinstance(value, dict)
     if is_record and len(value) <= _MOST_FIELDS and depth < MAX_DEPTH:
         keys = [_key(each) for each in value]

@@ -1,6 +1,5 @@
 """What every planner's prompts are built from: examples, and the outcomes of tasks."""
 
-import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from fanjoin.kernel.values.convert import (
     first_that_fit,
     has_count_mark,
     preview,
+    quoted_preview,
     shorten,
     to_text,
 )
@@ -163,7 +163,7 @@ def _ending(task: Task, limit: int, quoted: bool) -> str:
     if task.state == "done":
         text = preview(task.value, limit)
         if quoted and ("\n" in text or not text):
-            return shorten(json.dumps(to_text(task.value), ensure_ascii=False), limit)
+            return quoted_preview(to_text(task.value), limit)
         return text
     cause = f"{task.state}: {' '.join((task.feedback or '').split())}"
     if not task.items:
