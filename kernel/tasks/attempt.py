@@ -1,10 +1,10 @@
 """One attempt at a tool's call: its quota, its timeout, and its own code, however that fails."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from fanjoin.dispatch.concurrency import Nursery, shielded
 from fanjoin.dispatch.deadline import Deadline
@@ -51,9 +51,10 @@ class ToolAttempt:
         try:
             await self._admit()
             if self._tool.effect != "write":
-                return await self._outcome()
+                with self:
+                    return await self._execute_in_time()
             with self._services.reads:  # and only its timeout may end a write that has started
-                return await shielded(self._outcome(), outlives=self._racer.nursery)
+                return await shielded(self._write(), outlives=self._racer.nursery)
         finally:
             if self._permit:
                 self._release(self._permit)
@@ -92,29 +93,42 @@ class ToolAttempt:
             if permit:
                 permit.postpone()
 
-    async def _outcome(self) -> Any:
-        try:
-            if self._deadline is None:
-                return await self._execute()
-            async with self._deadline:
-                return await self._execute()
-        except BaseException as error:
-            if is_interruption(error, stopping=self._is_being_stopped()):
-                raise
-            failure = self._failure(error)
+    async def _write(self) -> Any:
+        with self:
+            return await self._execute_in_time()
+
+    def __enter__(self) -> None:
+        """The tool runs. Whatever goes wrong in the block leaves it as `TaskEnded`."""
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None or is_interruption(error, stopping=self._is_being_stopped()):
+            return
+        failure = self._failure(error)
         if failure.fault.kind == "final" and failure.state != "rejected" and failure.cause != "quota":
             self._racer.win()  # the tool has answered, so a hedge would meet the same
         raise failure
 
-    async def _execute(self) -> Any:
-        """Give what the tool returns or raise what it raises, and tell its quota which it was."""
-        task, permit, watch = self._node.task, self._permit, self._services.recorder.watch
+    def _execute_in_time(self) -> Awaitable[Any]:
+        return self._execute() if self._deadline is None else self._execute_within(self._deadline)
+
+    async def _execute_within(self, deadline: Deadline) -> Any:
+        async with deadline:
+            return await self._execute()
+
+    def _execute(self) -> Awaitable[Any]:
+        """Give what the tool returns, or raise what it raises. A coroutine of ours would cost memory."""
+        if self._permit or self._services.recorder.watch or self._tool.context_parameters:
+            return self._execute_and_report()
+        return self._apply(self._node.task.args)
+
+    async def _execute_and_report(self) -> Any:
+        """Tell the tool's quota how it went."""
+        task, permit = self._node.task, self._permit
         try:
-            if self._tool.is_async and watch is None and not self._tool.context_parameters:
-                value = await self._tool.apply(task.args)
-            else:
-                with self._services.recorder.within(task.path):
-                    value = await self._apply_with_context()
+            with self._services.recorder.within(task.path):
+                value = await (
+                    self._apply_with_context() if self._tool.context_parameters else self._apply(task.args)
+                )
         except BaseException as error:
             if permit and not is_interruption(error, stopping=self._is_being_stopped()):
                 permit.failed(self._failure(error).fault)
@@ -125,9 +139,9 @@ class ToolAttempt:
             permit.accepted()
         return value
 
-    def _apply(self, args: dict[str, Any]) -> Any:
+    def _apply(self, args: dict[str, Any]) -> Awaitable[Any]:
         if self._tool.is_async:
-            return self._tool.apply(args)
+            return cast("Awaitable[Any]", self._tool.apply(args))
         self._thread = ThreadCall(partial(self._tool.apply, args))
         return self._thread.value()
 
@@ -158,8 +172,6 @@ class ToolAttempt:
 
     async def _apply_with_context(self) -> Any:
         task, parameters = self._node.task, self._tool.context_parameters
-        if not parameters:
-            return await self._apply(task.args)
         scope = self._inner_scope()
         async with scope.nursery:
             return await self._apply(
