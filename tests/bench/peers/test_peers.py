@@ -88,8 +88,8 @@ async def test_memory_is_what_each_run_holds_while_it_waits():
 
 def test_the_target_follows_the_best_peer_and_needs_them_all():
     peers = {"openai-agents": 40, "LangChain": 20, "pydantic-ai": 60, "bare httpx": 1}
-    assert cells(ROWS["http"], {"fanjoin": 5, **peers})[-2:] == ["A quarter of the best: 5.0 ms", "Yes"]
-    assert cells(ROWS["http"], {"fanjoin": 6, **peers})[-1] == "No"
+    assert cells(ROWS["http"], {"fanjoin": 4, **peers})[-2:] == ["A fifth of the best: 4.0 ms", "Yes"]
+    assert cells(ROWS["http"], {"fanjoin": 5, **peers})[-1] == "No"
     assert cells(ROWS["http"], {"fanjoin": 6, "pydantic-ai": 60})[-1] == ""
 
 
