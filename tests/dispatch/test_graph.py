@@ -101,3 +101,15 @@ def test_a_further_input_may_close_a_cycle():
     graph.add("b", ["a"])
     graph.extend("a", ["b"])
     assert graph.close() == [Circular("a"), Circular("b")]
+
+
+@for_all(st.data(), examples=300)
+def test_asking_about_one_node_agrees_with_the_plain_search_however_the_graph_changes(data):
+    graph, nodes, running = Graph(), st.integers(0, 7), []
+    for node in data.draw(st.permutations(range(8))):
+        commands = graph.add(node, data.draw(st.lists(nodes, max_size=3)))
+        if running and data.draw(st.booleans()):
+            commands += data.draw(st.sampled_from([graph.succeed, graph.fail]))(running.pop())
+        running += [each.node for each in commands if isinstance(each, Start)]
+        for one, other in data.draw(st.lists(st.tuples(nodes, nodes), max_size=6)):
+            assert graph.waits_for_one(one, other) == graph.waits_for(one, {other})
