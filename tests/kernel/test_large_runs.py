@@ -16,6 +16,7 @@ from fanjoin.bench.cases.stalls import MODES, measure
 from fanjoin.bench.cases.support.large_runs import RUNS
 from fanjoin.dispatch.fetching import STARTS_PER_TURN
 from fanjoin.kernel.values.convert import quoted_preview, shorten
+from support import real_time
 from support.models import Scripted
 from support.runs import run_plan, states
 from support.sampling import slow
@@ -141,7 +142,7 @@ async def test_a_write_of_a_large_value_is_a_repeat_only_if_the_value_is_as_it_w
     assert saved == [1500, -1][:writes]
 
 
-@pytest.mark.real_time
+@real_time
 async def test_a_run_of_many_writes_and_a_large_result_resumes_without_repeating_any(tmp_path):
     saved, rows = [], [{"id": n, "name": "x" * 100} for n in range(3000)]
 
