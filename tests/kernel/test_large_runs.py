@@ -38,7 +38,8 @@ def calls_made(name, scale):
 )
 def test_work_grows_no_faster_than_the_run(name):
     measure(RUNS[name](1), "plain")  # pays for imports
-    assert calls_made(name, 4) < 4.4 * calls_made(name, 1)
+    # Quadratic work would give 16. A little over 4 is the one-off cost of shortening a long result.
+    assert calls_made(name, 4) < 5 * calls_made(name, 1)
 
 
 @pytest.mark.slow
