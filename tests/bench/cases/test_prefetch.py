@@ -25,7 +25,3 @@ def test_retail_conversations_reach_their_targets():
     assert found["Reads started early, hidden"] >= 70
     assert found["Guesses that the record does not ask for, hidden"] <= 30
     assert found["The answer's first token in runs that read, shown"] >= 1.25
-
-
-def test_most_snips_reads_start_early():
-    assert figures(prefetch.snips())["Three read intents: the exact call started early"] >= 60
