@@ -217,9 +217,12 @@ def _read_key(args: dict[str, Any]) -> object:
 
 
 def _can_follow(task: Task, leader: Task, enclosing: Iterable[Task]) -> bool:
-    if any(leader is each for each in enclosing):
-        return False
+    return not any(leader is each for each in enclosing) and have_equal_arguments(task, leader)
+
+
+def have_equal_arguments(task: Task, other: Task) -> bool:
+    """Equal fingerprints are not enough, since they pass over private attributes."""
     try:
-        return task.args == leader.args  # a fingerprint passes over private attributes
+        return task.args == other.args
     except Exception:
         return False

@@ -277,13 +277,15 @@ class Runner:
                 )
         finally:
             if self._guesses is not None:
-                self._guesses.close(has_finished=ended is not None and ended.status == "finished")
+                self._guesses.close()
             if self._lease is not None:  # even a cancelled run must store the writes that it waited for
                 await shielded(writer.close(ended, ended.status if ended else "running"))
             else:
                 writer.discard()
         if control.fault is not None:
             raise control.fault
+        if self._guesses is not None and ended is not None and ended.status == "finished":
+            self._guesses.learn()
         self._executor.abandon(ROOT)
         return recorder.conclude(
             self._started.question,

@@ -47,14 +47,17 @@ class Permit:
             self._held = True
         return self._held
 
-    async def borrow(self, give_way: Callable[[], bool]) -> bool:
+    async def borrow(self, give_way: Callable[[], bool] | None) -> bool:
         """Take the permit only if the quota can well do without it, and tell whether it is held.
 
         Args:
             give_way: Called when another request needs the slot. It tells whether that will be released.
+                A request that cannot be stopped has none, and leaves half of the slots free instead.
         """
-        if self._quota.is_slack() and await self.acquire(only_if_spare=True):
-            self._quota.lent[self._ticket] = give_way
+        quota = self._quota
+        has_room = give_way is not None or quota.in_flight + 1 <= quota.slots() / 2
+        if has_room and quota.is_slack() and await self.acquire(only_if_spare=True) and give_way:
+            quota.lent[self._ticket] = give_way
         return self._held
 
     def postpone(self) -> None:

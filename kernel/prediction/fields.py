@@ -14,6 +14,7 @@ MAX_FIELDS = 300
 MAX_ITEMS = 64
 MAX_TEXT = 4000
 
+_MASKED_SECRET = "*" * 10  # as pydantic writes a `SecretStr`
 _WORD = re.compile(r"#?\w+(?:[-.@/:+]+\w+)*", re.ASCII)
 _ID_MARK = re.compile(r"[\d@_/]")
 _FIELD_NAME = re.compile(r"[$@]?[^\W\d][^\d\s]*\d?")
@@ -84,7 +85,7 @@ def items_of(step: Step) -> list[Item]:
     while queue:
         value, path, item = queue.popleft()
         if not isinstance(value, dict | list):
-            if value not in (None, "") and not isinstance(value, bool):
+            if value not in (None, "", _MASKED_SECRET) and not isinstance(value, bool):
                 item.fields[path] = value
             continue
         if item is root and value and room > MAX_FIELDS - MAX_ITEMS:
@@ -116,7 +117,7 @@ def _place(index: int, length: int) -> str:
 
 
 def defaults_of(schema: Mapping[str, Any]) -> dict[str, Any]:
-    parameters = schema.get("properties", {}).items()
+    parameters = (schema.get("properties") or {}).items()
     return {
         name: each["default"] for name, each in parameters if isinstance(each, dict) and "default" in each
     }
@@ -130,17 +131,20 @@ def constant_digest(value: Any) -> int:
 def constants_of(schema: Mapping[str, Any], parameter: str) -> dict[int, Any]:
     """The values that the schema names for a parameter, by their digests."""
 
+    def listed(part: Mapping[str, Any], key: str) -> list[Any]:
+        return found if isinstance(found := part.get(key), list) else []
+
     def named(part: Any, depth: int) -> Iterator[Any]:
         if not isinstance(part, Mapping) or depth > 3:
             return
         yield from (part[key] for key in ("default", "const") if key in part)
-        yield from part.get("enum", ())
+        yield from listed(part, "enum")
         kinds = str(part.get("type"))
         yield from (True, False) if "boolean" in kinds else ()
         yield from (None,) if "null" in kinds else ()
-        target = schema.get("$defs", {}).get(part.get("$ref", "").rpartition("/")[2])
-        for inner in (target, *part.get("anyOf", ()), *part.get("oneOf", ()), *part.get("allOf", ())):
+        target = (schema.get("$defs") or {}).get(str(part.get("$ref")).rpartition("/")[2])
+        for inner in (target, *listed(part, "anyOf"), *listed(part, "oneOf"), *listed(part, "allOf")):
             yield from named(inner, depth + 1)
 
-    values = named(schema.get("properties", {}).get(parameter), 0)
+    values = named((schema.get("properties") or {}).get(parameter), 0)
     return {constant_digest(value): value for value in islice(values, MAX_FIELDS)}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fanjoin.kernel.conversation.recording import is_by_a_tool, offered_names, outcomes_of
+from fanjoin.kernel.effects import have_equal_arguments
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.models.model import Request
 from fanjoin.kernel.prediction.steps import Called, Guess, Said
@@ -70,7 +71,10 @@ class Guesses:
 
     async def take_over(self, tool: AnyTool, task: Task, start: Callable[[], None]) -> GuessedRead | None:
         self._asked.add(key := (tool, fingerprint(task.args)))
-        if (started := self._open.pop(key, None)) is None or not self._is_fresh(started):
+        if (started := self._open.get(key)) is None or not have_equal_arguments(task, started.node.record):
+            return None
+        del self._open[key]
+        if not self._is_fresh(started):
             return None
         node, record = started.node, started.node.record
         node.is_claimed = True
@@ -106,11 +110,13 @@ class Guesses:
                     self._recorder.task_changed(task)
         return self._shown.within(request, scope.tools)
 
-    def close(self, *, has_finished: bool) -> None:
+    def close(self) -> None:
         """The run has ended, and so have its guesses."""
         made = self._recorder.guesses = [each for each in self._recorder.guesses if each.started is not None]
         self._prefetcher._counts["unused"] += sum(each.used_by is None for each in made)
-        if has_finished and self._tools:
+
+    def learn(self) -> None:
+        if self._tools:
             calls = (self._steps.get(task.path) for task, _ in outcomes_of(self._recorder.tasks_under(())))
             self._prefetcher._predictor.learn(
                 self._earlier, [self._question, *filter(None, calls)], self._schemas
@@ -232,5 +238,6 @@ def _end_if_stopped(node: GuessNode, _: object) -> None:
 def _guessable(tools: Toolbox) -> Iterator[AnyTool]:
     """Those of the run come last, since they count if a planner within a tool has one of the same name."""
     for each in tools:
-        yield from _guessable(each.delegates_to) if each.delegates_to else ()
+        if each.delegates_to and not (each.guard or each.approval):  # a guess would go round those
+            yield from _guessable(each.delegates_to)
     yield from (each for each in tools if each.prefetch)

@@ -71,7 +71,7 @@ class _OneAttempt(ToolInvocation):
 
     def __init__(self, node: GuessNode) -> None:
         super().__init__(node)
-        self._racer = _SpareQuota(node.nursery, node.give_way)
+        self._racer = _SpareQuota(node.nursery, node.give_way if node.tool.is_async else None)
 
     async def keep_trying(self, nursery: Nursery, delay: float | None = 0) -> Any:
         return await self.attempt(self._racer)
@@ -80,7 +80,7 @@ class _OneAttempt(ToolInvocation):
 class _SpareQuota(Racer):
     """An attempt that never waits for a quota, nor makes another wait for a slot."""
 
-    def __init__(self, nursery: Nursery, give_way: Callable[[], bool]) -> None:
+    def __init__(self, nursery: Nursery, give_way: Callable[[], bool] | None) -> None:
         super().__init__(nursery)
         self._give_way = give_way
 

@@ -55,14 +55,17 @@ class ShownReads:
         ]
 
     def add(self, scope: Scope, request: Request, reads: Sequence[GuessedRead]) -> list[Task]:
-        """Make tasks of the reads. Gives none, unless all of them fit whole and the budget has room."""
+        """Make tasks of the reads. Gives none, unless all of them fit whole and the budget has room.
+
+        They leave at least half of its tool calls, since the model may want others.
+        """
         now, path = self._recorder.now(), f"{SHOWN}/{len(self._batches) + 1}"
         tasks = [
             Task(id=id, path=f"{path}/{id}", tool=read.tool, args=read.args, value=read.value, planned=now)
             for id, read in enumerate(reads, 1)
         ]
         batch = _Batch(_calls(tasks), _place(request.messages, len(request.messages) - 1))
-        if len(tasks) > scope.ledger.left("tool_calls") or not _fits([*self._batches, batch]):
+        if 2 * len(tasks) > scope.ledger.left("tool_calls") or not _fits([*self._batches, batch]):
             return []
         self._batches.append(batch)
         scope.record(StepEntry(path=path, name="shown", value=list(batch.follows), optional=True))

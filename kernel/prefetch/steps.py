@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from fanjoin.kernel.conversation.recording import is_by_a_tool, outcomes_of
 from fanjoin.kernel.conversation.showing import calls_apart, value_in
 from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.prediction.fields import MAX_FIELDS, MAX_ITEMS
 from fanjoin.kernel.prediction.steps import Called, Said, Step
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.tools.tool import Toolbox
-from fanjoin.kernel.values.convert import preview, to_json
+from fanjoin.kernel.values.convert import preview, to_json, to_text
 
 _MAX_MESSAGES = 200
 _MAX_VALUE_CHARS = 50_000
@@ -53,6 +55,18 @@ def plain_result(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """The value in JSON's types. Of a large one it is the start, so that its size costs no time."""
-    is_simple = value is None or isinstance(value, str | int | float)
-    return to_json(value) if is_simple else value_in(preview(value, _MAX_VALUE_CHARS))
+    """The value in JSON's types, with only the parts that the predictor reads, so size costs no time."""
+    top, room = [value], MAX_FIELDS
+    places: list[tuple[Any, Any]] = [(top, 0)]
+    for holder, key in places:
+        part = holder[key] if type(holder[key]) in (dict, list, tuple) else to_json(holder[key])
+        most = min(room, MAX_ITEMS) + 1 if room > 0 else 0  # one more, so that no item passes for the last
+        if isinstance(part, dict):
+            part = {to_text(name): each for name, each in islice(part.items(), most)}
+            places += [(part, name) for name in part]
+        elif isinstance(part, list | tuple):
+            part = list(part[:most])
+            places += [(part, index) for index in range(len(part))]
+        room -= min(len(part), MAX_ITEMS) if isinstance(part, dict | list) else 0
+        holder[key] = part
+    return top[0]

@@ -100,6 +100,10 @@ async def whole(frame: Frame, items: Any) -> Any:
     async def join(frame: Frame, *parts: Any) -> Any:
         pairs = zip(items.entries, parts, strict=True)
         joined = [item for entry, part in pairs for item in (part if isinstance(entry, Spliced) else [part])]
+        for item in joined:  # the size of each is remembered, so the whole is then measured quickly
+            frame.bounds.size(item, 1)
+            if frame.bounds.must_pause:
+                await frame.bounds.pause()
         return within_size(frame.bounds, joined)
 
     parts = [await whole(frame, each.items) if isinstance(each, Spliced) else each for each in items.entries]

@@ -17,6 +17,7 @@ from fanjoin.bench.cases.support.large_runs import RUNS
 from fanjoin.dispatch.fetching import STARTS_PER_TURN
 from fanjoin.kernel.values.convert import quoted_preview, shorten
 from support import real_time
+from support.journals import Notebook
 from support.models import Scripted
 from support.runs import run_plan, states
 from support.sampling import slow
@@ -179,3 +180,28 @@ def test_the_ends_of_a_long_text_are_quoted_as_the_whole_would_be():
     text = 'a "b"\n' + "c" * 500_000 + "\\ d"
     short, whole = quoted_preview(text, 200), shorten(json.dumps(text), 200)
     assert (short[:40], short[-20:], len(short)) == (whole[:40], whole[-20:], len(whole))
+
+
+@pytest.mark.parametrize("turns", [2, 4, 6, 8])
+async def test_a_row_that_changes_while_its_table_is_read_ahead_is_stored_as_changed(turns):
+    rows, changes = [{"id": n, "left": 1} for n in range(2000)], []
+
+    async def change():
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        rows[0]["left"] = 2
+
+    @tool(effect="read")
+    async def stock() -> object:
+        changes.append(asyncio.create_task(change()))
+        return {"all": rows, "newest": rows[::-1]}
+
+    async def planner(run, question):
+        for _ in range(2):
+            await run.call("stock")
+            await changes[-1]
+        return "ok"
+
+    kernel = Kernel(planner, model=Scripted(), tools=[stock], journal=Notebook())
+    stored = await kernel.resume((await kernel.run("?")).run_id)
+    assert stored.tasks[1].value["newest"][-1]["left"] == 2

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fanjoin.bench.simulation.world import invent_name
 from fanjoin.kernel.prediction import predictor as predicting
 from fanjoin.kernel.prediction import tagger
+from fanjoin.kernel.prediction.fields import constants_of, items_of
 from fanjoin.kernel.prediction.predictor import Predictor
 from fanjoin.kernel.prediction.steps import Called, Said
 
@@ -167,3 +168,14 @@ def test_any_turn_is_learnt_and_a_saved_copy_guesses_alike(words, value, other):
         predictor.learn([], turn, SCHEMAS)
     copy = Predictor.from_json(json.loads(json.dumps(predictor.to_json())))
     assert repr(guesses(copy, question)) == repr(guesses(predictor, question))
+
+
+def test_a_masked_secret_is_no_argument():
+    (root, *_) = items_of(Called("account", {}, {"key": "**********", "id": "A-1"}))
+    assert [each for each in root.fields.values() if isinstance(each, str)] == ["A-1"]
+
+
+@pytest.mark.parametrize("keyword", ["enum", "anyOf", "$ref"])
+def test_a_schema_may_have_null_for_a_keyword(keyword):
+    schema = {"properties": {"unit": {"default": "km", keyword: None}}}
+    assert list(constants_of(schema, "unit").values()) == ["km"]

@@ -1,8 +1,10 @@
 """Hidden guesses save time, and change nothing else."""
 
 import asyncio
+from datetime import date
 
 import pytest
+from pydantic import BaseModel
 
 from fanjoin import (
     Budget,
@@ -16,6 +18,9 @@ from fanjoin import (
     as_tool,
     tool,
 )
+from fanjoin.bench import in_virtual_time
+from fanjoin.kernel.prefetch.steps import plain_result
+from support import real_time
 from support.journals import Notebook
 from support.orders import QUESTION, Clerk, Orders, calling, taught
 from support.runs import now, solve
@@ -248,3 +253,56 @@ async def test_a_run_resumes_from_any_point_of_its_journal(show, has_prefetcher)
         assert (result.answer, [task.tool for task in result.tasks]) == ("In Oslo.", ["order", "parcel"])
         assert len(shop.calls) == 2 - recorded
         assert [task.tool for task in (await kernel.resume("r")).tasks] == ["order", "parcel"]
+
+
+@pytest.mark.parametrize(
+    "gate", [{"guard": lambda args, context: False}, {"approval": True}], ids=["guard", "approval"]
+)
+async def test_nothing_is_guessed_behind_a_planner_s_guard_or_approval(gate):
+    shop = Orders()
+    desk = as_tool(ReAct(), name="desk", description="Finds orders.", tools=shop.tools(), **gate)
+    await guessing(calling(), [desk])
+    assert shop.calls == []
+
+
+async def test_a_guess_is_not_handed_to_a_call_that_differs_in_a_private_attribute():
+    class Account(BaseModel):
+        plan: str
+        _owner: str = "nobody"
+
+    async def account(id: str):
+        found = Account(plan="gold")
+        found._owner = id
+        return found
+
+    async def owner(account: Account):
+        return account._owner
+
+    async def planner(run, question):
+        found = await run.call("account", {"id": question.split()[-1]})
+        await asyncio.sleep(1)
+        return await run.call("owner", {"account": found})
+
+    tools = [tool(each, effect="read", prefetch=True) for each in (account, owner)]
+    kernel = Kernel(planner, model=Clerk(), tools=tools, prefetcher=Prefetcher())
+    ids = [f"A-{100 + n}" for n in range(10)]
+    assert [(await kernel.run(f"Who owns {id}")).answer for id in ids] == ids
+
+
+@real_time
+@pytest.mark.parametrize(("slots", "guessed"), [(1, []), (2, ["A-500"])])
+async def test_a_guess_that_cannot_be_stopped_leaves_half_the_slots_free(slots, guessed):
+    def order(id: str):
+        return id
+
+    prefetcher = await asyncio.to_thread(in_virtual_time, taught())
+    tools = [tool(order, effect="read", prefetch=True, limits=Limits(concurrency=slots))]
+    result = await guessing(calling(after=0.05), tools, prefetcher)
+    assert [each["args"]["id"] for each in result.trace.get("guesses", ())] == guessed
+
+
+def test_the_predictor_is_given_only_the_start_of_a_large_result():
+    rows = [{"id": n, "tags": ("a", "b")} for n in range(5000)]
+    start = plain_result({"rows": rows, "day": date(2026, 1, 2)})
+    assert (start["day"], start["rows"][0]) == ("2026-01-02", {"id": 0, "tags": ["a", "b"]})
+    assert len(start["rows"]) < 100

@@ -177,3 +177,9 @@ async def test_it_stops_showing_reads_that_the_model_no_longer_wants(monkeypatch
         result = await solve(just_ask, Scripted("Hello."), Orders().tools(), QUESTION, prefetcher=prefetcher)
         shown.append(len(result.tasks))
     assert shown == [2] * 4 + [0] * 4
+
+
+async def test_showing_leaves_the_model_calls_of_its_own():
+    model = Scripted([ToolCall("cancel", '{"id": "A-500"}', id="c")], "Cancelled.")
+    result = await showing(ReAct(), model, Orders().tools(), budget=Budget(tool_calls=2))
+    assert [(task.tool, task.state) for task in result.tasks] == [("cancel", "done")]
