@@ -1,7 +1,6 @@
 """The kernel: one for a service's lifetime, serving many runs at once."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from typing import Self, Unpack
@@ -10,8 +9,11 @@ from weakref import WeakValueDictionary
 from fanjoin.dispatch.checks import require_count
 from fanjoin.dispatch.concurrency import Notifier, Nursery, shielded
 from fanjoin.dispatch.limits.admission import Admission
-from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
+from fanjoin.dispatch.limits.backpressure import Backpressure
+from fanjoin.dispatch.limits.caller import QueueOwner
+from fanjoin.dispatch.limits.recent import Recent
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, caps
+from fanjoin.kernel.callbacks import name_of
 from fanjoin.kernel.hooks import Hook, Hooks
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal
@@ -41,7 +43,7 @@ class Kernel:
         journal: Records every run, so that it can be resumed after a crash, and in another process.
         hooks: Objects with `around_tool` or `around_model`, to wrap every live call. The first is outermost.
         max_runs: The most runs that work at once. Others queue, and their time budgets run meanwhile.
-        max_queued: The most runs that queue. One more raises `Overloaded` at once.
+        max_queued: The most runs that queue. One more raises `Overloaded`, or displaces one with less claim.
         max_paused: The most paused runs that are kept in memory, if there is no journal.
         max_reply_chars: A model's reply is cut off at this length.
     """
@@ -87,8 +89,9 @@ class Kernel:
             telemetry=telemetry,
             max_reply_chars=max_reply_chars,
             adopt_model=self._adopt,
+            admission=Admission(max_runs, max_queued),
+            backpressure=Recent(Backpressure),
         )
-        self._admission = Admission(max_runs, max_queued)
         self._nursery = Nursery()
         self._slots: set[RunSlot] = set()
         self._vacated = Notifier()
@@ -183,14 +186,13 @@ class Kernel:
                 return await Runner(settings, self._services, slot, listeners).run()
 
     def _enter(self, settings: RunSettings) -> RunSlot:
-        owner = QueueOwner()
-        deadline = asyncio.get_running_loop().time() + settings.caps.get("seconds", math.inf)
-        slot = RunSlot(self._nursery, owner, self._admission.enter(Caller(owner, deadline)))
-        self._slots.add(slot)
+        owner = QueueOwner(settings.priority or 0, settings.tenant, name_of(settings.planner))
+        self._services.admission.enter(owner)
+        self._slots.add(slot := RunSlot(self._nursery, owner))
         return slot
 
     def _leave(self, slot: RunSlot) -> None:
-        self._admission.leave(slot.permit)
+        slot.owner.end()
         self._slots.remove(slot)
         self._vacated.notify_all()
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypedDict
 
 from fanjoin.dispatch.checks import require_instance, require_known
+from fanjoin.dispatch.limits.caller import require_priority_and_tenant
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget, caps, require_price
 from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.models.model import Message, Model, require_model
@@ -12,7 +14,7 @@ from fanjoin.kernel.models.output import output_type
 from fanjoin.kernel.pausing.approvals import Approver, Decision, Edit
 from fanjoin.kernel.prefetch.prefetcher import Prefetcher
 from fanjoin.kernel.run import Planner, require_planner
-from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+from fanjoin.kernel.tools.tool import Toolbox, ToolLike, limits_of
 from fanjoin.kernel.values.convert import copy_arguments
 
 Approvals = Iterable[str] | Mapping[str, Edit]
@@ -20,7 +22,7 @@ Decisions = Iterable[str] | Mapping[str, str]
 
 
 class ResumeOptions(TypedDict, total=False):
-    """The options of `kernel.resume`: those that a journal does not store."""
+    """The options of `kernel.resume`. Of these, a journal stores only `budget`, `priority` and `tenant`."""
 
     context: Any
     """Any object, for tools and guards. The model never sees it."""
@@ -32,6 +34,12 @@ class ResumeOptions(TypedDict, total=False):
     budget: Budget | None
     approver: Approver | None
     prefetcher: Prefetcher | None
+    priority: int | None
+    """A higher one goes first, at admission and at every quota. It is 0, or what a resumed run had."""
+    tenant: str | None
+    """Within a priority, tenants share each quota evenly. By default a resumed run keeps its own."""
+    limits: Limits | None
+    """A further quota for this run's model calls, such as its tenant's."""
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -60,6 +68,9 @@ class RunSettings:
     """A run that is resumed has its own."""
     run_id: str | None = None
     history: tuple[Message, ...] = ()
+    priority: int | None = None
+    tenant: str | None = None
+    limits: Limits | None = None
     context: Any = None
     output: Any = None
     decisions: dict[str, Decision] = field(default_factory=dict)
@@ -74,6 +85,9 @@ class RunSettings:
             raise TypeError("approver must be a function of (pending, context)")
         if self.prefetcher is not None:
             require_instance("prefetcher", self.prefetcher, Prefetcher)
+        require_priority_and_tenant(self.priority, self.tenant)
+        if self.limits is not None:
+            require_instance("limits", self.limits, Limits)
         if self.output is not None:
             output_type(self.output)
 
@@ -88,6 +102,10 @@ class RunSettings:
         require_instance("run_id", run_id, str)
         decisions, edits = read_decisions(approve, deny), read_edits(approve)
         return self._with(options, run_id=run_id, decisions=decisions, edits=edits)
+
+    def later_limits(self) -> tuple[Limits, ...]:
+        """The quotas that the run may reach only after it has paid for a model call."""
+        return limits_of(self.tools)
 
     def _with(self, options: Mapping[str, Any], **changes: Any) -> Self:
         changes |= {name: value for name, value in options.items() if value is not None}

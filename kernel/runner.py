@@ -2,14 +2,17 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fanjoin.dispatch.concurrency import Nursery, shielded
-from fanjoin.dispatch.limits.fair_queue import QueueOwner
-from fanjoin.dispatch.limits.permit import Permit
+from fanjoin.dispatch.limits.admission import Admission
+from fanjoin.dispatch.limits.backpressure import Backpressure
+from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.dispatch.limits.recent import Recent
 from fanjoin.kernel.budget import Ledger, require_price
 from fanjoin.kernel.callbacks import name_of
 from fanjoin.kernel.conversation.recording import offered_names
@@ -53,6 +56,8 @@ class KernelServices(NamedTuple):
     telemetry: Observer | None
     max_reply_chars: int
     adopt_model: Callable[[Model], None]
+    admission: Admission
+    backpressure: Recent[Hashable, Backpressure]
 
 
 class RunSlot(NamedTuple):
@@ -60,7 +65,6 @@ class RunSlot(NamedTuple):
 
     nursery: Nursery
     owner: QueueOwner
-    permit: Permit | None
 
 
 class _KernelClosed(RunError):
@@ -84,6 +88,8 @@ class Runner:
             tools=settings.tools.names,
             parameters=parameter_orders(settings.tools),
             has_context=settings.context is not None,
+            priority=slot.owner.priority,
+            tenant=slot.owner.tenant,
         )
         self._lease: Lease | None = None
         self._index: JournalIndex | None = None
@@ -123,8 +129,17 @@ class Runner:
             self._lease = await journal.claim(self._run_id) if self._index else None
         elif not (self._index and self._index.is_over):
             await shielded(self._claim(journal))
-        if self._lease is not None and not self._started.planner:  # it was only queued
-            self._started = replace(fresh, question=self._started.question, history=self._started.history)
+        owner, stored = self._slot.owner, self._started
+        owner.priority = stored.priority if settings.priority is None else settings.priority
+        owner.tenant = stored.tenant if settings.tenant is None else settings.tenant
+        if self._lease is not None and not stored.planner:  # it was only queued
+            self._started = replace(
+                fresh,
+                question=stored.question,
+                history=stored.history,
+                priority=owner.priority,
+                tenant=owner.tenant,
+            )
             self._index = None
             await shielded(self._lease.append([dump(self._started, None)], "running"))
 
@@ -181,6 +196,7 @@ class Runner:
             hooks=kernel.hooks,
             namer=ReplayNamer(index) if index else Namer(),
             owner=self._slot.owner,
+            limits=settings.limits,
             context=settings.context,
             max_reply_chars=kernel.max_reply_chars,
             adopt_model=kernel.adopt_model,
@@ -311,6 +327,8 @@ class Runner:
                 raise RuntimeError(
                     "the planner raised CancelledError, but the run was not cancelled"
                 ) from cancelled
+        if not control.is_halted and (error is None or scope.ledger.deadline.is_due):
+            self._slot.owner.outcome = "timed out" if error else "finished"
         if self._replay is not None and not scope.ledger.deadline.is_due:  # or it had no time to catch up
             await self._replay.finish()
         if control.pending:
@@ -319,14 +337,22 @@ class Runner:
         return answer, error
 
     async def _admit_and_plan(self, scope: Scope) -> Any:
-        if (permit := self._slot.permit) is not None:
-            recorder = scope.services.recorder
+        self._slot.owner.has_begun = self._index is not None and bool(self._index.histories)
+        if (later := self._settings.later_limits()) or self._kernel.admission.is_limited:
             with scope.services.idle.working():
-                arrived = recorder.now()
-                await permit.acquire()
-                recorder.queued = recorder.now() - arrived
+                await self._wait_for_turn(scope, later)
         self._begin_guessing(scope)
         return await run_planner(scope, self._executor, self._settings.planner, self._started.question)
+
+    async def _wait_for_turn(self, scope: Scope, later: tuple[Limits, ...]) -> None:
+        recorder, owner, budget = scope.services.recorder, self._slot.owner, scope.ledger.seconds
+        caller, arrived = Caller(owner, scope.ledger.ends_at), recorder.now()
+        try:
+            await self._kernel.admission.wait(caller)
+            if later and budget is not None and not owner.has_begun:
+                await self._kernel.backpressure[owner.kind, owner.priority, later].wait(caller, later, budget)
+        finally:
+            recorder.queued = recorder.now() - arrived
 
     def _begin_guessing(self, scope: Scope) -> None:
         prefetcher = self._settings.prefetcher

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.deadline import Deadline
-from fanjoin.dispatch.limits.fair_queue import Caller, QueueOwner
+from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
 from fanjoin.kernel.hooks import Hooks
@@ -42,6 +43,8 @@ class Services:
     namer: "Namer"
     owner: QueueOwner
     """Stands for the run in the queues of quotas, which runs share fairly."""
+    limits: Limits | None
+    """A further quota for the run's model calls."""
     context: Any
     max_reply_chars: int
     adopt_model: Callable[[Model], None]

@@ -102,9 +102,9 @@ class SharedQuota(Quota):
         finally:
             self._remove_pending(claim)
 
-    def release(self) -> None:
+    def release(self, ticket: Ticket) -> None:
         self._client.release()
-        super().release()
+        super().release(ticket)
 
     def postpone(self, ticket: Ticket) -> None:
         super().postpone(ticket)

@@ -1,111 +1,161 @@
-"""The order in which waiting calls are admitted. No I/O.
+"""The order in which waiting calls are admitted: by priority, then by tenant, then by run. No I/O.
 
-Runs take turns, one call each per round, and within a round the nearest deadline goes first. A run that
-joins waits for the next round, so no stream of newcomers can starve an old one. Within a run, the call
-that unblocks the most work goes first.
+Tenants share by start-time fair queueing. Each has a `usage`, to which the cost of its calls is added, and
+the lowest goes next. A tenant that starts to wait is first raised to its priority's `clock`, which is about
+the usage of those that have been waiting, so it has saved nothing up.
 """
 
-import heapq
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import count
 from typing import Generic, TypeVar
+
+from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.durations import Durations
+from fanjoin.dispatch.limits.heap import Heap
+from fanjoin.dispatch.limits.recent import Recent
+from fanjoin.dispatch.limits.run_order import QueuedRun, RunOrder
 
 T = TypeVar("T")
 
 
-@dataclass(eq=False, slots=True)
-class QueueOwner:
-    """The identity of a run, by which a queue groups its calls."""
+class _Level(Generic[T]):
+    """The tenants at one priority."""
 
-    revision: int = 0
-    """Incremented whenever the weights of its calls may have changed."""
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """What a queue ranks a call by: its run, that run's deadline, and its weight."""
-
-    owner: QueueOwner = field(default_factory=QueueOwner)
-    deadline: float = math.inf
-    weight: Callable[[], int] = int
-    """Gives how much work waits for this call. It is a function, as that grows while the plan streams."""
+    def __init__(self, priority: int) -> None:
+        self.priority, self.clock = priority, 0.0
+        self.tenants: dict[str | None, _Tenant[T]] = {}
+        self.waiting: Heap[_Tenant[T]] = Heap()
+        self.usage_of_departed: Recent[str | None, float] = Recent(float)
+        """Or else a tenant that makes one run at a time would never pay for it."""
 
 
-class _RunQueue(Generic[T]):
-    """The waiting calls of one run."""
+class _Tenant(Generic[T]):
+    """One tenant's account at one priority. It is kept while the tenant has runs."""
 
-    def __init__(self, owner: QueueOwner, deadline: float) -> None:
-        self.owner, self.deadline = owner, deadline
-        self.waiting: dict[T, tuple[int, Caller]] = {}
-        self._ranked: list[tuple[int, int, T]] = []
-        self._revision: int | None = None
+    def __init__(self, name: str | None, level: _Level[T]) -> None:
+        self.name, self.level, self.usage = name, level, level.usage_of_departed[name]
+        self.order: RunOrder[T] = RunOrder()
+        self.runs = self.begun_runs = 0
 
-    def add(self, item: T, arrival: int, caller: Caller) -> None:
-        self.waiting[item] = (arrival, caller)
-        if self._revision == self.owner.revision:
-            heapq.heappush(self._ranked, (-caller.weight(), arrival, item))
+    @property
+    def is_on_credit(self) -> bool:
+        """Its only begun run may finish out of turn. Or else, with a tenant each, all runs would begin."""
+        return self.begun_runs == 1 and bool(self.order.small)
 
-    def first(self) -> T:
-        if len(self.waiting) == 1:
-            self._revision = None
-            return next(iter(self.waiting))
-        if self._revision != self.owner.revision:
-            self._revision = self.owner.revision
-            self._ranked = [
-                (-caller.weight(), arrival, item) for item, (arrival, caller) in self.waiting.items()
-            ]
-            heapq.heapify(self._ranked)
-        while (item := heapq.heappop(self._ranked)[-1]) not in self.waiting:
-            pass
-        return item
+    def charge(self, cost: float) -> None:
+        self.usage += cost
+        self.level.clock += cost / (len(self.level.waiting) + (not self.order))
+        self.update()
+
+    def update(self) -> None:
+        if self.order:
+            self.level.waiting.set(self, (self.order.are_all_at_risk, not self.is_on_credit, self.usage))
+        else:
+            self.level.waiting.discard(self)
 
 
 class FairQueue(Generic[T]):
-    """A queue that is round-robin between runs, and by weight within a run."""
+    """The calls that wait for one quota. It remembers a run until its owner ends."""
 
-    def __init__(self) -> None:
-        self._queues: dict[QueueOwner, _RunQueue[T]] = {}
-        self._queue_of: dict[T, _RunQueue[T]] = {}
-        self._turns: list[tuple[int, float, int, _RunQueue[T]]] = []
-        self._round = 0
+    def __init__(self, now: Callable[[], float] = float) -> None:
+        self._now = now
+        self._levels: dict[int, _Level[T]] = {}
+        self._waiting: Heap[_Level[T]] = Heap()
+        self._runs: dict[QueueOwner, tuple[QueuedRun[T], _Tenant[T]]] = {}
+        self._place_of: dict[T, tuple[QueuedRun[T], _Tenant[T]]] = {}
+        self._durations: Recent[tuple[str, int], Durations] = Recent(Durations)
         self._arrivals = count()
 
     def __len__(self) -> int:
-        return len(self._queue_of)
+        return len(self._place_of)
 
     def items(self) -> list[T]:
-        return list(self._queue_of)
+        return list(self._place_of)
+
+    def is_waiting(self, owner: QueueOwner) -> bool:
+        return owner in self._runs and bool(self._runs[owner][0].waiting)
+
+    def cost_of(self, owner: QueueOwner) -> float:
+        """All that the run has been charged."""
+        return self._runs[owner][0].cost if owner in self._runs else 0
 
     def add(self, item: T, caller: Caller) -> None:
-        if (queue := self._queues.get(caller.owner)) is None:
-            queue = self._queues[caller.owner] = _RunQueue(caller.owner, caller.deadline)
-            self._schedule(queue)
-        queue.add(item, next(self._arrivals), caller)
-        self._queue_of[item] = queue
+        run, tenant = self._place_of[item] = self._runs.get(caller.owner) or self._join(caller)
+        if not tenant.order:
+            tenant.usage = max(tenant.usage, tenant.level.clock)
+        was_large = run.is_large
+        run.add(item, caller, self._now())
+        self._update(run, tenant)
+        if run.is_large and not was_large and run.began_at is not None:
+            tenant.order.note_grown()
+
+    def first(self) -> T | None:
+        """The call that should go next. `None` if there is none, or only those of hopeless runs."""
+        while self._waiting:
+            tenant = self._waiting.first().waiting.first()
+            if not tenant.order.set_aside_late_runs(self._now()):
+                return tenant.order.first().first()
+            self._rank(tenant)
+        return None
+
+    def take(self, item: T) -> None:
+        """Remove a call that is being served."""
+        run, tenant = self._place_of[item]
+        if not (tenant.is_on_credit or tenant.order.are_all_at_risk):
+            tenant.level.clock = max(tenant.level.clock, tenant.usage)
+        tenant.order.note_served(run)
+        if run.began_at is None:
+            run.began_at, run.outlook = self._now(), "good"
+            tenant.begun_runs += 1
+        self.discard(item)
 
     def discard(self, item: T) -> None:
-        if (queue := self._queue_of.pop(item, None)) is None:
-            return
-        del queue.waiting[item]
-        if not queue.waiting:
-            del self._queues[queue.owner]
-            # A blocked queue must not grow with every run that left it.
-            if len(self._turns) > 2 * len(self._queues):
-                self._turns = [turn for turn in self._turns if turn[-1].waiting]
-                heapq.heapify(self._turns)
+        if (place := self._place_of.pop(item, None)) is not None:
+            run, tenant = place
+            del run.waiting[item]
+            self._update(run, tenant)
 
-    def pop(self) -> T:
-        while True:
-            round, _, _, queue = heapq.heappop(self._turns)
-            if queue.waiting:
-                break
-        self._round, item = round, queue.first()
-        if len(queue.waiting) > 1:
-            self._schedule(queue)
-        self.discard(item)
-        return item
+    def charge(self, owner: QueueOwner, cost: float) -> None:
+        """Add to what a run and its tenant have used. A negative cost is a refund."""
+        if cost and (place := self._runs.get(owner)) is not None:
+            run, tenant = place
+            run.cost += cost
+            tenant.charge(cost)
 
-    def _schedule(self, queue: _RunQueue[T]) -> None:
-        heapq.heappush(self._turns, (self._round + 1, queue.deadline, next(self._arrivals), queue))
+    def _update(self, run: QueuedRun[T], tenant: _Tenant[T]) -> None:
+        tenant.order.update(run)
+        self._rank(tenant)
+
+    def _rank(self, tenant: _Tenant[T]) -> None:
+        tenant.update()
+        if (level := tenant.level).waiting:
+            self._waiting.set(level, -level.priority)
+        else:
+            self._waiting.discard(level)
+
+    def _join(self, caller: Caller) -> tuple[QueuedRun[T], _Tenant[T]]:
+        owner = caller.owner
+        if (level := self._levels.get(owner.priority)) is None:
+            level = self._levels[owner.priority] = _Level(owner.priority)
+        if (tenant := level.tenants.get(owner.tenant)) is None:
+            tenant = level.tenants[owner.tenant] = _Tenant(owner.tenant, level)
+        tenant.runs += 1
+        durations = self._durations[owner.kind, owner.priority]
+        self._runs[owner] = QueuedRun(caller, durations, next(self._arrivals)), tenant
+        owner.on_end.append(self._leave)
+        return self._runs[owner]
+
+    def _leave(self, owner: QueueOwner) -> None:
+        run, tenant = self._runs.pop(owner)
+        if run.began_at is not None:
+            tenant.begun_runs -= 1
+            tenant.update()
+            if owner.outcome is not None:
+                run.durations.observe(self._now() - run.began_at, has_finished=owner.outcome == "finished")
+        tenant.runs -= 1
+        if not tenant.runs:
+            level = tenant.level
+            del level.tenants[tenant.name]
+            level.usage_of_departed[tenant.name] = tenant.usage
+            if not level.tenants:
+                del self._levels[level.priority]

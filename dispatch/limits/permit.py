@@ -1,15 +1,17 @@
 """A request's handle on a quota."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 
 import anyio
 
 from fanjoin.dispatch.faults import Fault
-from fanjoin.dispatch.limits.fair_queue import Caller
+from fanjoin.dispatch.limits.caller import Caller
 from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.dispatch.limits.meter import WINDOW
 from fanjoin.dispatch.limits.quota import Ticket
-from fanjoin.dispatch.limits.rates import Amounts
+from fanjoin.dispatch.limits.rates import RATES, Amounts
 
 _NOTHING: Amounts = {}
 
@@ -44,8 +46,13 @@ class Permit:
             self._held = await self._quota.try_acquire(self._ticket)
         else:
             await self._quota.acquire(self._ticket)
-            self._held = True
+            self._held = self._ticket.caller.owner.has_begun = True
         return self._held
+
+    async def acquire_place(self) -> None:
+        """Like `acquire`, where no request follows as yet, so that the run has still spent nothing."""
+        await self._quota.acquire(self._ticket)
+        self._held = True
 
     async def borrow(self, give_way: Callable[[], bool]) -> bool:
         """Take the permit only if the quota can well do without it, and tell whether it is held.
@@ -74,7 +81,7 @@ class Permit:
         if self._held:
             self._held = False
             self._quota.lent.pop(self._ticket, None)
-            self._quota.release()
+            self._quota.release(self._ticket)
 
     @asynccontextmanager
     async def released(
@@ -92,6 +99,55 @@ class Permit:
                     await self._quota.reacquire()
                 # While this waited, another branch of the call may have taken the slot or released it.
                 if self._held or self._released_depth or not still_needed():
-                    self._quota.release()
+                    self._quota.release(self._ticket)
                 else:
                     self._held = True
+
+
+class DoublePermit(Permit):
+    """A permit that also needs one of its run's own quota. It waits for that first, holding nothing.
+
+    A refusal or a pause says nothing of the run's own quota, so only the other is told of those.
+    """
+
+    __slots__ = ("_own", "_renewal")
+
+    def __init__(
+        self, own: Limits, limits: Limits, caller: Caller, expected: Callable[[], Amounts], least: Amounts
+    ) -> None:
+        super().__init__(limits, caller, expected, least)
+        self._own = Permit(own, caller, expected, least)
+        self._renewal: asyncio.TimerHandle | None = None
+
+    async def acquire(self, *, only_if_spare: bool = False) -> bool:
+        if not only_if_spare:
+            await self._own.acquire_place()
+        elif not await self._own.acquire(only_if_spare=True):
+            return False
+        self._renewal = asyncio.get_running_loop().call_later(WINDOW / 2, self._renew)
+        try:
+            return await super().acquire(only_if_spare=only_if_spare)
+        finally:
+            self._renewal.cancel()
+            if self._held:
+                self._own.postpone()
+            else:
+                self._own.settle(dict.fromkeys(RATES, 0))
+                self._own.release()
+
+    def _renew(self) -> None:
+        """If the charge expired during a long wait, over a minute's worth could then go out at once."""
+        self._own.postpone()
+        self._renewal = asyncio.get_running_loop().call_later(WINDOW / 2, self._renew)
+
+    def accepted(self, advertised: Amounts = _NOTHING) -> None:
+        super().accepted(advertised)
+        self._own.accepted()
+
+    def settle(self, used: Amounts) -> None:
+        super().settle(used)
+        self._own.settle(used)
+
+    def release(self) -> None:
+        super().release()
+        self._own.release()

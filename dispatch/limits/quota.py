@@ -1,8 +1,10 @@
 """The queue and the counters that enforce a `Limits`.
 
 Calls wait in a fair queue. When a concurrency slot is free, one of them becomes the head, and waits in its
-own task until any pause is over and every rate has room. No call overtakes the head, so small requests cannot
-starve a large one.
+own task until any pause is over and every rate has room. Only a higher priority overtakes the head, so small
+requests cannot starve a large one.
+
+A call costs its tenant the seconds of the whole quota that it takes, by the limit that it weighs on most.
 """
 
 import asyncio
@@ -14,8 +16,9 @@ from typing import Literal
 
 from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.dispatch.faults import Fault, Refused
+from fanjoin.dispatch.limits.caller import Caller
 from fanjoin.dispatch.limits.capacity import Capacity
-from fanjoin.dispatch.limits.fair_queue import Caller, FairQueue
+from fanjoin.dispatch.limits.fair_queue import FairQueue
 from fanjoin.dispatch.limits.history import Sample
 from fanjoin.dispatch.limits.meter import WINDOW, Charge, Meter
 from fanjoin.dispatch.limits.pause import Pause, too_long
@@ -23,6 +26,8 @@ from fanjoin.dispatch.limits.rates import Amounts, Rates
 
 _TICK = 1e-6
 _NOTICEABLE_WAIT = 0.002
+_MOST_SLOTS = 10_000  # so that a call has a cost even where only a pause made it queue
+_RECENT_CALLS = 20
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -37,6 +42,9 @@ class Ticket:
     sample: Sample | None = None
     turn: asyncio.Future[None] | None = None
     admitted: bool = False
+    served_at: float | None = None
+    """When it left the queue. It is `None` again once its cost is final."""
+    cost: float = 0
 
 
 @dataclass(slots=True)
@@ -56,12 +64,13 @@ class Quota:
         self.counters, self.pause, self.rates = Counters(), Pause(), Rates()
         self.capacity: Capacity | None = None
         self._cap = math.inf
+        self._seconds_a_call, self._calls = 1.0, 0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._reset()
 
     def _reset(self) -> None:
         self.in_flight = 0
-        self._queue = FairQueue[Ticket]()
+        self.queue = FairQueue[Ticket](self.now)
         self._head: Ticket | None = None
         self.lent: dict[Ticket, Callable[[], bool]] = {}
         """The calls in flight that must give way to any other, each with the function that stops it."""
@@ -71,7 +80,7 @@ class Quota:
 
     @property
     def queued(self) -> int:
-        return len(self._queue) + (self._head is not None)
+        return len(self.queue)
 
     def load(self) -> tuple[int, int]:
         """How many calls work, and how many wait."""
@@ -82,6 +91,11 @@ class Quota:
 
     def slots(self) -> float:
         return self._cap if self.capacity is None else self.capacity.window
+
+    def cost_of_a_request(self) -> float:
+        """In seconds of the whole quota, for a request that takes no tokens."""
+        rpm = self.rates.meters.get("rpm")
+        return max(self._seconds_a_call / self.slots(), 60 / rpm.limit if rpm else 0)
 
     def configure(self, concurrency: int | Literal["auto"] | None, rates: Amounts, burst: int | None) -> None:
         self._cap = concurrency if isinstance(concurrency, int) else math.inf
@@ -128,7 +142,12 @@ class Quota:
                 self._free_slot()
             raise
 
-    def release(self) -> None:
+    def release(self, ticket: Ticket) -> None:
+        if ticket.served_at is not None:
+            seconds, ticket.served_at = self.now() - ticket.served_at, None
+            self._calls += 1
+            self._seconds_a_call += (seconds - self._seconds_a_call) / min(self._calls, _RECENT_CALLS)
+            self._set_cost(ticket, seconds)
         self._free_slot()
 
     def postpone(self, ticket: Ticket) -> None:
@@ -169,8 +188,15 @@ class Quota:
 
     def _undo(self, ticket: Ticket) -> None:
         self.settle(ticket, dict.fromkeys(ticket.entries, 0))
-        ticket.entries, ticket.admitted = {}, False
+        ticket.entries, ticket.admitted, ticket.served_at = {}, False, None
+        self._set_cost(ticket, 0)
         self._free_slot()
+
+    def _set_cost(self, ticket: Ticket, seconds: float) -> None:
+        shares = [60 * entry.amount / entry.meter.limit for entry in ticket.entries.values()]
+        cost = max([seconds / min(self.slots(), _MOST_SLOTS), *shares])
+        self.queue.charge(ticket.caller.owner, cost - ticket.cost)
+        ticket.cost = cost
 
     def _free_slot(self) -> None:
         self.in_flight -= 1
@@ -178,7 +204,7 @@ class Quota:
 
     def _begin_pause(self, seconds: float) -> None:
         if self.pause.begin(self.now(), seconds):
-            for each in self._queue.items():
+            for each in self.queue.items():
                 if each.turn is not None and not each.turn.done() and (refusal := self._refusal(each)):
                     each.turn.set_exception(refusal)
             self._wake()
@@ -186,26 +212,35 @@ class Quota:
     async def _wait_turn(self, ticket: Ticket) -> bool:
         """Queue until admitted. Gives false if the call left, as it cannot start before its deadline."""
         ticket.turn = asyncio.get_running_loop().create_future()
-        self._queue.add(ticket, ticket.caller)
+        self.queue.add(ticket, ticket.caller)
+        self._overtake(ticket.caller.owner.priority)
         self._wake()
         try:
-            await ticket.turn
-            if self._head is ticket:
-                while not await self._admit_without_waiting(ticket):
-                    if self._misses_deadline(ticket):
-                        return False
+            while not ticket.admitted:
+                if self._head is not ticket:
+                    await ticket.turn
+                elif await self._admit_without_waiting(ticket):
+                    await self._admit_followers()
+                elif self._misses_deadline(ticket):
+                    return False
+                else:
                     await self._wait_for_change(ticket)
-                await self._admit_followers()
             return True
         except asyncio.CancelledError:
             if ticket.admitted:  # it was admitted just as it was cancelled
                 self._undo(ticket)
             raise
         finally:
-            self._queue.discard(ticket)
+            self.queue.discard(ticket)
             if self._head is ticket:
                 self._head = None
                 self._wake()
+
+    def _overtake(self, priority: int) -> None:
+        """Send a head of a lower priority back to the queue."""
+        if (head := self._head) is not None and head.caller.owner.priority < priority:
+            head.turn, self._head = asyncio.get_running_loop().create_future(), None
+            self._changed.notify_all()
 
     async def _admit_followers(self) -> None:
         """Admit at once the calls behind the head that also fit.
@@ -225,8 +260,12 @@ class Quota:
         self.pause.started(now)
         for name, meter, amount in self._charges(ticket):
             ticket.entries[name] = await meter.admit(amount, now)
+        if ticket.turn is not None:
+            self.queue.take(ticket)
+            ticket.served_at = now
+            self._set_cost(ticket, self._seconds_a_call)
         if self.capacity is not None:
-            ticket.sample = self.capacity.started(now, self.in_flight, in_demand=bool(self._queue))
+            ticket.sample = self.capacity.started(now, self.in_flight, in_demand=bool(self.queue))
         self.in_flight += 1
         ticket.admitted = True
         return True
@@ -271,7 +310,7 @@ class Quota:
                 turn.set_result(None)
         if self._head is not None:
             self._changed.notify_all()
-        elif self._queue and not self._choosing and self._loop is not None:
+        elif self.queue and not self._choosing and self._loop is not None:
             # Two turns of the loop later, so that tasks that are just starting can queue and be compared.
             self._choosing = True
             self._loop.call_soon(self._loop.call_soon, self._choose)
@@ -281,12 +320,12 @@ class Quota:
         self._head = self._head or self._next_in_line()
 
     def _next_in_line(self) -> Ticket | None:
-        """Pop and wake the next ticket. The caller must admit it or make it the head before yielding."""
-        while self._queue and self.in_flight < self.slots():
-            ticket = self._queue.pop()
+        """Wake the next ticket. The caller must admit it or make it the head before yielding."""
+        while self.in_flight < self.slots() and (ticket := self.queue.first()):
             if ticket.turn is not None and not ticket.turn.done():
                 ticket.turn.set_result(None)
                 return ticket
+            self.queue.discard(ticket)
         return None
 
     def _bind_loop(self) -> None:

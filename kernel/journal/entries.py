@@ -49,6 +49,8 @@ class RunStarted(Entry):
     has_context: bool = False
     parameters: dict[str, list[str]] = field(default_factory=dict)
     """Those of each tool that has several, in the order by which its plans are read."""
+    priority: int = 0
+    tenant: str | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ from functools import partial
 
 from fanjoin.dispatch.faults import Fault, Refused, Throttled
 from fanjoin.dispatch.hedging import Racer
-from fanjoin.dispatch.limits.permit import Permit
+from fanjoin.dispatch.limits.permit import DoublePermit, Permit
 from fanjoin.kernel.errors import CutOff, ModelError, describe, leaf
 from fanjoin.kernel.model_calls.fallbacks import state_of
 from fanjoin.kernel.models.model import (
@@ -111,9 +111,9 @@ class ModelAttempt:
                 self._max_bytes = budget_cap * BYTES_PER_TOKEN
         accountant, cap = self._state.accountant, budget_cap or self._own_cap
         expected = partial(accountant.expected, self._estimate, cap)
-        return Permit(
-            self._model.limits, self._scope.caller(), expected, accountant.least(self._estimate, cap)
-        )
+        request = self._model.limits, self._scope.caller(), expected, accountant.least(self._estimate, cap)
+        own = self._scope.services.limits
+        return Permit(*request) if own is None or own is request[0] else DoublePermit(own, *request)
 
     def _measure(self, part: Part) -> int | None:
         """Count a part. If it takes the reply over a limit, give the number of its characters that fit."""

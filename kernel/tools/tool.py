@@ -262,6 +262,12 @@ class Toolbox:
         ambiguous = {name for name, order in pairs if order != orders[name]}
         return {name: order for name, order in orders.items() if name not in ambiguous}
 
+    @cached_property
+    def _limits(self) -> tuple[Limits, ...]:
+        """The quotas of these tools and their delegates."""
+        delegated = [limits for each in self if each.delegates_to for limits in each.delegates_to._limits]
+        return tuple(dict.fromkeys([each.limits for each in self if each.limits] + delegated))
+
     def without_writes(self) -> list[AnyTool]:
         """What samples and branches are offered, since most of those are thrown away."""
         return [each for each in self if not each.may_write]
@@ -291,6 +297,10 @@ def _wrap(fn: ToolLike) -> AnyTool:
 
 def parameter_orders(tools: Toolbox) -> dict[str, list[str]]:
     return tools._orders
+
+
+def limits_of(tools: Toolbox) -> tuple[Limits, ...]:
+    return tools._limits
 
 
 def with_order(tool: AnyTool, earlier: Sequence[str]) -> AnyTool:

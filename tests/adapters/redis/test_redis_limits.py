@@ -17,7 +17,7 @@ from fanjoin.adapters.redis import connection, quota_client
 from fanjoin.bench.cases import shared_quota
 from fanjoin.bench.cases.support.load import ask
 from fanjoin.dispatch.faults import Fault, Refused
-from fanjoin.dispatch.limits.fair_queue import Caller
+from fanjoin.dispatch.limits.caller import Caller
 from fanjoin.dispatch.limits.permit import Permit
 from support import real_time
 from support.command import execute

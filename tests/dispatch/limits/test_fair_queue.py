@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from fanjoin import Budget, Kernel, Limits, as_tool, tool
 from fanjoin.bench.cases import sharing
-from fanjoin.dispatch.limits.fair_queue import Caller, FairQueue, QueueOwner
+from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.fair_queue import FairQueue
 from support.models import Scripted
 from support.runs import run_plan, starts
 
@@ -49,15 +50,21 @@ async def test_calls_within_a_task_inherit_what_waits_for_it(shop):
     assert [model.said(0), model.said(1)] == ["needed", "leaf"]
 
 
-def test_a_stream_of_newcomers_cannot_starve_an_old_run():
+def pop(queue):
+    queue.take(item := queue.first())
+    return item
+
+
+@pytest.mark.parametrize("calls", [3, 30])
+def test_a_stream_of_newcomers_cannot_starve_a_run_that_has_begun(calls):
     queue, old = FairQueue(), Caller(deadline=100)
-    queue.add("old 1", old)
-    queue.add("old 2", old)
-    served = []
-    for number in range(8):
+    for number in range(calls):
+        queue.add(f"old {number}", old)
+    served = [pop(queue)]
+    for number in range(2 * calls):
         queue.add(number, Caller(deadline=1))
-        served.append(queue.pop())
-    assert {"old 1", "old 2"} <= set(served)
+        served.append(pop(queue))
+    assert f"old {calls - 1}" in served
 
 
 @given(
@@ -74,7 +81,7 @@ def test_every_item_comes_out_once_and_is_the_heaviest_of_its_run(steps):
             waiting[item], weights[item] = run, weight
             queue.add(item, Caller(parties[run], weight=lambda item=item: weights[item]))
         elif waiting and step == "pop":
-            run = waiting.pop(popped := queue.pop())
+            run = waiting.pop(popped := pop(queue))
             assert all(
                 (-weights[popped], popped) < (-weights[other], other)
                 for other in waiting
