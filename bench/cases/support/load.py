@@ -38,10 +38,10 @@ async def saturate(
     return statuses
 
 
-def fullest_minute(charges: Iterable[tuple[float, int]]) -> int:
+def fullest_minute(charges: Iterable[tuple[float, float]]) -> float:
     """The most that any 60 seconds hold, both ends included."""
-    window: deque[tuple[float, int]] = deque()
-    total = most = 0
+    window: deque[tuple[float, float]] = deque()
+    total = most = 0.0
     for time, amount in sorted(charges):
         window.append((time, amount))
         total += amount
