@@ -163,6 +163,13 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+def as_failure(error: Exception) -> RunError:
+    """What `run` would raise ends a run of a batch as "failed" instead, so that the others go on."""
+    failure = RunError(describe(error))
+    failure.__cause__ = error
+    return failure
+
+
 def feedback(error: BaseException) -> str:
     """What a model may be told of an error. A foreign message may hold secrets, so only its class is."""
     if isinstance(error, TaskFailed):

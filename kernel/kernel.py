@@ -1,36 +1,42 @@
 """The kernel: one for a service's lifetime, serving many runs at once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Self, Unpack
 from weakref import WeakValueDictionary
 
+from fanjoin.dispatch.batch.batch import Batch
+from fanjoin.dispatch.batch.pacing import Pacer, Place
 from fanjoin.dispatch.checks import require_count
 from fanjoin.dispatch.concurrency import Notifier, Nursery, shielded
-from fanjoin.dispatch.limits.admission import Admission
+from fanjoin.dispatch.limits.admission import Admission, Overloaded
 from fanjoin.dispatch.limits.backpressure import Backpressure
 from fanjoin.dispatch.limits.caller import QueueOwner
 from fanjoin.dispatch.limits.recent import Recent
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, caps
 from fanjoin.kernel.callbacks import name_of
+from fanjoin.kernel.errors import as_failure
 from fanjoin.kernel.hooks import Hook, Hooks
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.models.model import Model
-from fanjoin.kernel.options import Approvals, Decisions, ResumeOptions, RunOptions, RunSettings
+from fanjoin.kernel.options import Approvals, BatchItem, Decisions, ResumeOptions, RunOptions, RunSettings
 from fanjoin.kernel.pausing.approvals import Approver
 from fanjoin.kernel.prefetch.prefetcher import Prefetcher
 from fanjoin.kernel.run import Planner
-from fanjoin.kernel.runner import KernelServices, Runner, RunSlot
+from fanjoin.kernel.runner import KernelServices, Runner, RunSlot, new_run_id
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike
 from fanjoin.kernel.trace.events import Event, Mailbox
 from fanjoin.kernel.trace.observer import Observer
-from fanjoin.kernel.trace.recorder import Listener
+from fanjoin.kernel.trace.recorder import Listener, Recorder
 from fanjoin.kernel.trace.result import Result
 from fanjoin.kernel.values.memo import Memo
 
 Events = AbstractAsyncContextManager[AsyncIterator[Event]]
+Results = AbstractAsyncContextManager[AsyncIterator[tuple[int, Result]]]
 
 
 class Kernel:
@@ -92,6 +98,7 @@ class Kernel:
             admission=Admission(max_runs, max_queued),
             backpressure=Recent(Backpressure),
         )
+        self._max_runs = max_runs
         self._nursery = Nursery()
         self._slots: set[RunSlot] = set()
         self._vacated = Notifier()
@@ -121,6 +128,25 @@ class Kernel:
     def stream(self, question: str, **options: Unpack[RunOptions]) -> Events:
         """Like `run`, as events that end with the result. Entering starts the run, and leaving cancels it."""
         return self._stream(self._defaults.to_run(question, options))
+
+    def run_many(
+        self, questions: Iterable[BatchItem] | AsyncIterable[BatchItem], **options: Unpack[RunOptions]
+    ) -> Results:
+        """Give `(index, result)` as runs end. Entering starts them, and leaving cancels those that are left.
+
+        It reads no further ahead than keeps the quota busy, and a run's time counts from its first call.
+        What `run` would raise fails that question alone. An error of `questions` follows the last result.
+
+        Args:
+            questions: Each is text, or a dict with "question" and options of its own, such as "history".
+            options: For every run. A `run_id` gets "-" and the index added.
+        """
+        if isinstance(questions, str | bytes | Mapping) or not isinstance(
+            questions, Iterable | AsyncIterable
+        ):
+            raise TypeError(f"questions must be a list or other iterable, not {type(questions).__name__}")
+        serve = partial(self._serve_item, self._defaults.to_run("", options), self._nursery)
+        return Batch(questions, serve, Pacer(self._max_runs))
 
     async def resume(
         self,
@@ -158,17 +184,48 @@ class Kernel:
         return self._stream(self._defaults.to_resume(run_id, approve, deny, options))
 
     async def _serve(self, settings: RunSettings) -> Result:
-        slot = self._enter(settings)
+        slot = self._enter(settings, self._nursery)
         try:
             return await self._carry_out(settings, slot, [])
         finally:
             self._leave(slot)
 
+    async def _serve_item(
+        self, batch: RunSettings, nursery: Nursery, index: int, item: BatchItem, place: Place
+    ) -> Result:
+        if nursery.stopping:
+            raise RuntimeError(f"the kernel was closed, so the batch stopped at question {index}")
+        settings = replace(batch, question=item if isinstance(item, str) else "", run_id=None)
+        try:
+            settings = batch.to_item(index, item)
+            return await self._serve_when_room(settings, nursery, place)
+        except Exception as error:
+            recorder = Recorder(settings.run_id or new_run_id(), [])
+            return recorder.conclude(
+                settings.question or "", settings.history, None, as_failure(error), offered=()
+            )
+
+    async def _serve_when_room(self, settings: RunSettings, nursery: Nursery, place: Place) -> Result:
+        """A run of a batch is never turned away: it tries again, as the same run in the journal."""
+        if self._max_runs and not settings.run_id:
+            settings = replace(settings, run_id=new_run_id())
+        while True:
+            try:
+                slot = self._enter(settings, nursery, place)
+            except Overloaded:
+                await self._vacated.wait()
+                continue
+            try:
+                with suppress(Overloaded):  # another run took its place in the queue
+                    return await self._carry_out(settings, slot, [])
+            finally:
+                self._leave(slot)
+
     @asynccontextmanager
     async def _stream(self, settings: RunSettings) -> AsyncIterator[AsyncIterator[Event]]:
         mailbox = Mailbox()
         async with Nursery() as nursery:
-            slot = self._enter(settings)
+            slot = self._enter(settings, self._nursery)
             running = nursery.spawn(self._carry_out(settings, slot, [mailbox.put]))
             running.add_done_callback(lambda _: self._leave(slot))
             running.add_done_callback(
@@ -185,10 +242,10 @@ class Kernel:
             with Memo() if is_stored or settings.tools.may_pause else nullcontext():
                 return await Runner(settings, self._services, slot, listeners).run()
 
-    def _enter(self, settings: RunSettings) -> RunSlot:
+    def _enter(self, settings: RunSettings, nursery: Nursery, place: Place | None = None) -> RunSlot:
         owner = QueueOwner(settings.priority or 0, settings.tenant, name_of(settings.planner))
         self._services.admission.enter(owner)
-        self._slots.add(slot := RunSlot(self._nursery, owner))
+        self._slots.add(slot := RunSlot(nursery, owner, place))
         return slot
 
     def _leave(self, slot: RunSlot) -> None:

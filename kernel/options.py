@@ -19,6 +19,8 @@ from fanjoin.kernel.values.convert import copy_arguments
 
 Approvals = Iterable[str] | Mapping[str, Edit]
 Decisions = Iterable[str] | Mapping[str, str]
+BatchItem = str | Mapping[str, Any]
+"""A question, or a mapping of "question" to one, and of any of `run`'s options to its own values."""
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -96,6 +98,13 @@ class RunSettings:
         require_instance("question", question, str)
         require_instance("run_id", options.get("run_id") or "", str)
         return self._with(options, question=question)
+
+    def to_item(self, index: int, item: BatchItem) -> Self:
+        """These are the settings of a batch, whose `run_id` is the start of each of its runs' ids."""
+        options: Any = dict(item) if isinstance(item, Mapping) else {"question": item}
+        if self.run_id and not options.get("run_id"):
+            options["run_id"] = f"{self.run_id}-{index}"
+        return self.to_run(options.pop("question", None), options)
 
     def to_resume(self, run_id: str, approve: Approvals, deny: Decisions, options: ResumeOptions) -> Self:
         require_known("resuming has no option", options, ResumeOptions.__annotations__)

@@ -3,20 +3,21 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from fanjoin.dispatch.batch.pacing import Place
 from fanjoin.dispatch.concurrency import Nursery, shielded
 from fanjoin.dispatch.limits.admission import Admission
 from fanjoin.dispatch.limits.backpressure import Backpressure
-from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.caller import QueueOwner
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.dispatch.limits.recent import Recent
 from fanjoin.kernel.budget import Ledger, require_price
 from fanjoin.kernel.callbacks import name_of
 from fanjoin.kernel.conversation.recording import offered_names
-from fanjoin.kernel.errors import BadDecision, Exhausted, Paused, RunError
+from fanjoin.kernel.errors import BadDecision, Exhausted, Paused, RunError, as_failure
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import ApprovalDecided, Rebudgeted, RunEnded, RunStarted, dump
@@ -65,6 +66,12 @@ class RunSlot(NamedTuple):
 
     nursery: Nursery
     owner: QueueOwner
+    place: Place | None
+    """If the run is one of a batch."""
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(16)
 
 
 class _KernelClosed(RunError):
@@ -78,7 +85,7 @@ class Runner:
         self, settings: RunSettings, kernel: KernelServices, slot: RunSlot, listeners: list[Listener]
     ) -> None:
         self._settings, self._kernel, self._slot, self._listeners = settings, kernel, slot, listeners
-        self._run_id = settings.run_id or ("" if settings.question is None else secrets.token_hex(16))
+        self._run_id = settings.run_id or ("" if settings.question is None else new_run_id())
         self._started = RunStarted(
             question=settings.question or "",
             history=settings.history,
@@ -197,6 +204,7 @@ class Runner:
             namer=ReplayNamer(index) if index else Namer(),
             owner=self._slot.owner,
             limits=settings.limits,
+            place=self._slot.place,
             context=settings.context,
             max_reply_chars=kernel.max_reply_chars,
             adopt_model=kernel.adopt_model,
@@ -315,9 +323,11 @@ class Runner:
             answer = await within_deadline(scope, self._executor, lambda: self._admit_and_plan(scope))
         except RunError as ended:
             error = ended
-        except Exception:
+        except Exception as bug:
             if not control.is_halted:  # or else this is only how the planner took being stopped
-                raise
+                if self._slot.place is None or not self._slot.place.is_admitted:
+                    raise
+                return None, as_failure(bug)
         except asyncio.CancelledError as cancelled:
             if (caller := asyncio.current_task()) and caller.cancelling():
                 raise
@@ -338,15 +348,21 @@ class Runner:
 
     async def _admit_and_plan(self, scope: Scope) -> Any:
         self._slot.owner.has_begun = self._index is not None and bool(self._index.histories)
+        services, place = scope.services, self._slot.place
         if (later := self._settings.later_limits()) or self._kernel.admission.is_limited:
-            with scope.services.idle.working():
+            with (
+                services.idle.working(),
+                place.waiting(services.control.uncharged) if place else nullcontext(),
+            ):
                 await self._wait_for_turn(scope, later)
+        if place is not None:
+            place.admit()
         self._begin_guessing(scope)
         return await run_planner(scope, self._executor, self._settings.planner, self._started.question)
 
     async def _wait_for_turn(self, scope: Scope, later: tuple[Limits, ...]) -> None:
         recorder, owner, budget = scope.services.recorder, self._slot.owner, scope.ledger.seconds
-        caller, arrived = Caller(owner, scope.ledger.ends_at), recorder.now()
+        caller, arrived = scope.caller(), recorder.now()
         try:
             await self._kernel.admission.wait(caller)
             if later and budget is not None and not owner.has_begun:

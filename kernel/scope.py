@@ -1,6 +1,7 @@
 """The state behind a `Run`: where it stands in the tree of calls, and what it inherits there."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, NamedTuple, Protocol
 
+from fanjoin.dispatch.batch.pacing import Place
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.deadline import Deadline
 from fanjoin.dispatch.limits.caller import Caller, QueueOwner
@@ -45,6 +47,8 @@ class Services:
     """Stands for the run in the queues of quotas, which runs share fairly."""
     limits: Limits | None
     """A further quota for the run's model calls."""
+    place: Place | None
+    """If the run is one of a batch."""
     context: Any
     max_reply_chars: int
     adopt_model: Callable[[Model], None]
@@ -140,9 +144,9 @@ class Scope:
     def caller(self, *task: EnclosingTask) -> Caller:
         """Who asks a quota from here. What waits for an enclosing task waits for the calls within it."""
         tasks = (*task, *self.enclosing)
-        return Caller(
-            self.services.owner, self.ledger.ends_at, lambda: sum(each.unblocks() for each in tasks)
-        )
+        place = self.services.place
+        deadline = self.ledger.ends_at if place is None or place.has_begun else math.inf
+        return Caller(self.services.owner, deadline, lambda: sum(each.unblocks() for each in tasks))
 
     def record(self, entry: Entry) -> None:
         """Write to the journal what has happened here."""

@@ -63,12 +63,17 @@ class ModelAttempt:
 
     async def stream(self) -> AsyncGenerator[Part, None]:
         """Give the model's parts. Raises `ModelError`, `CutOff` or `Exhausted`."""
-        ledger, recorder, count = self._scope.ledger, self._scope.services.recorder, 0
+        ledger, services, count = self._scope.ledger, self._scope.services, 0
+        recorder = services.recorder
         recorder.asked(self._call, self._request)
         reservation = await ledger.reserve(self._estimate, self._own_cap, self._model.price)
         permit, usage = self._permit_within(reservation.reply_cap), None
         try:
-            await self._racer.begin(permit)
+            if (place := services.place) is None:
+                await self._racer.begin(permit)
+            else:
+                with place.waiting(services.control.uncharged, self._model.limits, services.limits):
+                    await self._racer.begin(permit)
             self._sent()
             try:
                 with recorder.within(self._call.path):

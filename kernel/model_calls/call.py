@@ -95,7 +95,8 @@ class LiveReply(RetriedCall[bool]):
                 raise
             self._services.recorder.model_calls.append(call)
         self._bills = [] if call.started is None else [call.usage]
-        self._chain = FallbackChain(self._model, self.scope.ledger.ends_at)
+        ledger = self.scope.ledger
+        self._chain = FallbackChain(self._model, lambda: ledger.ends_at)
         self._start_reading(0)
 
     def _start_reading(self, delay: float) -> None:

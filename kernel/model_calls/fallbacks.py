@@ -3,6 +3,7 @@
 import asyncio
 import math
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fanjoin.dispatch.faults import Fault
@@ -42,7 +43,8 @@ class FallbackChain:
     _retries: Retries | None
     """Made at the model's first fault, which most calls never meet."""
 
-    def __init__(self, model: Model, deadline: float) -> None:
+    def __init__(self, model: Model, deadline: Callable[[], float]) -> None:
+        """`deadline` is a function, since the run's clock may stand still while the call waits."""
         self._deadline, self._now = deadline, asyncio.get_running_loop().time
         self._untried = {id(each): each for each in model.with_fallbacks()}
         self._take_next()
@@ -50,7 +52,7 @@ class FallbackChain:
     def delay_after(self, fault: Fault) -> float | None:
         """Seconds to wait before trying `model`, which may now be another one. `None` is to give up."""
         self._retries = self._retries or Retries(
-            self.model.retries, self._deadline, waits_if_throttled=self.model.waits_if_throttled
+            self.model.retries, self._deadline(), waits_if_throttled=self.model.waits_if_throttled
         )
         if (delay := self._retries.delay_after(fault)) is not None or fault.kind == "final":
             return delay

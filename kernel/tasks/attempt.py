@@ -63,7 +63,11 @@ class ToolAttempt:
         node, tool, task, permit = self._node, self._tool, self._node.task, self._permit
         if permit or tool.hedge:
             try:
-                await self._racer.begin(permit)
+                if (place := self._services.place) is None:
+                    await self._racer.begin(permit)
+                else:
+                    with place.waiting(self._services.control.uncharged, tool.limits):
+                        await self._racer.begin(permit)
             except Refused as error:
                 raise TaskEnded.of(error, "failed", "quota") from None
         if tool.guard and (tool.effect == "write" or permit or task.attempts or node.approval):
