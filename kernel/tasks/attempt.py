@@ -65,7 +65,11 @@ class ToolAttempt:
         services, is_write = self._services, tool.effect == "write"
         if permit or tool.hedge:
             try:
-                await self._racer.begin(permit)
+                if (place := self._services.place) is None:
+                    await self._racer.begin(permit)
+                else:
+                    with place.waiting(self._services.control.uncharged, tool.limits):
+                        await self._racer.begin(permit)
             except Refused as error:
                 raise TaskEnded.of(error, "failed", "quota") from None
         if tool.guard and (is_write or permit or task.attempts or node.approval):
