@@ -2,7 +2,8 @@
 
 An anyio task group would cancel again at every await, which aborts the clean-up in a tool's
 `finally`, and would let one stray `CancelledError` cancel its siblings. A nursery cancels each task
-once and then waits, however often its own caller is cancelled meanwhile.
+once and then waits, however often its own caller is cancelled meanwhile. Only a task that is still there
+after a grace period, and so may have swallowed its cancellation, is cancelled again.
 """
 
 import asyncio
@@ -14,6 +15,30 @@ import anyio
 T = TypeVar("T")
 
 OnDone = Callable[[asyncio.Task[Any]], None]
+
+GRACE_SECONDS = 10.0
+
+
+def start_task(
+    work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop | None = None
+) -> asyncio.Task[T]:
+    """Like `create_task`, but the work never begins before this returns, even under an eager task factory.
+
+    So the caller can note the task first, and a long chain of tasks does not become a deep recursion.
+    """
+    loop = loop or asyncio.get_running_loop()
+    if loop.get_task_factory() is None:
+        return loop.create_task(work)
+
+    async def deferred() -> T:
+        if task is None:
+            await asyncio.sleep(0)
+        return await work
+
+    task = None
+    task = loop.create_task(deferred())
+    task.add_done_callback(lambda _: work.close())  # it may be cancelled before it begins
+    return task
 
 
 class Notifier:
@@ -40,11 +65,12 @@ class Notifier:
 class Nursery:
     """The owner of some asyncio tasks, and of the nurseries within it."""
 
-    __slots__ = ("_children", "_parent", "_tasks", "stopping")
+    __slots__ = ("_children", "_grace", "_parent", "_tasks", "stopping")
 
     def __init__(self, parent: "Nursery | None" = None) -> None:
         self.stopping = False
         self._parent: Nursery | None = None
+        self._grace: asyncio.TimerHandle | None = None
         self._tasks: dict[asyncio.Task[Any], OnDone | None] = {}
         self._children: dict[Nursery, None] = {}
         if parent is not None:
@@ -76,14 +102,14 @@ class Nursery:
         if self.stopping:
             work.close()
             raise asyncio.CancelledError
-        task = (loop or asyncio.get_running_loop()).create_task(work)
+        task = start_task(work, loop)
         self._tasks[task] = ended
         task.add_done_callback(self._forget)
         return task
 
     def leave(self, task: asyncio.Task[Any] | None) -> bool:
         """As a task's last act, spare the event loop its done callback. Tell whether `ended` is spared."""
-        if task is None or not task.remove_done_callback(self._forget):  # an eager task has none yet
+        if task is None or not task.remove_done_callback(self._forget):
             return False
         del self._tasks[task]
         return True
@@ -102,12 +128,20 @@ class Nursery:
     def _cancel_outermost(self) -> list[asyncio.Task[Any]]:
         if not self.stopping:
             self.stopping = True
-            for task in self._tasks:
-                task.cancel()
+            if self._tasks:
+                self._cancel_tasks()
         return list(self._tasks) or [task for child in self._children for task in child._cancel_outermost()]
+
+    def _cancel_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            self._grace = task.get_loop().call_later(GRACE_SECONDS, self._cancel_tasks)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         (self._tasks.pop(task) or _mark_error_seen)(task)
+        if self._grace is not None and not self._tasks:
+            self._grace.cancel()
 
 
 def _mark_error_seen(task: asyncio.Task[Any]) -> None:
@@ -133,7 +167,7 @@ async def shielded(work: Coroutine[Any, Any, T], *, outlives: Nursery | None = N
 
     If it came from the nursery that the work `outlives`, the work's own outcome is given instead.
     """
-    task = asyncio.create_task(work)
+    task = start_task(work)
     task.add_done_callback(_mark_error_seen)
     try:
         await wait_uncancellable(lambda: () if task.done() else (task,))

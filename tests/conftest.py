@@ -36,6 +36,25 @@ def seeded_jitter():
     random.seed(0)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--eager-tasks", action="store_true", help="start tasks eagerly (Python 3.12 or later)")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def task_factory(request):
+    """With `--eager-tasks`, every loop gets the eager factory, including those that a test makes itself."""
+    initialize = asyncio.BaseEventLoop.__init__
+
+    def initialize_eager(loop):
+        initialize(loop)
+        loop.set_task_factory(asyncio.eager_task_factory)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--eager-tasks"):
+            patch.setattr(asyncio.BaseEventLoop, "__init__", initialize_eager)
+        yield
+
+
 def pytest_collection_modifyitems(session):
     """By default looptime spins the idle loop 42 times before each jump. `in_virtual_time` does not."""
     session.add_marker(pytest.mark.looptime(noop_cycles=0))

@@ -10,7 +10,7 @@ from mcp.types import INTERNAL_ERROR, PARSE_ERROR, CallToolResult
 from pydantic_core import ValidationError, to_json
 
 from fanjoin.adapters.mcp.endpoints import Endpoint, HTTPRefusal
-from fanjoin.dispatch.concurrency import Notifier, wait_uncancellable
+from fanjoin.dispatch.concurrency import Notifier, start_task, wait_uncancellable
 from fanjoin.kernel.errors import NotDelivered, ToolError, Unanswered, describe, leaf
 
 _MAX_PAGES = 1000
@@ -32,7 +32,7 @@ class _Session:
         self.tools: dict[str, mcp.Tool] = {}
         self._failure: Exception | None = None
         self._changed, self._cancel_scope = Notifier(), anyio.CancelScope()
-        self._owner = asyncio.create_task(self._run(endpoint))
+        self._owner = start_task(self._run(endpoint))
 
     async def opened(self) -> None:
         while self.client is None and self._failure is None:

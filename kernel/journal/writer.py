@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
-from fanjoin.dispatch.concurrency import Notifier, Nursery, wait_uncancellable
+from fanjoin.dispatch.concurrency import Notifier, Nursery, start_task, wait_uncancellable
 from fanjoin.kernel.journal.entries import Entry, ReplyEntry, TaskEntry, Waited, dump, shared_ids
 from fanjoin.kernel.journal.store import Lease
 from fanjoin.kernel.values.shared import SharedParts
@@ -121,7 +121,7 @@ class JournalWriter:
     def _store_soon(self) -> None:
         is_idle = self._storing is None or self._storing.done()
         if self.lease is not None and is_idle and not (self.is_held or self._is_sealed):
-            self._storing = asyncio.create_task(self._keep_storing())
+            self._storing = start_task(self._keep_storing())
 
     async def _keep_storing(self) -> None:
         """What is written while one batch is being stored makes up the next."""

@@ -60,3 +60,29 @@ async def test_shielded_work_ends_before_the_cancellation_is_raised():
         async with asyncio.timeout(1):
             await shielded(asyncio.sleep(5))
     assert now() - began == pytest.approx(5)
+
+
+@pytest.mark.parametrize("kind", ["eager", "lazy"])
+async def test_a_task_factory_is_used_but_cannot_start_work_before_spawn_returns(kind):
+    if kind == "eager" and not hasattr(asyncio, "eager_task_factory"):
+        pytest.skip("needs Python 3.12")
+    made, log, loop = [], [], asyncio.get_running_loop()
+
+    def factory(loop, work, **options):
+        made.append(
+            asyncio.Task(work, loop=loop, **options, **({"eager_start": True} if kind == "eager" else {}))
+        )
+        return made[-1]
+
+    async def work(name):
+        log.append(name)
+
+    usual = loop.get_task_factory()
+    loop.set_task_factory(factory)
+    async with Nursery() as nursery:
+        kept, dropped = nursery.spawn(work("kept")), nursery.spawn(work("dropped"))
+        loop.set_task_factory(usual)
+        log.append("spawned")
+        dropped.cancel()
+        await kept
+    assert (log, made) == (["spawned", "kept"], [kept, dropped])
