@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from fanjoin.dispatch.concurrency import Notifier, Nursery
-from fanjoin.dispatch.limits.permit import Permit
+from fanjoin.dispatch.limits.permit import Acquirable
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class Racer:
         self.nursery = nursery
         """It is stopping if this attempt has been cancelled."""
 
-    async def begin(self, permit: Permit | None) -> None:
+    async def begin(self, permit: Acquirable | None) -> None:
         """Wait until a request may be sent. A hedge that finds no spare quota is cancelled here."""
         if permit is not None:
             await permit.acquire()
@@ -98,7 +98,7 @@ class _Race(Generic[T]):
                 self._timer.cancel()
         return self._racers[self._winner or first].result()
 
-    async def begin(self, racer: Racer, permit: Permit | None) -> None:
+    async def begin(self, racer: Racer, permit: Acquirable | None) -> None:
         hedging = self._hedging
         if racer is next(iter(self._racers)):
             if permit is not None:
@@ -154,7 +154,7 @@ class _Rival(Racer):
         super().__init__(nursery)
         self._race = race
 
-    async def begin(self, permit: Permit | None) -> None:
+    async def begin(self, permit: Acquirable | None) -> None:
         await self._race.begin(self, permit)
 
     def win(self) -> None:

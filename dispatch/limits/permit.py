@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
+from typing import Protocol
 
 import anyio
 
@@ -12,6 +13,14 @@ from fanjoin.dispatch.limits.quota import Ticket
 from fanjoin.dispatch.limits.rates import Amounts
 
 _NOTHING: Amounts = {}
+
+
+class Acquirable(Protocol):
+    """What an attempt needs before it may start: a `Permit`, or something that wraps one."""
+
+    async def acquire(self, *, only_if_spare: bool = False) -> bool: ...
+
+    async def borrow(self, give_way: Callable[[], bool]) -> bool: ...
 
 
 class Permit:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.hedging import Racer
-from fanjoin.dispatch.limits.permit import Permit
+from fanjoin.dispatch.limits.permit import Acquirable
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.journal.writer import JournalWriter
 from fanjoin.kernel.pausing.idle import IdleTracker
@@ -84,7 +84,7 @@ class _SpareQuota(Racer):
         super().__init__(nursery)
         self._give_way = give_way
 
-    async def begin(self, permit: Permit | None) -> None:
+    async def begin(self, permit: Acquirable | None) -> None:
         if permit is not None and not await permit.borrow(self._give_way):
             raise Refused("a guess takes only spare quota")
 

@@ -42,7 +42,7 @@ class ToolAttempt:
         self._tool, self._services = tool, _ = node.tool, node.plan.scope.services
         self._permit = Permit(tool.limits, node.plan.scope.caller(node)) if tool.limits else None
         self._deadline = None if tool.timeout is None else Deadline(tool.timeout)
-        self._thread: ThreadCall | None = None
+        self._thread = None if tool.is_async else ThreadCall(tool, self._permit)
         self._waits = 0
         self._has_returned = False
 
@@ -55,19 +55,21 @@ class ToolAttempt:
             with self._services.reads:  # and only its timeout may end a write that has started
                 return await shielded(self._outcome(), outlives=self._racer.nursery)
         finally:
-            if self._permit:
-                self._release(self._permit)
+            if held := self._thread or self._permit:
+                held.release()
 
     async def _admit(self) -> None:
-        """Wait for the quota, check what may have changed meanwhile, and start the task."""
+        """Wait for the quota and a thread, check what may have changed meanwhile, and start the task."""
         node, tool, task, permit = self._node, self._tool, self._node.task, self._permit
         services, is_write = self._services, tool.effect == "write"
-        if permit or tool.hedge:
+        if (thread := self._thread) or permit or tool.hedge:
             try:
-                await self._racer.begin(permit)
+                await self._racer.begin(thread or permit)
             except Refused as error:
                 raise TaskEnded.of(error, "failed", "quota") from None
-        if tool.guard and (is_write or permit or task.attempts or node.approval):
+        if tool.guard and (
+            is_write or permit or task.attempts or node.approval or (thread and thread.has_waited)
+        ):
             await ask_guard(tool, task.args, services.context, self._racer.nursery)
             if permit:
                 permit.postpone()
@@ -126,21 +128,12 @@ class ToolAttempt:
         return value
 
     def _apply(self, args: dict[str, Any]) -> Any:
-        if self._tool.is_async:
-            return self._tool.apply(args)
-        self._thread = ThreadCall(partial(self._tool.apply, args))
-        return self._thread.value()
+        return (self._thread or self._tool).apply(args)
 
     def _failure(self, error: BaseException) -> TaskEnded:
         if self._has_timed_out():
             return unanswered(self._timeout_message(), "timeout", self._tool.effect)
         return ending_after(error, self._tool.effect)
-
-    def _release(self, permit: Permit) -> None:
-        if self._thread is None or self._thread.ended.done():
-            permit.release()
-        else:  # a thread cannot be stopped, so it counts against the quota for as long as it works
-            self._thread.ended.add_done_callback(lambda _: permit.release())
 
     def _has_timed_out(self) -> bool:
         return self._deadline is not None and self._deadline.expired

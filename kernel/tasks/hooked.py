@@ -69,8 +69,8 @@ class HookedAttempt(ToolAttempt):
             self._refusal = ending if ending.state == "rejected" else self._refusal
             raise
         finally:
-            if attempt._permit:
-                attempt._release(attempt._permit)
+            if held := attempt._thread or attempt._permit:
+                held.release()
 
     async def _call_once(self) -> Any:
         if self._is_called:

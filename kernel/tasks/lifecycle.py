@@ -12,7 +12,7 @@ A task is "pending" throughout. It takes these steps in order, and may end at an
              and for the writes before it            skipped      dependency
     wait for approval                                rejected     denied
     charge the budget                                rejected     budget
-    wait for its quota                     started   failed       quota
+    wait for its quota and a thread        started   failed       quota
     run the tool                           ended     done
                                                      failed       tool_error, error, model_error,
                                                                   timeout, interrupted
