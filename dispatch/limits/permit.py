@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
+from typing import Protocol
 
 import anyio
 
@@ -14,6 +15,14 @@ from fanjoin.dispatch.limits.quota import Ticket
 from fanjoin.dispatch.limits.rates import RATES, Amounts
 
 _NOTHING: Amounts = {}
+
+
+class Acquirable(Protocol):
+    """What an attempt needs before it may start: a `Permit`, or something that wraps one."""
+
+    async def acquire(self, *, only_if_spare: bool = False) -> bool: ...
+
+    async def borrow(self, give_way: Callable[[], bool] | None) -> bool: ...
 
 
 class Permit:
