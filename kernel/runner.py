@@ -183,6 +183,7 @@ class Runner:
             self._listeners.append(log)
         nursery, idle, ledger = Nursery(), IdleTracker(), Ledger(index.caps if index else settings.caps)
         recorder = Recorder(self._run_id, self._listeners, index.seconds if index else 0)
+        recorder.group = self._slot.owner.group
         writer = JournalWriter(self._lease, nursery, recorder.now, may_pause=settings.tools.may_pause)
         control = RunControl(nursery, ledger.deadline, recorder, writer, idle)
         approvals = Approvals(
@@ -268,6 +269,8 @@ class Runner:
 
     @contextmanager
     def _observed(self, telemetry: Observer, recorder: Recorder) -> Iterator[None]:
+        if labelled := getattr(telemetry, "labelled", None):
+            telemetry = labelled(*recorder.group)
         watch = telemetry.watch(self._run_id, name_of(self._settings.planner), self._started.question)
         recorder.show_to(watch)
         try:

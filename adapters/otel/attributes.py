@@ -49,6 +49,10 @@ def labels(record: Record) -> Attributes:
     )
 
 
+def group_facts(priority: int, tenant: str | None) -> Attributes:
+    return _given({"fanjoin.priority": priority or None, "fanjoin.tenant": tenant and text_of(tenant)})
+
+
 def error_type(state: str) -> Attributes:
     return {"error.type": state} if state in _ERROR_STATES else {}
 

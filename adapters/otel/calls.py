@@ -77,7 +77,7 @@ class Calls:
         if (call := self._open.get(path)) is None:  # the run is being suspended, and reports no more
             yield
             return
-        labels = attributes.labels(call.record)
+        labels = self._instruments.labels_of(call.record)
         self._start_span(call)
         self._count_work(call, 1, labels)
         outer = context.attach(trace.set_span_in_context(call.span or self._run_span))
@@ -139,7 +139,7 @@ class Calls:
             and not (call.running_attempts or attributes.is_delegated(record))
         )
         if waits and call.counted_as_waiting is None:
-            call.counted_as_waiting = attributes.labels(record)
+            call.counted_as_waiting = self._instruments.labels_of(record)
             call.counted_as_waiting.pop("gen_ai.provider.name", None)  # not known until the first request
             self._instruments.waiting.add(1, call.counted_as_waiting)
         elif not waits and call.counted_as_waiting is not None:

@@ -1,13 +1,18 @@
 """The metrics. Those named `gen_ai` are the conventions'; the rest are ours."""
 
+from collections import defaultdict
+from copy import copy
+from typing import Self
+
 from opentelemetry.metrics import Histogram, Meter
 
 from fanjoin.adapters.otel import attributes
-from fanjoin.adapters.otel.attributes import Record
+from fanjoin.adapters.otel.attributes import Attributes, Record
 from fanjoin.kernel.records import GuessedRead, Task, is_expression
 
 _SECONDS = [0.01 * 2**power for power in range(16)]
 _TOKENS = [4**power for power in range(14)]
+_MOST_VALUES = 100  # of a label that callers choose, since the SDK keeps each one for ever
 
 
 class Instruments:
@@ -19,6 +24,9 @@ class Instruments:
                 name, "s", description, explicit_bucket_boundaries_advisory=_SECONDS
             )
 
+        self.labels: Attributes = {}
+        """Those of the run, which all of its measurements have."""
+        self._values = defaultdict[str, set[object]](set)
         self.runs = meter.create_up_down_counter("fanjoin.runs.in_flight", "{run}", "Runs under way.")
         self.working = meter.create_up_down_counter(
             "fanjoin.calls.in_flight", "{call}", "Requests to models, and tools, at work."
@@ -38,8 +46,20 @@ class Instruments:
             explicit_bucket_boundaries_advisory=_TOKENS,
         )
 
+    def labelled(self, labels: Attributes) -> Self:
+        labelled = copy(self)
+        labelled.labels = {}
+        for name, value in labels.items():
+            if len(values := self._values[name]) < _MOST_VALUES:
+                values.add(value)
+            labelled.labels[name] = value if value in values else "other"
+        return labelled
+
+    def labels_of(self, record: Record) -> Attributes:
+        return attributes.labels(record) | self.labels
+
     def count_guess(self, guess: GuessedRead, outcome: str) -> None:
-        self._guesses.add(1, {"gen_ai.tool.name": guess.tool, "fanjoin.outcome": outcome})
+        self._guesses.add(1, self.labels | {"gen_ai.tool.name": guess.tool, "fanjoin.outcome": outcome})
 
     def measure(self, record: Record) -> None:
         """Count a call, if it was ever ready and has ended."""
@@ -47,7 +67,7 @@ class Instruments:
             return
         if is_expression(record) or (isinstance(record, Task) and record.cause == "not_taken"):
             return
-        labels = attributes.labels(record)
+        labels = self.labels_of(record)
         self._queue_wait.record(attributes.queue_wait(record), labels)
         if record.started is None:
             return

@@ -1,7 +1,9 @@
 """What a host passes as `Kernel(telemetry=...)`."""
 
-from typing import TYPE_CHECKING
+from copy import copy
+from typing import TYPE_CHECKING, Self
 
+from fanjoin.adapters.otel.attributes import Attributes, group_facts
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.kernel.trace.observer import Watch
 
@@ -35,10 +37,19 @@ class OpenTelemetry:
         from fanjoin.adapters.otel.watch import RunWatch
 
         self._new_watch, self._content = RunWatch, content
+        self._run_facts: Attributes = {}
         self._tracer = trace.get_tracer("fanjoin", tracer_provider=tracer_provider)
         self._instruments = Instruments(metrics.get_meter("fanjoin", meter_provider=meter_provider))
 
+    def labelled(self, priority: int, tenant: str | None) -> Self:
+        """The same telemetry, for a run with this priority and tenant."""
+        labelled = copy(self)
+        labelled._run_facts = group_facts(priority, tenant)
+        labelled._instruments = self._instruments.labelled(labelled._run_facts)
+        return labelled
+
     def watch(self, run_id: str, planner: str, question: str) -> Watch:
+        facts = self._run_facts | {"fanjoin.run_id": run_id}
         return self._new_watch(
-            self._tracer, self._instruments, run_id, planner, question, content=self._content
+            self._tracer, self._instruments, facts, planner, question, content=self._content
         )

@@ -24,7 +24,7 @@ class RunWatch:
         self,
         tracer: Tracer,
         instruments: Instruments,
-        run_id: str,
+        facts: Attributes,
         planner: str,
         question: str,
         *,
@@ -35,11 +35,10 @@ class RunWatch:
         self._result: Result | None = None
         self._clock = asyncio.get_running_loop().time
         self._began = self._clock()
-        self._span = tracer.start_span(
-            f"invoke_agent {planner}", attributes=self._labels | {"fanjoin.run_id": run_id}
-        )
+        self._span = tracer.start_span(f"invoke_agent {planner}", attributes=self._labels | facts)
         self._calls = Calls(tracer, instruments, self._span, content=content)
         self._outer_context = context.attach(trace.set_span_in_context(self._span))
+        self._labels |= instruments.labels
         instruments.runs.add(1, self._labels)
 
     def take(self, event: Event) -> None:

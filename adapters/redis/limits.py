@@ -2,7 +2,8 @@
 
 A call first passes the local `Quota`, which has the same limits and decides who goes next. It is then pending
 until Redis grants it. No more calls become pending than Redis is likely to grant, so most of the waiting is
-done in the local fair queue.
+done in the local fair queue. Redis ranks the first pending call of each process by priority and tenant, and
+tells each local queue what its tenants have used elsewhere.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ from fanjoin.adapters.redis import connection
 from fanjoin.adapters.redis.connection import Connection
 from fanjoin.adapters.redis.quota_client import Claim, QuotaClient
 from fanjoin.dispatch.faults import Fault
+from fanjoin.dispatch.limits.caller import Group
 from fanjoin.dispatch.limits.limits import LimitOptions, Limits
 from fanjoin.dispatch.limits.quota import Quota, Ticket
 from fanjoin.dispatch.limits.rates import Amounts
@@ -58,7 +60,9 @@ class SharedQuota(Quota):
     """A local `Quota` whose admissions must also be granted by Redis."""
 
     def __init__(self, redis: Connection, key: str, lease: float) -> None:
-        self._new_client = partial(QuotaClient, redis, key, lease, self._on_remote_pause)
+        self._new_client = partial(
+            QuotaClient, redis, key, lease, self._on_remote_pause, self._on_remote_grant
+        )
         self._client = self._new_client()
         self._claims = WeakKeyDictionary[Ticket, Claim]()
         super().__init__()
@@ -128,27 +132,41 @@ class SharedQuota(Quota):
             self.counters.admitted -= 1  # until Redis agrees
         return admitted
 
+    def _overtake(self, priority: int) -> None:
+        super()._overtake(priority)
+        self._client.recall_below(priority)
+
     async def _confirm(self, ticket: Ticket, *, only_if_spare: bool = False) -> bool:
+        while True:
+            try:
+                claim = await self._claim(ticket, only_if_spare)
+            except BaseException:
+                self._undo(ticket)
+                raise
+            if claim.answer.result():
+                self._start(ticket, claim)
+                return True
+            self._undo(ticket)
+            if only_if_spare or not claim.is_recalled or not await self._wait_turn(ticket):
+                return False
+
+    async def _claim(self, ticket: Ticket, only_if_spare: bool) -> Claim:
+        """Ask Redis, and give the claim once it has its answer."""
         amounts = {name: entry.amount for name, entry in ticket.entries.items()}
         deadline = time.monotonic() + ticket.caller.deadline - self.now()
-        try:
-            while True:
-                claim, pauses = Claim(amounts, deadline, only_if_spare=only_if_spare), self._pauses
-                if not await self._ask(claim):
-                    break
-                if pauses == self._pauses or self.pause.until <= self.now() + _CLOCK_NOISE:
-                    self._start(ticket, claim)
-                    return True
-                self._client.withdraw(claim)  # a pause began while the grant was on its way
-        except BaseException:
-            self._undo(ticket)
-            raise
-        self._undo(ticket)
-        return False
+        while True:
+            claim = Claim(amounts, deadline, ticket.caller.owner.group, only_if_spare=only_if_spare)
+            pauses = self._pauses
+            is_granted = await self._ask(claim)
+            if not is_granted or pauses == self._pauses or self.pause.until <= self.now() + _CLOCK_NOISE:
+                return claim
+            self._client.withdraw(claim)  # a pause began while the grant was on its way
 
     async def _ask(self, claim: Claim) -> bool:
         self._share_settings()
         self._client.ask(claim)
+        if (first := self.queue.first()) is not None:  # an urgent call may have come since its admission
+            self._client.recall_below(first.caller.owner.priority)
         try:
             return await asyncio.get_running_loop().run_in_executor(_FutureExecutor(claim.answer), bool)
         except asyncio.CancelledError:
@@ -169,6 +187,8 @@ class SharedQuota(Quota):
         self._remove_pending(ticket)
         self.counters.admitted += 1
         self._claims[ticket] = claim
+        if ticket.served_at is not None:
+            ticket.served_at = self.now()  # the wait for Redis is not its tenant's use
         super().postpone(ticket)
         if time.monotonic() - (claim.granted_at or 0) > _LATE:
             self._client.postpone(claim)
@@ -189,9 +209,16 @@ class SharedQuota(Quota):
             if self.now() + (left := until - time.monotonic()) > self.pause.until + _CLOCK_NOISE:
                 self._begin_pause(left)
 
+        self._call_in_loop(apply)
+
+    def _on_remote_grant(self, group: Group, seconds: float) -> None:
+        cost = max(seconds, self.cost_of_a_request() if self._calls else 0)  # before that, it is a mere guess
+        self._call_in_loop(lambda: self.queue.charge_tenant(group, cost))
+
+    def _call_in_loop(self, callback: Callable[[], None]) -> None:
         if self._loop is not None:
             with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(apply)
+                self._loop.call_soon_threadsafe(callback)
 
 
 class _FutureExecutor(Executor):

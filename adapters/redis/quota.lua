@@ -2,7 +2,7 @@
 -- The rules are those of dispatch/limits/meter.py and pause.py, on this server's clock.
 --
 -- The quota is one hash, so that it cannot be lost in part. Its fields are JSON:
---   state    the clock, the pause, each rate's totals, and each process's places and turn
+--   state    the clock, the pause, each rate's totals, and each process's places and turn, and the latest grants
 --   c:<id>   a charge of the last minute
 --   q:<n>    the charges in the order of their expiry
 
@@ -10,6 +10,7 @@ local key, request = KEYS[1], cjson.decode(ARGV[1])
 local WINDOW, NEVER = request.window, 1e9
 local TURN_SECONDS = 2 -- a waiting process that stays silent for this long loses its turn
 local GRACE_SECONDS = 1
+local RECENT_GRANTS = 64 -- tenants are compared by their cost in these, so nothing grows with their number
 
 local function load(field)
   local json = redis.call('HGET', key, field)
@@ -32,6 +33,7 @@ end
 local before, elapsed = state.now, math.max(real - state.real, 0) -- our clock never goes back
 local now, meters, members = before + elapsed, state.meters, state.members
 local freed = false
+state.grants, state.granted = state.grants or {}, state.granted or 0 -- an earlier release keeps neither
 
 -- The last minute
 
@@ -165,11 +167,30 @@ local function places_in_use()
   return count
 end
 
--- Processes take turns. What those ahead are waiting for is kept for them, so a large request cannot starve.
-local function kept_for_others(me, turn)
+local function usage_of(group)
+  local usage = 0
+  for _, grant in ipairs(state.grants) do
+    if grant.group == group then usage = usage + (grant.seconds > 0 and grant.seconds or 1) end
+  end
+  return usage
+end
+
+-- A call that is coming back goes first. Then it is by priority, by the tenant that has had least, and in turn.
+local function is_ahead(member, claim, turn)
+  local priority = member.priority or 0
+  if member.turn >= 0 and turn >= 0 then
+    if priority ~= claim.priority then return priority > claim.priority end
+    local lead = member.group and member.group ~= claim.group and usage_of(claim.group) - usage_of(member.group)
+    if lead and lead ~= 0 then return lead > 0 end
+  end
+  return member.turn < turn
+end
+
+-- What the processes ahead are waiting for is kept for them, so a large request cannot starve.
+local function kept_for_others(me, claim, turn)
   local kept = {places = 0, logged = {}, level = {}}
   for _, member in pairs(members) do
-    if member ~= me and member.wants and member.turn < turn then
+    if member ~= me and member.wants and is_ahead(member, claim, turn) then
       kept.places = kept.places + 1
       for name, amount in pairs(member.wants) do
         kept.logged[name] = (kept.logged[name] or 0) + amount
@@ -203,9 +224,19 @@ local function judge(claim, kept)
   return wait, room, hopeless
 end
 
+-- A call costs its tenant the seconds' worth of the rate that it weighs on most. Without rates, calls count alike.
+local function note_grant(claim)
+  local seconds = 0
+  for name, amount in pairs(claim.amounts) do seconds = math.max(seconds, 60 * amount / meters[name].limit) end
+  state.granted = state.granted + 1
+  table.insert(state.grants, {member = request.member, group = claim.group, seconds = seconds})
+  if #state.grants > RECENT_GRANTS then table.remove(state.grants, 1) end
+end
+
 local function grant(me, claim)
   me.held = me.held + 1
   if claim.returning then return end
+  note_grant(claim)
   if next(claim.amounts) then charge(claim.id, claim.amounts, now) end
   for name, amount in pairs(claim.amounts) do
     meters[name].level = meters[name].level + math.min(amount, meters[name].burst)
@@ -221,10 +252,12 @@ local function serve(me)
   me.wants = nil
   for _, claim in ipairs(request.claims) do
     refund(claim.id, {rpm = 0, tpm = 0, input_tpm = 0, output_tpm = 0}) -- if the last reply went missing
-    local wait, room, hopeless = judge(claim, kept_for_others(me, claim.returning and -1 or turn))
+    local wait, room, hopeless = judge(claim, kept_for_others(me, claim, claim.returning and -1 or turn))
     if wait > 0 then
       reply.wait, reply.room, reply.hopeless = wait, 0, hopeless
       me.wants, me.turn = claim.amounts, claim.returning and -1 or (turn < 0 and now or turn)
+      freed = freed or (waited and me.group ~= claim.group) -- another process may now be first
+      me.priority, me.group = claim.priority, claim.group
       break
     end
     grant(me, claim)
@@ -232,6 +265,17 @@ local function serve(me)
   end
   freed = freed or (waited and #request.claims == 0)
   return reply
+end
+
+-- Those since the process last asked, so that its own queue can count them against their tenants.
+local function grants_to_others(me)
+  local grants = {}
+  for index = math.max(#state.grants - state.granted + (me.seen or state.granted), 0) + 1, #state.grants do
+    local grant = state.grants[index]
+    if grant.member ~= request.member then table.insert(grants, grant) end
+  end
+  me.seen = state.granted
+  return grants
 end
 
 local function keep()
@@ -251,6 +295,7 @@ end
 pass_time()
 local me, forgotten = hear()
 local reply = me and serve(me) or {}
+reply.grants = me and grants_to_others(me) or {}
 reply.at, reply.forgotten, reply.paused, reply.closed = real, forgotten or false, state.paused - now, state.closed - now
 keep()
 return cjson.encode(reply)

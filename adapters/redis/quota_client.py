@@ -21,6 +21,7 @@ from fanjoin.adapters.redis import connection
 from fanjoin.adapters.redis.connection import Connection, RedisFailure
 from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.limits import pause
+from fanjoin.dispatch.limits.caller import Group
 from fanjoin.dispatch.limits.meter import WINDOW
 from fanjoin.dispatch.limits.rates import Amounts
 
@@ -37,10 +38,12 @@ class Claim:
     amounts: Amounts
     deadline: float
     """On the monotonic clock, as all times here are."""
+    group: Group = (0, None)
     returning: bool = False
     only_if_spare: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     granted_at: float | None = None
+    is_recalled: bool = False
     answer: Future[bool] = field(default_factory=Future)
     """Whether it was granted. False if waiting longer would not help."""
 
@@ -51,11 +54,20 @@ class Claim:
 class QuotaClient:
     """One process's client of a shared quota, which talks to Redis from a background thread.
 
-    Its public methods do not wait for Redis, except `flush`. `on_pause` is called from that thread.
+    Its public methods do not wait for Redis, except `flush`. That thread calls `on_pause`, and `on_grant`
+    for each call of another process, with the seconds' worth of the rates that it took.
     """
 
-    def __init__(self, redis: Connection, key: str, lease: float, on_pause: Callable[[float], None]) -> None:
-        self._redis, self._key, self._lease, self._on_pause = redis, key, lease, on_pause
+    def __init__(
+        self,
+        redis: Connection,
+        key: str,
+        lease: float,
+        on_pause: Callable[[float], None],
+        on_grant: Callable[[Group, float], None],
+    ) -> None:
+        self._redis, self._key, self._lease = redis, key, lease
+        self._on_pause, self._on_grant = on_pause, on_grant
         self.concurrency: int | None = None
         self.rates: dict[str, dict[str, float]] = {}
         self.room: float = 0
@@ -89,6 +101,13 @@ class QuotaClient:
                 self._held -= 1
                 self.settle(claim, dict.fromkeys(claim.amounts, 0))
             self._notify()
+
+    def recall_below(self, priority: int) -> None:
+        """Answer no to the claims of a lower priority that have not been granted."""
+        with self._lock:
+            for claim in [each for each in self._pending if each.group[0] < priority and not each.returning]:
+                claim.is_recalled = True
+                self.withdraw(claim)
 
     def release(self, places: float = 1) -> None:
         with self._lock:
@@ -182,6 +201,8 @@ class QuotaClient:
                         for name, amount in claim.amounts.items()
                         if name in rates
                     },
+                    "priority": claim.group[0],
+                    "group": json.dumps(claim.group),
                     "returning": claim.returning,
                     "seconds_left": min(claim.deadline - now, 2 * WINDOW),
                 }
@@ -203,6 +224,8 @@ class QuotaClient:
         if reply["paused"] > 0:
             self._paused_until = max(self._paused_until, sent + reply["paused"])
             self._on_pause(reply["paused"])
+        for grant in reply["grants"]:
+            self._on_grant(tuple(json.loads(grant["group"])), grant["seconds"])
         if claims:
             self.room = reply["room"]
         for claim in claims[:granted]:

@@ -74,6 +74,8 @@ class RunActivity:
         state = await read_state(self._journal, job.run_id)
         status, pending, may_go_on = state.status, state.pending, state.status != "paused"
         left = job.verdicts | job.edits
+        # A full kernel decides whom to turn away before it has read the journal.
+        options = {"priority": state.priority, "tenant": state.tenant, **options}
         while (due := {each.id: left.pop(each.id) for each in pending if each.id in left}) or may_go_on:
             if state.needs_context and options.get("context") is None:
                 raise ContextMissing("the run had a context, which is never stored: `options` must give it")

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _LEAST_FAILOVER_SECONDS = 2
 _MAX_ID_CHARS = 200
 _POLL_SECONDS = (0.05, 1.0)
+_USUAL_LEVEL, _LEVELS_EACH_WAY = 3, 2  # Temporal's priorities go from 1, the most urgent, to 5
 
 
 class TemporalRuns:
@@ -58,20 +59,32 @@ class TemporalRuns:
         self._client, self._journal = client, journal
         self._task_queue, self._failover_seconds = task_queue, failover_seconds
 
-    async def submit(self, question: str, *, run_id: str | None = None, history: History = ()) -> str:
+    async def submit(
+        self,
+        question: str,
+        *,
+        run_id: str | None = None,
+        history: History = (),
+        priority: int = 0,
+        tenant: str | None = None,
+    ) -> str:
         """Queue a run, and give its id. Repeating an id continues a run that failed or was cancelled."""
-        from temporalio.common import WorkflowIDConflictPolicy
+        from temporalio.common import Priority, WorkflowIDConflictPolicy
 
         run_id = secrets.token_hex(16) if run_id is None else run_id
         if not (isinstance(run_id, str) and run_id.isprintable() and 0 < len(run_id) <= _MAX_ID_CHARS):
             raise ValueError(f"run_id must be 1 to {_MAX_ID_CHARS} printable characters")
-        await queue_run(self._journal, run_id, question, history)
+        await queue_run(self._journal, run_id, question, history, priority, tenant)
         await self._client.start_workflow(
             WORKFLOW,
             Job(run_id, self._failover_seconds),
             id=workflow_id(run_id),
             task_queue=self._task_queue,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            priority=Priority(
+                priority_key=_USUAL_LEVEL - max(-_LEVELS_EACH_WAY, min(priority, _LEVELS_EACH_WAY)),
+                fairness_key=None if tenant is None else digest(tenant),
+            ),
         )
         return run_id
 

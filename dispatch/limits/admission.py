@@ -5,13 +5,10 @@ import math
 from contextlib import suppress
 
 from fanjoin.dispatch.checks import require_count
-from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.caller import Caller, Group, QueueOwner
 from fanjoin.dispatch.limits.heap import Heap
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.dispatch.limits.permit import Permit
-
-_Group = tuple[int, str | None]
-"""A priority and a tenant."""
 
 
 class Overloaded(Exception):
@@ -39,9 +36,9 @@ class Admission:
         self.is_limited = max_runs is not None
         self._present: dict[QueueOwner, asyncio.Timeout | None] = {}
         """Each run that has a place and, while it waits for its turn, the means to interrupt that."""
-        self._queued: dict[_Group, dict[QueueOwner, None]] = {}
-        self._group_of: dict[QueueOwner, _Group] = {}
-        self._first_to_go = Heap[_Group]()
+        self._queued: dict[Group, dict[QueueOwner, None]] = {}
+        self._group_of: dict[QueueOwner, Group] = {}
+        self._first_to_go = Heap[Group]()
 
     def enter(self, owner: QueueOwner) -> None:
         """Give a run a place until its owner ends, or raise `Overloaded`. It must `wait` before it works."""
@@ -75,7 +72,7 @@ class Admission:
         if not self._first_to_go:
             raise self._full()
         priority, _ = group = self._first_to_go.first()
-        own = self._queued.get((owner.priority, owner.tenant), ())
+        own = self._queued.get(owner.group, ())
         if (owner.priority, -len(own) - 1) <= (priority, -len(self._queued[group])):
             raise self._full()
         displaced = next(reversed(self._queued[group]))
@@ -91,7 +88,7 @@ class Admission:
         self._dequeue(owner)
 
     def _enqueue(self, owner: QueueOwner) -> None:
-        if self._group_of.get(owner) != (group := (owner.priority, owner.tenant)):
+        if self._group_of.get(owner) != (group := owner.group):
             self._dequeue(owner)
             self._group_of[owner] = group
             self._queued.setdefault(group, {})[owner] = None
@@ -102,7 +99,7 @@ class Admission:
             del self._queued[group][owner]
             self._rank(group)
 
-    def _rank(self, group: _Group) -> None:
+    def _rank(self, group: Group) -> None:
         if runs := self._queued[group]:
             self._first_to_go.set(group, (group[0], -len(runs)))
         else:

@@ -9,6 +9,9 @@ from fanjoin.dispatch.checks import require_instance
 
 _MAX_PRIORITY = 10**12  # so that Redis holds it exactly
 
+Group = tuple[int, str | None]
+"""A priority and a tenant."""
+
 
 @dataclass(eq=False, slots=True)
 class QueueOwner:
@@ -24,6 +27,10 @@ class QueueOwner:
     revision: int = 0
     """Incremented whenever the weights of its calls may have changed."""
     on_end: list[Callable[["QueueOwner"], None]] = field(default_factory=list)
+
+    @property
+    def group(self) -> Group:
+        return self.priority, self.tenant
 
     def end(self) -> None:
         for callback in self.on_end:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Generic, TypeVar
 
-from fanjoin.dispatch.limits.caller import Caller, QueueOwner
+from fanjoin.dispatch.limits.caller import Caller, Group, QueueOwner
 from fanjoin.dispatch.limits.durations import Durations
 from fanjoin.dispatch.limits.heap import Heap
 from fanjoin.dispatch.limits.recent import Recent
@@ -120,6 +120,12 @@ class FairQueue(Generic[T]):
         if cost and (place := self._runs.get(owner)) is not None:
             run, tenant = place
             run.cost += cost
+            tenant.charge(cost)
+
+    def charge_tenant(self, group: Group, cost: float) -> None:
+        """Add what a tenant has used elsewhere, if it has runs here."""
+        priority, name = group
+        if (level := self._levels.get(priority)) and (tenant := level.tenants.get(name)):
             tenant.charge(cost)
 
     def _update(self, run: QueuedRun[T], tenant: _Tenant[T]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import shielded
+from fanjoin.dispatch.limits.caller import require_priority_and_tenant
 from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.journal.entries import RunStarted, dump
 from fanjoin.kernel.journal.index import JournalIndex
@@ -33,6 +34,8 @@ class RunState:
     """By id. True approved, and anything else denied."""
     edits: dict[str, Edit] = field(default_factory=dict, repr=False)
     """By id, the arguments that an approval replaced."""
+    priority: int = field(default=0, repr=False)
+    tenant: str | None = field(default=None, repr=False)
     needs_context: bool = field(default=False, repr=False)
     """Whether resuming it is refused without a `context`."""
     unsettled: list[Task] = field(repr=False)
@@ -40,12 +43,27 @@ class RunState:
     models: list[str] = field(repr=False)
 
 
-async def queue_run(journal: Journal, run_id: str, question: str, history: History = ()) -> None:
+async def queue_run(
+    journal: Journal,
+    run_id: str,
+    question: str,
+    history: History = (),
+    priority: int = 0,
+    tenant: str | None = None,
+) -> None:
     """Store a run for whichever kernel resumes it. One that exists already is left as it is."""
     require_instance("run_id", run_id, str)
     require_instance("question", question, str)
+    require_priority_and_tenant(priority, tenant)
     started = RunStarted(
-        question=question, history=read_messages(history), instructions="", caps={}, planner="", tools=[]
+        question=question,
+        history=read_messages(history),
+        instructions="",
+        caps={},
+        planner="",
+        tools=[],
+        priority=priority,
+        tenant=tenant,
     )
 
     async def create() -> None:
@@ -76,6 +94,8 @@ async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunSt
         pending=pending,
         decided=index.decisions,
         edits={id: decoder.arguments(edit) for id, edit in index.edits.items()},
+        priority=index.started.priority,
+        tenant=index.started.tenant,
         needs_context=bool(index.started.has_context) and not index.is_over,
         unsettled=[
             decoder.task(called.task)

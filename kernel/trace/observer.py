@@ -25,7 +25,10 @@ class Watch(Protocol):
 
 
 class Observer(Protocol):
-    """A source of telemetry, for `Kernel(telemetry=...)`."""
+    """A source of telemetry, for `Kernel(telemetry=...)`.
+
+    If it has a method `labelled(priority, tenant)`, each run is watched by the observer that this gives.
+    """
 
     def watch(self, run_id: str, planner: str, question: str) -> Watch:
         """Called as a run starts or resumes, in its caller's context. So is `close`, in the same task."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from fanjoin.dispatch.limits.caller import Group
 from fanjoin.kernel.conversation.recording import Turn, outcomes_of
 from fanjoin.kernel.errors import RunError
 from fanjoin.kernel.models.model import Message, Request
@@ -44,7 +45,8 @@ class Recorder:
     def __init__(self, run_id: str, listeners: list[Listener], seconds_before: float = 0) -> None:
         self.run_id = run_id
         self.queued = 0.0
-        """The seconds that the run waited for its turn under `max_runs`."""
+        """The seconds that the run waited for its turn to begin."""
+        self.group: Group = (0, None)
         self.model_calls: list[ModelCall] = []
         self.steps: list[Step] = []
         self.guesses: list[GuessedRead] = []
@@ -163,6 +165,7 @@ class Recorder:
             details=self.details,
             _question=question,
             _queued=self.queued,
+            _group=self.group,
             _model_calls=self.model_calls,
             _steps=self.steps,
             _guesses=self.guesses,

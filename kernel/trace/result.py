@@ -6,6 +6,7 @@ from dataclasses import InitVar, dataclass, field, fields
 from functools import cached_property, reduce
 from typing import Any, Literal, cast
 
+from fanjoin.dispatch.limits.caller import Group
 from fanjoin.kernel.conversation.recording import Turn, turn_key
 from fanjoin.kernel.errors import Exhausted, Paused, RunError
 from fanjoin.kernel.models.model import Message
@@ -50,6 +51,7 @@ class Result:
     _model_calls: list[ModelCall] = field(repr=False)
     _steps: list[Step] = field(repr=False)
     _guesses: Sequence[GuessedRead] = field(default=(), repr=False)
+    _group: Group = field(default=(0, None), repr=False)
     _error: RunError | None = field(repr=False)
     # These are no fields, so that `asdict` does not copy them. `replace` still passes them on.
     _turn: InitVar[Turn | None] = None
@@ -103,6 +105,11 @@ class Result:
             "steps": _records_json(self._steps, ("steps",), finder),
             "details": self.details,
         }
+        priority, tenant = self._group
+        if priority:
+            trace["priority"] = priority
+        if tenant is not None:
+            trace["tenant"] = tenant
         if self._guesses:
             trace["guesses"] = _records_json(self._guesses, ("guesses",), finder)
         turn: Turn | None = vars(self)["_turn"]

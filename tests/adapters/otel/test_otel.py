@@ -467,3 +467,19 @@ async def test_an_opening_s_tasks_are_spans_before_the_first_model_call(host):
     names = ["execute_tool order", "execute_tool parcel", f"chat {model.name}"]
     assert list(host.lineages())[:-1] == [f"invoke_agent Compiler > {name}" for name in names]
     assert guess_outcomes(host) == {}
+
+
+async def test_priority_and_tenant_label_a_run_and_its_metrics_keep_only_so_many_tenants(host):
+    kernel = host.kernel(ReAct(), Scripted(*["Hello."] * 103))
+    for number in range(103):
+        await kernel.run("?", priority=2, tenant=f"t{number}")
+    last = host.spans("invoke_agent")[-1].attributes
+    assert (last["fanjoin.priority"], last["fanjoin.tenant"]) == (2, "t102")
+    for name in (
+        "gen_ai.invoke_agent.duration",
+        "fanjoin.calls.queue_wait",
+        "gen_ai.client.operation.duration",
+    ):
+        counts = {point.attributes["fanjoin.tenant"]: point.count for point in host.points(name, priority=2)}
+        assert counts == {f"t{number}": 1 for number in range(100)} | {"other": 3}
+    assert host.gauges() == [0, 0, 0]

@@ -15,7 +15,7 @@ from temporalio.client import Client, WorkflowHistory, WorkflowUpdateFailedError
 from temporalio.worker import Replayer
 
 from fanjoin import Budget, Kernel, Message, ToolContext, UnknownRun, tool
-from fanjoin.adapters import FunctionModel, SQLiteJournal, TemporalRuns, temporal_worker
+from fanjoin.adapters import FunctionModel, OpenTelemetry, SQLiteJournal, TemporalRuns, temporal_worker
 from fanjoin.adapters.redis.losses import RunLost
 from fanjoin.adapters.temporal.workflow import RunWorkflow
 from support import REPOSITORY, real_time
@@ -372,3 +372,22 @@ async def test_a_worker_that_cannot_start_says_why_in_one_line(tmp_path, journal
         nobody = f"127.0.0.1:{deaf.getsockname()[1]}"
         ended, _, err = await execute(*FANJOIN, "worker", "agent.py", "--address", nobody, cwd=tmp_path)
     assert (ended, err.count("\n"), cause in err) == (code, 1, True), err
+
+
+async def test_priority_and_tenant_reach_the_kernel_and_temporal_sees_no_tenant_s_name(office):
+    run_id = await office.runs.submit("", priority=7, tenant="acme")
+    started = (
+        (await office.handle(run_id).fetch_history()).events[0].workflow_execution_started_event_attributes
+    )
+    assert (started.priority.priority_key, bool(started.priority.fairness_key)) == (1, True)
+    seen = []
+
+    class Telemetry(OpenTelemetry):
+        def labelled(self, priority, tenant):
+            seen.append((priority, tenant))
+            return self
+
+    async with office.worker(telemetry=Telemetry()):
+        assert (await office.runs.wait(run_id)).status == "finished"
+    assert seen == [(7, "acme")]
+    assert b"acme" not in await office.history(run_id)
