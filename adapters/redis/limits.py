@@ -193,6 +193,10 @@ class SharedQuota(Quota):
         if time.monotonic() - (claim.granted_at or 0) > _LATE:
             self._client.postpone(claim)
 
+    def _is_full(self) -> bool:
+        """Redis enforces a cap. One more call is let through to it, so that it knows who here is next."""
+        return self.in_flight >= self.slots() + (self.capacity is None)
+
     def _opens_at(self, ticket: Ticket, now: float) -> float:
         is_full = len(self._pending) >= min(max(self._client.room, 1), _MAX_PENDING)
         return math.inf if is_full else super()._opens_at(ticket, now)

@@ -1,5 +1,5 @@
 -- One exchange between a process and a shared quota: it reports what it holds and has used, and asks for more.
--- The rules are those of dispatch/limits/meter.py and pause.py, on this server's clock.
+-- The rules are those of dispatch/limits/meter.py, pause.py and quota.py, on this server's clock.
 --
 -- The quota is one hash, so that it cannot be lost in part. Its fields are JSON:
 --   state    the clock, the pause, each rate's totals, and each process's places and turn, and the latest grants
@@ -210,6 +210,9 @@ local function judge(claim, kept)
   for name, amount in pairs(claim.amounts) do
     local meter = meters[name]
     local due = math.min(amount, meter.burst)
+    if claim.priority < state.top_priority and 2 * meter.logged > meter.limit then
+      due = due + request.burst_left * (meter.burst - due)
+    end
     local unlogged = meter.limit - meter.logged - (kept.logged[name] or 0)
     local unpaced = meter.burst - meter.level - (kept.level[name] or 0)
     if amount > unlogged then
@@ -219,7 +222,7 @@ local function judge(claim, kept)
       wait = math.max(wait, seconds)
     end
     wait = math.max(wait, (due - unpaced - 1e-6) * 60 / meter.limit)
-    if amount > 0 then room = math.min(room, unlogged / amount, unpaced / due) end
+    if amount > 0 then room = math.min(room, unlogged / amount, 1 + (unpaced - due) / math.min(amount, due)) end
   end
   return wait, room, hopeless
 end
@@ -252,6 +255,9 @@ local function serve(me)
   me.wants = nil
   for _, claim in ipairs(request.claims) do
     refund(claim.id, {rpm = 0, tpm = 0, input_tpm = 0, output_tpm = 0}) -- if the last reply went missing
+    if not claim.returning and (now >= (state.top_until or 0) or claim.priority >= state.top_priority) then
+      state.top_priority, state.top_until = claim.priority, now + request.priority_memory
+    end
     local wait, room, hopeless = judge(claim, kept_for_others(me, claim, claim.returning and -1 or turn))
     if wait > 0 then
       reply.wait, reply.room, reply.hopeless = wait, 0, hopeless

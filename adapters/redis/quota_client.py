@@ -22,7 +22,8 @@ from fanjoin.adapters.redis.connection import Connection, RedisFailure
 from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.limits import pause
 from fanjoin.dispatch.limits.caller import Group
-from fanjoin.dispatch.limits.meter import WINDOW
+from fanjoin.dispatch.limits.meter import BURST_LEFT, WINDOW
+from fanjoin.dispatch.limits.quota import PRIORITY_MEMORY
 from fanjoin.dispatch.limits.rates import Amounts
 
 _FORMAT = 1
@@ -184,6 +185,8 @@ class QuotaClient:
             "format": _FORMAT,
             "window": WINDOW,
             "ramp": _RAMP,
+            "burst_left": BURST_LEFT,
+            "priority_memory": PRIORITY_MEMORY,
             "lease": self._lease,
             "member": self._id,
             "serial": self._serial,

@@ -1,12 +1,12 @@
-"""A run's timeline as one SVG file, for a README or a slide."""
+"""A run's timeline or a line plot as one SVG file, for a README or a slide."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element, tostring
 
-from fanjoin.bench.pages.markup import tag
+from fanjoin.bench.pages.markup import Content, tag
 from fanjoin.bench.pages.page import stylesheet
-from fanjoin.bench.pages.plots import tick_labels, vertical_lines
+from fanjoin.bench.pages.plots import Point, colour, line_drawing, tick_labels, vertical_lines
 from fanjoin.bench.pages.timeline import Row, Timeline, duration
 from fanjoin.kernel.trace.reading import Trace
 
@@ -38,11 +38,9 @@ def run_picture(trace: Trace) -> str:
         width=_WIDTH - _LEFT - _RIGHT,
         height=bottom - top,
     )
-    picture = tag(
-        "svg",
-        tag("title", _cut(trace.question, 2 * _WIDTH)),
-        stylesheet("colours", "phases"),
-        tag("rect", x=0.5, y=0.5, width=_WIDTH - 1, height=height - 1, rx=8, class_="paper"),
+    return _file(
+        _cut(trace.question, 2 * _WIDTH),
+        height,
         (
             tag("text", line, x=_MARGIN, y=30 + _LINE * index, class_="heading")
             for index, line in enumerate(heading)
@@ -51,6 +49,37 @@ def run_picture(trace: Trace) -> str:
         tracks,
         (_texts(row, top + _ROW * index + 15) for index, row in enumerate(timeline.rows)),
         _legend(timeline, bottom + 26),
+    )
+
+
+def line_picture(title: str, lines: Mapping[str, Sequence[Point]], *, x_label: str) -> str:
+    drawing = line_drawing(lines, x_label, None)
+    return _file(
+        title,
+        360,
+        tag("text", title, x=_MARGIN, y=30, class_="heading"),
+        (
+            tag(
+                "text",
+                f"● {name}",
+                x=60 + 140 * index,
+                y=56,
+                class_=colour(index),
+                style="fill: currentColor",
+            )
+            for index, name in enumerate(lines)
+        ),
+        tag("svg", drawing, x=60, y=76, width=_WIDTH - 100, height=230, overflow="visible"),
+    )
+
+
+def _file(title: str, height: int, *content: Content) -> str:
+    picture = tag(
+        "svg",
+        tag("title", title),
+        stylesheet("colours", "phases"),
+        tag("rect", x=0.5, y=0.5, width=_WIDTH - 1, height=height - 1, rx=8, class_="paper"),
+        *content,
         xmlns="http://www.w3.org/2000/svg",
         viewBox=f"0 0 {_WIDTH} {height}",
         width=_WIDTH,

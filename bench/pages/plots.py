@@ -45,6 +45,22 @@ def line_plot(
     level: tuple[str, float] | None = None,
 ) -> Element:
     """The title says what the height is. A `level` is a named, dashed line across, such as a goal."""
+    return tag(
+        "figure",
+        tag("figcaption", title),
+        legend({name: colour(index) for index, name in enumerate(lines)}),
+        tag(
+            "div",
+            tag("svg", line_drawing(lines, x_label, level), role="img", aria_label=title),
+            class_="lines",
+        ),
+    )
+
+
+def line_drawing(
+    lines: Mapping[str, Sequence[Point]], x_label: str, level: tuple[str, float] | None
+) -> list[Content]:
+    """It fills its `svg`, and its labels lie outside that."""
     points = [point for line in lines.values() for point in line]
     across = Axis.covering(x for x, _ in points)
     up = Axis.covering([*(y for _, y in points), level[1] if level else 0])
@@ -76,12 +92,7 @@ def line_plot(
             rule(value, "level"),
             tag("text", name, x="100%", y=height(value), dy=-5, text_anchor="end"),
         )
-    return tag(
-        "figure",
-        tag("figcaption", title),
-        legend({name: colour(index) for index, name in enumerate(lines)}),
-        tag("div", tag("svg", drawing, role="img", aria_label=title), class_="lines"),
-    )
+    return drawing
 
 
 def bar_plot(title: str, bars: Sequence[Bar], *, level: float | None = None) -> Element:

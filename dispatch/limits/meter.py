@@ -11,6 +11,10 @@ from dataclasses import dataclass, field
 # A little over a minute, because a request reaches the provider some time after it is admitted.
 WINDOW = 60.5
 
+# Whoever spends the burst fills the log early, and then nobody can start for as long as the burst was worth,
+# minute after minute. So in a busy minute, the less urgent calls leave this share of it alone.
+BURST_LEFT = 0.9
+
 _STEPS = 2**20
 
 
@@ -47,12 +51,15 @@ class Meter:
 
         self._pacer = AsyncLimiter(self.burst, 60 * self.burst / self.limit)
 
-    def opens_at(self, amount: int, now: float) -> float:
+    def opens_at(self, amount: int, now: float, *, leaves_burst: bool = False) -> float:
         """`now` if there is room for `amount`, or else when to look again."""
         self._expire(now)
         if self._logged + amount > self.limit:
             return self._log[0].expiry
-        if self._pacer.has_capacity(due := self._due(amount)):
+        due = self._due(amount)
+        if leaves_burst and 2 * self._logged > self.limit:
+            due += BURST_LEFT * (self.burst - due)
+        if self._pacer.has_capacity(due):
             return now
         # Waiting inside aiolimiter could not be cut short by a new limit, and in virtual time a rounding
         # error makes it spin. It does not tell its level, so the part of `due` that fits is searched for.

@@ -24,6 +24,8 @@ from fanjoin.dispatch.limits.meter import WINDOW, Charge, Meter
 from fanjoin.dispatch.limits.pause import Pause, too_long
 from fanjoin.dispatch.limits.rates import Amounts, Rates
 
+PRIORITY_MEMORY = 300.0  # seconds
+
 _TICK = 1e-6
 _NOTICEABLE_WAIT = 0.002
 _MOST_SLOTS = 10_000  # so that a call has a cost even where only a pause made it queue
@@ -75,6 +77,8 @@ class Quota:
         self.lent: dict[Ticket, Callable[[], bool]] = {}
         """The calls in flight that must give way to any other, each with the function that stops it."""
         self._reacquiring: deque[asyncio.Future[None]] = deque()
+        self._top_priority, self._top_until = 0, -math.inf
+        """The highest priority that has asked of late, and when it is forgotten."""
         self._choosing = False
         self._changed, self._configured = Notifier(), Notifier()
 
@@ -109,7 +113,9 @@ class Quota:
         self._bind_loop()
         if refusal := self._refusal(ticket):
             raise refusal
-        arrived = self.now()
+        arrived, priority = self.now(), ticket.caller.owner.priority
+        if priority >= self._top_priority or arrived >= self._top_until:
+            self._top_priority, self._top_until = priority, arrived + PRIORITY_MEMORY
         if self.lent and self.in_flight + self.queued >= self.slots():
             self._reclaim_slot()
         # Under a cap a call queues even if there is room, so that the best of several newcomers gets it.
@@ -284,10 +290,17 @@ class Quota:
     def _charges(self, ticket: Ticket) -> list[tuple[str, Meter, int]]:
         return self.rates.charges({"rpm": 1, **ticket.expected()}) if self.rates.meters else []
 
+    def _is_full(self) -> bool:
+        return self.in_flight >= self.slots()
+
     def _opens_at(self, ticket: Ticket, now: float) -> float:
-        if self.in_flight >= self.slots():
+        if self._is_full():
             return math.inf
-        moments = [meter.opens_at(amount, now) for _, meter, amount in self._charges(ticket)]
+        is_outranked = ticket.caller.owner.priority < self._top_priority and now < self._top_until
+        moments = [
+            meter.opens_at(amount, now, leaves_burst=is_outranked)
+            for _, meter, amount in self._charges(ticket)
+        ]
         return max(self.pause.next_start, self.capacity.next_start if self.capacity else now, *moments)
 
     def _misses_deadline(self, ticket: Ticket) -> bool:
@@ -321,7 +334,7 @@ class Quota:
 
     def _next_in_line(self) -> Ticket | None:
         """Wake the next ticket. The caller must admit it or make it the head before yielding."""
-        while self.in_flight < self.slots() and (ticket := self.queue.first()):
+        while not self._is_full() and (ticket := self.queue.first()):
             if ticket.turn is not None and not ticket.turn.done():
                 ticket.turn.set_result(None)
                 return ticket

@@ -5,13 +5,10 @@ import random
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from aiolimiter import AsyncLimiter
-
 from fanjoin.bench.cases.support.agents import Agent
-from fanjoin.bench.cases.support.load import fullest_minute
+from fanjoin.bench.cases.support.load import fullest_minute, most_at_once
 from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget
@@ -51,15 +48,26 @@ class Goodput(NamedTuple):
 
 
 class PlainLimits:
-    """The usual way: a semaphore and a rate limiter around each model call, first come, first served."""
+    """The usual way: a semaphore and a rate limiter around each model call, first come, first served.
+
+    The limiter is a lock and a sleep, because waiting in aiolimiter spins in virtual time.
+    """
 
     def __init__(self, rpm: int) -> None:
-        self._semaphore, self._limiter = asyncio.Semaphore(_SLOTS), AsyncLimiter(1, 60 / rpm)
+        self._semaphore, self._lock = asyncio.Semaphore(_SLOTS), asyncio.Lock()
+        self._gap, self._next_start = 60 / rpm, 0.0
+
+    async def _wait_for_rate(self) -> None:
+        clock = asyncio.get_running_loop().time
+        async with self._lock:
+            await asyncio.sleep(self._next_start - clock())
+            self._next_start = clock() + self._gap
 
     async def around_model(
         self, request: Request, context: Any, call: Callable[[Request], AsyncGenerator[Part, None]]
     ) -> AsyncGenerator[Part, None]:
-        async with self._semaphore, self._limiter, aclosing(call(request)) as parts:
+        async with self._semaphore, aclosing(call(request)) as parts:
+            await self._wait_for_rate()
             async for part in parts:
                 yield part
 
@@ -101,7 +109,7 @@ async def measure(load: Load, *, is_plain: bool = False) -> Goodput:
     return Goodput(
         finished=finished / (rate * (counted[1] - counted[0])),
         wasted=1 - useful_calls / len(agent.provider.log),
-        fullest=(_most_at_once(uses) if setting == "concurrency" else fullest_minute(uses)) / limit,
+        fullest=(most_at_once(uses) if setting == "concurrency" else fullest_minute(uses)) / limit,
     )
 
 
@@ -128,8 +136,3 @@ def _uses(agent: Agent, scarce: Scarce) -> list[tuple[float, float]]:
             return [(began, 1) for began, _ in agent.tool_calls]
         case "tool concurrency":
             return agent.tool_calls
-
-
-def _most_at_once(calls: list[tuple[float, float]]) -> int:
-    changes = [(began, 1) for began, _ in calls] + [(began + took - 1e-5, -1) for began, took in calls]
-    return max(accumulate(change for _, change in sorted(changes)))

@@ -7,6 +7,7 @@ import os
 import sys
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,12 @@ def fullest_minute(charges: Iterable[tuple[float, float]]) -> float:
             total -= window.popleft()[1]
         most = max(most, total)
     return most
+
+
+def most_at_once(calls: list[tuple[float, float]]) -> int:
+    """Each call is when it began and how long it took."""
+    changes = [(began, 1) for began, _ in calls] + [(began + took - 1e-5, -1) for began, took in calls]
+    return max(accumulate(change for _, change in sorted(changes)))
 
 
 def public_data(name: str) -> list[Any]:

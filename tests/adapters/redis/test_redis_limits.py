@@ -104,8 +104,10 @@ async def test_tools_share_places_and_all_come_back(fleet, shop):
 async def test_a_waiter_shows_as_queued_and_its_process_is_not_passed(fleet):
     busy, other = fleet(concurrency=1), fleet(concurrency=1)
     first = await taken(busy)
-    backlog, waiting = asyncio.create_task(taken(busy)), asyncio.create_task(taken(other))
-    await until(lambda: any("wants" in quota_client for quota_client in fleet.state()["members"].values()))
+    waiting = asyncio.create_task(taken(other))
+    await until(lambda: any("wants" in member for member in fleet.state()["members"].values()))
+    backlog = asyncio.create_task(taken(busy))
+    await until(lambda: busy.stats().queued == 1)
     assert (other.stats().in_flight, other.stats().queued, other.stats().admitted) == (0, 1, 0)
     first.release()
     second = await waiting
