@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from fanjoin.cli.batch.command import batch
 from fanjoin.cli.compare.command import compare
 from fanjoin.cli.run.commands import resume, run
 from fanjoin.cli.runs import runs
@@ -19,6 +20,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(resume)
 app.command()(runs)
+app.command()(batch)
 app.command()(worker)
 app.command()(compare)
 app.command()(tune)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,7 +14,6 @@ from fanjoin.adapters.temporal.worker import GRACE_SECONDS, MAX_RUNS, temporal_w
 from fanjoin.cli.options import journals, toolkits
 from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BAD_INPUT, NOT_FINISHED, stop
-from fanjoin.kernel.journal.store import UnknownRun
 
 if TYPE_CHECKING:
     from temporalio.worker import Worker
@@ -57,7 +55,7 @@ def worker(
 
     async def serve() -> None:
         async with kernel:
-            await _check_journal(kernel)
+            await journals.check(kernel.journal)  # or a broken one would use up the attempts of runs
             key = os.environ.get("TEMPORAL_API_KEY") or None
             try:
                 client = await Client.connect(address, namespace=namespace, api_key=key, tls=bool(key))
@@ -86,13 +84,6 @@ def _load(source: str) -> tuple[Kernel, Any]:
     if options is not None and not callable(options):
         stop(f"`options` in {source} must be a function of a run's id", BAD_INPUT)
     return kernel, options
-
-
-async def _check_journal(kernel: Kernel) -> None:
-    """Fail at start-up if the journal is broken, or the worker would use up the attempts of runs."""
-    assert kernel.journal is not None
-    with suppress(UnknownRun):
-        await kernel.journal.read("")
 
 
 async def _until_stopped(worker: "Worker") -> None:

@@ -1,4 +1,4 @@
-"""The options that `fanjoin run` and `fanjoin resume` share, and the kernel that they describe."""
+"""The options that `fanjoin run`, `resume` and `batch` share, and the kernel that they describe."""
 
 import shlex
 from collections.abc import AsyncIterator
@@ -9,10 +9,12 @@ from typing import Annotated
 
 import typer
 
-from fanjoin import Kernel, PlanAndExecute, tool
+from fanjoin import Kernel, Limits, PlanAndExecute, tool
 from fanjoin.cli.options import models, strategies, toolkits
+from fanjoin.cli.terminal import display
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.tools.tool import AnyTool, Toolbox
+from fanjoin.kernel.values.convert import shorten
 
 BaseURLOption = Annotated[str | None, typer.Option(metavar="URL", help="Of an OpenAI-compatible server.")]
 PlannerOption = Annotated[
@@ -46,8 +48,13 @@ class Agent:
     review: bool
     journal: str | None
 
-    def prepare(self, journal: Journal | None) -> tuple[AbstractAsyncContextManager[Kernel], str]:
-        """The kernel, and a notice for the user. Raises `ValueError`, `BadToolkit` and `ModelError`."""
+    def prepare(
+        self, journal: Journal | None, limits: Limits | None = None, *, may_repeat: bool = False
+    ) -> tuple[AbstractAsyncContextManager[Kernel], str]:
+        """The kernel, and a notice for the user. Raises `ValueError`, `BadToolkit` and `ModelError`.
+
+        `limits` are laid over the model's own. `may_repeat` says that a question may be asked again.
+        """
         toolkit = toolkits.choose(self.tools, self.mcp, self.trust_mcp)
         protocol = self.protocol or ("text" if self.model.startswith("local") else "native")
         planner = strategies.choose(self.planner, protocol, toolkit)
@@ -61,10 +68,18 @@ class Agent:
         async def opened() -> AsyncIterator[Kernel]:
             async with toolkit.connected() as tools:
                 gated = self._gated(tools)
+                if may_repeat and (acting := [each.name for each in tools if each.effect != "read"]):
+                    display.tell(
+                        "without --journal, a question that is asked again repeats any side effects of "
+                        + shorten(", ".join(acting), 200)
+                    )
                 async with (
                     serving as model,
                     Kernel(planner, model=model, tools=gated, journal=journal) as made,
                 ):
+                    if limits is not None:
+                        limits.update(**model.limits._settings | limits._settings)
+                        model.limits = limits
                     yield made
 
         return opened(), toolkit.notice

@@ -1,7 +1,7 @@
 """The choices of `--journal`, and how a journal's errors end a command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 
@@ -25,6 +25,13 @@ def choose(place: str) -> Journal:
         return RedisJournal(place) if "://" in place else SQLiteJournal(place)
     except (ValueError, ImportError) as error:
         stop(f"--journal: {error}", BAD_INPUT)
+
+
+async def check(journal: Journal | None) -> None:
+    """Raise `JournalError` now if it is broken, and not once for every run."""
+    if journal is not None:
+        with suppress(UnknownRun):
+            await journal.read("")
 
 
 @contextmanager

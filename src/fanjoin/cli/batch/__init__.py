@@ -1,0 +1,1 @@
+"""`fanjoin batch`: every question of a file, with the results in another."""
