@@ -134,7 +134,7 @@ class Kernel:
     ) -> Results:
         """Give `(index, result)` as runs end. Entering starts them, and leaving cancels those that are left.
 
-        It reads no further ahead than keeps the quota busy, and a run's time counts from its first call.
+        It reads no further ahead than keeps the quota busy, and waiting to begin costs a run no time.
         What `run` would raise fails that question alone. An error of `questions` follows the last result.
 
         Args:
@@ -195,7 +195,8 @@ class Kernel:
     ) -> Result:
         if nursery.stopping:
             raise RuntimeError(f"the kernel was closed, so the batch stopped at question {index}")
-        settings = replace(batch, question=item if isinstance(item, str) else "", run_id=None)
+        question = item.get("question") if isinstance(item, Mapping) else item
+        settings = replace(batch, question=question if isinstance(question, str) else "", run_id=None)
         try:
             settings = batch.to_item(index, item)
             return await self._serve_when_room(settings, nursery, place)

@@ -17,7 +17,7 @@ class Batch(Generic[Item, Outcome]):
     """A run for each item of a source. Entering starts them, and leaving cancels those that are left.
 
     It gives `(index, outcome)` as they end. If the source or a run raises, no more are started, and the error
-    is raised once all the others have been given.
+    is raised once all the others have been given. Those that are unread can still be read after leaving.
     """
 
     def __init__(

@@ -70,23 +70,27 @@ StopClock = Callable[[], AbstractContextManager[None]]
 
 
 class Place:
-    """One run of a batch, which reports its waits. Those before its first call cost it none of its time."""
+    """One run of a batch, which reports its waits.
+
+    Until a limit has let it through, it is the batch that keeps it waiting, which costs it none of its time.
+    """
 
     def __init__(self, changed: Callable[["Place"], None]) -> None:
         self.is_admitted = False
         """Whether its kernel has let its planner start."""
         self.has_begun = False
-        """Whether a call of it has been let through."""
-        self._changed, self._waits, self._has_met_a_limit = changed, 0, False
+        """Whether a limit has let a call of it through."""
+        self._changed, self._waits, self._has_called = changed, 0, False
+        self._free_waits = 0
         self._stopped_clock = ExitStack()
 
     @property
     def is_in_line(self) -> bool:
-        return not self.is_admitted or (self._waits > 0 and not self.has_begun)
+        return not self.is_admitted or (self._waits > 0 and not self._has_called)
 
     @property
     def is_paced(self) -> bool:
-        return self._has_met_a_limit and not self._waits
+        return self.has_begun and not self._waits
 
     def admit(self) -> None:
         self.is_admitted = True
@@ -95,16 +99,21 @@ class Place:
     @contextmanager
     def waiting(self, stop_clock: StopClock, *quotas: Limits | None) -> Iterator[None]:
         """The block waits to make a call under these quotas or, given none, for the run's admission."""
-        if not (self.has_begun or self._waits):
+        is_limited = any(each is not None and each._settings for each in quotas)
+        # Later waits under no limit are charged, or a run that waits for a stuck thread would never end.
+        is_free = not self.has_begun and (is_limited or not self._has_called)
+        if is_free and not self._free_waits:
             self._stopped_clock.enter_context(stop_clock())
         self._waits += 1
+        self._free_waits += is_free
         self._changed(self)
         try:
             yield
-            self.has_begun |= bool(quotas)
-            self._has_met_a_limit |= any(each is not None and each._settings for each in quotas)
+            self._has_called |= bool(quotas)
+            self.has_begun |= is_limited
         finally:
             self._waits -= 1
-            if self.has_begun or not self._waits:
+            self._free_waits -= is_free
+            if self.has_begun or not self._free_waits:
                 self._stopped_clock.close()
             self._changed(self)

@@ -101,6 +101,16 @@ async def test_the_quota_stays_busy_and_waiting_to_begin_costs_no_time(whose, li
     assert most_held <= held
 
 
+async def test_a_call_that_meets_no_limit_does_not_start_the_clock_for_the_quota_behind_it():
+    router = Echo(0.1)
+
+    async def route(run, question):
+        return await run.ask(await run.ask(question, model=router))
+
+    kernel = Kernel(route, model=Echo(limits=Limits(concurrency=1)), budget=Budget(seconds=3))
+    assert (await consume(kernel, 10))[:2] == ({"finished": 10}, pytest.approx(10.1))
+
+
 async def test_time_runs_once_a_run_has_begun():
     kernel = Kernel(ask, model=Echo(5, limits=Limits(concurrency=1)), budget=Budget(seconds=2))
     assert (await consume(kernel, 3))[:2] == ({"exhausted": 3}, 6)
@@ -151,7 +161,7 @@ async def test_a_run_that_loses_its_place_in_the_queue_tries_again():
     await asyncio.sleep(0.1)
     await asyncio.gather(first, kernel.run("urgent"))
     assert ((await batch)[0], model.asked) == ({"finished": 2}, ["first", "urgent", "0", "1"])
-    assert len(await journal.runs()) == 4
+    assert len(journal.lines) == 4
 
 
 async def test_a_slow_source_holds_back_no_result():
@@ -186,6 +196,12 @@ async def test_leaving_early_stops_everything():
         await asyncio.sleep(0.5)
     assert (model.open, limits.stats().in_flight, limits.stats().queued) == (0, 0, 0)
     assert (now(), asyncio.all_tasks()) == (1.5, tasks)
+
+
+async def test_results_that_were_not_read_outlast_the_block():
+    async with Kernel(ask, model=Echo()).run_many(Source(), limits=Limits(concurrency=2)) as results:
+        await asyncio.sleep(1.5)
+    assert [result.answer async for _, result in results] == ["0", "1"]
 
 
 @pytest.mark.parametrize(("error", "raised"), [(OSError, OSError), (asyncio.CancelledError, RuntimeError)])
@@ -225,6 +241,7 @@ async def test_a_bad_question_fails_alone():
     assert [results[index].answer for index in range(6)] == [1, None, None, None, None, 0.5]
     for index, cause in {1: "NoneType", 2: "ZeroDivisionError", 3: "'histroy'", 4: "'text'"}.items():
         assert (results[index].trace["status"], cause in results[index].reason) == ("failed", True)
+    assert results[3].trace["question"] == "1"
     with pytest.raises(RunError) as raised:
         results[2].raise_for_status()
     assert (type(raised.value.__cause__), results[2].usage.model_calls) == (ZeroDivisionError, 1)
