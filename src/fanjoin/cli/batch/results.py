@@ -90,7 +90,7 @@ class ResultsFile:
         }
         if turn.after and result.status == "finished":
             line["messages"] = to_json([asdict(each) for each in result.messages])
-        last = self._last(turn) if turn.id in self.offsets else {}
+        last = self._last(turn)
         if any(last.get(name) != line[name] for name in ("status", "partial", "reason", "pending")):
             offset = self._file.seek(0, os.SEEK_END)
             try:
@@ -112,6 +112,8 @@ class ResultsFile:
         ]
 
     def _last(self, turn: Turn) -> Line:
+        if turn.id not in self.offsets:
+            return {}
         self._file.seek(self.offsets[turn.id])
         return _parse(self._file.readline()) or {}
 
