@@ -107,8 +107,7 @@ def report(questions: int = 2000) -> Table:
     for name, case in CASES.items():
         statuses, busy, most_held = in_virtual_time(measure(case, questions))
         table.append([name, f"{statuses['finished']:,} of {questions:,}", f"{busy:.1%}", str(most_held)])
-    early, late = in_virtual_time(memory_at(questions // 4, questions))
-    print(
-        f"Memory: {early / 1e6:.1f} MB after {questions // 4:,} results, {late / 1e6:.1f} MB after {questions:,}.\n"
-    )
+    few, many = questions // 10, questions // 2  # tracing memory is slow
+    early, late = in_virtual_time(memory_at(few, many))
+    print(f"Memory: {early / 1e6:.1f} MB after {few:,} results, {late / 1e6:.1f} MB after {many:,}.\n")
     return table
