@@ -50,6 +50,8 @@ class Notifier:
         self._waiters: list[asyncio.Future[None]] = []
 
     def wait(self) -> asyncio.Future[None]:
+        while self._waiters and self._waiters[0].done():  # or a signal that never comes would keep them all
+            del self._waiters[0]
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
         return waiter

@@ -14,7 +14,7 @@ from fanjoin.dispatch.checks import require_count
 from fanjoin.dispatch.concurrency import Notifier, Nursery, shielded
 from fanjoin.dispatch.limits.admission import Admission, Overloaded
 from fanjoin.dispatch.limits.backpressure import Backpressure
-from fanjoin.dispatch.limits.caller import QueueOwner
+from fanjoin.dispatch.limits.caller import QueueOwner, kind_of_run
 from fanjoin.dispatch.limits.recent import Recent
 from fanjoin.kernel.budget import DEFAULT_CAPS, Budget, caps
 from fanjoin.kernel.callbacks import name_of
@@ -244,7 +244,8 @@ class Kernel:
                 return await Runner(settings, self._services, slot, listeners).run()
 
     def _enter(self, settings: RunSettings, nursery: Nursery, place: Place | None = None) -> RunSlot:
-        owner = QueueOwner(settings.priority or 0, settings.tenant, name_of(settings.planner))
+        kind = kind_of_run(name_of(settings.planner), settings.caps.get("seconds"))
+        owner = QueueOwner(settings.priority or 0, settings.tenant, kind)
         self._services.admission.enter(owner)
         self._slots.add(slot := RunSlot(nursery, owner, place))
         return slot

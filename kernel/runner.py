@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fanjoin.dispatch.batch.pacing import Place
 from fanjoin.dispatch.concurrency import Nursery, shielded
-from fanjoin.dispatch.limits.admission import Admission
+from fanjoin.dispatch.limits.admission import Admission, Overloaded
 from fanjoin.dispatch.limits.backpressure import Backpressure
 from fanjoin.dispatch.limits.caller import QueueOwner
 from fanjoin.dispatch.limits.limits import Limits
@@ -302,6 +302,12 @@ class Runner:
                 self._lease = writer.lease = journal.add(
                     self._run_id, self._started.question, first, writer.kept
                 )
+        except Overloaded as refusal:
+            if self._index is None:  # or it would pass for an interrupted run, which somebody may resume
+                ended = RunEnded(
+                    time=recorder.now(), status="failed", value=None, reason=str(refusal), details={}
+                )
+            raise
         finally:
             if self._guesses is not None:
                 self._guesses.close()

@@ -132,10 +132,6 @@ class SharedQuota(Quota):
             self.counters.admitted -= 1  # until Redis agrees
         return admitted
 
-    def _overtake(self, priority: int) -> None:
-        super()._overtake(priority)
-        self._client.recall_below(priority)
-
     async def _confirm(self, ticket: Ticket, *, only_if_spare: bool = False) -> bool:
         while True:
             try:
@@ -143,7 +139,7 @@ class SharedQuota(Quota):
             except BaseException:
                 self._undo(ticket)
                 raise
-            if claim.answer.result():
+            if not claim.is_recalled and claim.answer.result():
                 self._start(ticket, claim)
                 return True
             self._undo(ticket)
@@ -157,7 +153,8 @@ class SharedQuota(Quota):
         while True:
             claim = Claim(amounts, deadline, ticket.caller.owner.group, only_if_spare=only_if_spare)
             pauses = self._pauses
-            is_granted = await self._ask(claim)
+            with self.unsent(ticket, partial(self._client.recall, claim)):
+                is_granted = not claim.is_recalled and await self._ask(claim)
             if not is_granted or pauses == self._pauses or self.pause.until <= self.now() + _CLOCK_NOISE:
                 return claim
             self._client.withdraw(claim)  # a pause began while the grant was on its way
@@ -165,8 +162,6 @@ class SharedQuota(Quota):
     async def _ask(self, claim: Claim) -> bool:
         self._share_settings()
         self._client.ask(claim)
-        if (first := self.queue.first()) is not None:  # an urgent call may have come since its admission
-            self._client.recall_below(first.caller.owner.priority)
         try:
             return await asyncio.get_running_loop().run_in_executor(_FutureExecutor(claim.answer), bool)
         except asyncio.CancelledError:

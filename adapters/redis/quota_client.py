@@ -103,10 +103,10 @@ class QuotaClient:
                 self.settle(claim, dict.fromkeys(claim.amounts, 0))
             self._notify()
 
-    def recall_below(self, priority: int) -> None:
-        """Answer no to the claims of a lower priority that have not been granted."""
+    def recall(self, claim: Claim) -> None:
+        """Answer no, unless the claim has its answer already."""
         with self._lock:
-            for claim in [each for each in self._pending if each.group[0] < priority and not each.returning]:
+            if not claim.answer.done():
                 claim.is_recalled = True
                 self.withdraw(claim)
 

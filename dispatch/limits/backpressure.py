@@ -1,12 +1,11 @@
 """Holding back new runs from which a quota further on would only take more than it can serve.
 
 A queue can put begun runs first, but a run reaches a tool's queue only after it has paid for a plan. So no
-more runs may be under way than the busiest of those quotas serves in a tenth of their time budget. The others
-wait here, where they cost nothing. What a run needs of each quota is learned from those that finish.
+more runs may be under way than the busiest of those quotas serves at once, or in a tenth of their time
+budget. The others wait here, where they cost nothing. What a run needs is learned from those that end.
 """
 
 import asyncio
-import math
 from collections import deque
 from collections.abc import Sequence
 from statistics import fmean
@@ -24,8 +23,40 @@ _FEWEST_RUNS = 2
 _FIRST_RUNS = 16
 _FIRST_GUESS_OF_CALLS = 4
 
-# If this many recent runs had no use for a quota, holding runs back for it would lose more than it saves.
-_RUNS_WITHOUT_USE = 4
+# Runs that have no use for a quota are held back too. So unless most use it, more would be lost than saved.
+_LEAST_SHARE_OF_USERS = 0.75
+_PRESUMED_USERS = 12
+
+
+class _Demand:
+    """What recent runs asked of one quota."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.quota: Quota = limits._quota
+        self._limits, self._settings = limits, dict(limits._settings)
+        self._has_asked: deque[bool] = deque(maxlen=_RECENT_RUNS)
+        self._costs: deque[float] = deque(maxlen=_RECENT_RUNS)
+        """Of those that finished, in seconds of the whole quota."""
+
+    def observe(self, owner: QueueOwner) -> None:
+        cost = self.quota.queue.cost_of(owner)
+        if owner.outcome == "finished" or (owner.outcome and cost is not None):
+            self._has_asked.append(cost is not None)
+        if owner.outcome == "finished":
+            self._costs.append(cost or 0)
+
+    def room(self, seconds: float) -> int | None:
+        """How many runs the quota serves at once or in this time. `None` if it should hold none back."""
+        if self._settings != self._limits._settings:  # the costs were shares of other limits
+            self._settings = dict(self._limits._settings)
+            self._costs.clear()
+        users, runs = sum(self._has_asked) + _PRESUMED_USERS, len(self._has_asked) + _PRESUMED_USERS
+        if users < _LEAST_SHARE_OF_USERS * runs:
+            return None
+        cost, fewest = fmean(self._costs or [0]), _FEWEST_RUNS
+        if not cost:
+            cost, fewest = _FIRST_GUESS_OF_CALLS * self.quota.cost_of_a_request(), _FIRST_RUNS
+        return max(int(seconds / cost), fewest, self.quota.at_once()) if cost else None
 
 
 class Backpressure:
@@ -33,59 +64,45 @@ class Backpressure:
 
     def __init__(self) -> None:
         self._limits = Limits()
-        self._costs: deque[list[float]] = deque(maxlen=_RECENT_RUNS)
-        """For each recent run, the seconds of each quota that it used."""
-        self._busiest: float | None = None
-        """The seconds that a run needs of the quota that it needs most."""
-        self._horizon = math.inf
+        self._demands: list[_Demand] = []
+        self._horizon = 0.0
         self._overstays = 0
+        """The runs that were slow while nobody queued for those quotas. Each makes room for one more."""
 
     async def wait(self, caller: Caller, limits: Sequence[Limits], budget: float) -> None:
         """Wait until the run may begin. `budget` is in seconds."""
-        quotas, owner = [each._quota for each in limits], caller.owner
-        loop, permit = asyncio.get_running_loop(), Permit(self._limits, caller)
+        demands = self._demands = self._demands or [_Demand(each) for each in limits]
+        owner, loop, permit = caller.owner, asyncio.get_running_loop(), Permit(self._limits, caller)
         timer: asyncio.TimerHandle | None = None
 
         def leave(_: QueueOwner) -> None:
             if timer is not None:
                 timer.cancel()
-            if owner.outcome == "finished":
-                self._observe([quota.queue.cost_of(owner) for quota in quotas])
-                self._resize(quotas)
+                for each in demands:
+                    each.observe(owner)
+                self._resize()
             permit.release()
 
         def check() -> None:
             """A run that is slow for another reason must not keep the others out."""
             nonlocal timer
-            if any(quota.queue.is_waiting(owner) for quota in quotas):
+            if any(each.quota.queue.is_waiting(owner) for each in demands):
                 timer = loop.call_later(self._horizon / 2, check)
             else:
-                self._overstays += 1
-                self._resize(quotas)
+                self._overstays += self._limits._quota.queued > 0
+                self._resize()
                 permit.release()
 
         owner.on_end.append(leave)  # before the quotas' queues add theirs, which forget the run
         self._horizon = budget * _SHARE_OF_BUDGET
-        self._resize(quotas)
+        self._resize()
         await permit.acquire_place()
-        if self._busiest != 0:
-            timer = loop.call_later(self._horizon / 2, check)
+        timer = loop.call_later(self._horizon / 2, check)
 
-    def _observe(self, costs: list[float]) -> None:
-        self._costs.append(costs)
-        by_quota = zip(*self._costs, strict=True)
-        self._busiest = max(
-            (fmean(each) for each in by_quota if each.count(0) < _RUNS_WITHOUT_USE), default=0
-        )
-
-    def _resize(self, quotas: list[Quota]) -> None:
-        if self._busiest or len(self._costs) >= _RUNS_WITHOUT_USE:
-            cost, fewest = self._busiest, _FEWEST_RUNS
-        else:
-            cost = _FIRST_GUESS_OF_CALLS * max(quota.cost_of_a_request() for quota in quotas)
-            fewest = _FIRST_RUNS
-        runs = max(int(self._horizon / cost), fewest) if cost else None
-        if runs is not None and not self._costs:
-            runs += self._overstays
+    def _resize(self) -> None:
+        if not self._limits._quota.queued or any(each.quota.queued for each in self._demands):
+            self._overstays = 0
+        rooms = [room for each in self._demands if (room := each.room(self._horizon))]
+        runs = min(rooms) + self._overstays if rooms else None
         if runs != self._limits._settings.get("concurrency"):
             self._limits.update(concurrency=runs)

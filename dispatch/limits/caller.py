@@ -1,7 +1,7 @@
 """What a quota knows of the run and the call that ask it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,7 +19,7 @@ class QueueOwner:
 
     priority: int = 0
     tenant: str | None = None
-    kind: str = ""
+    kind: Hashable = None
     """Runs of one kind and priority are expected to be alike in their time and their calls."""
     has_begun: bool = False
     """Whether a request of it has been let through, so that dropping the run would waste that."""
@@ -46,6 +46,11 @@ class Caller:
     deadline: float = math.inf
     weight: Callable[[], int] = int
     """Gives how much work waits for this call. It is a function, as that grows while the plan streams."""
+
+
+def kind_of_run(planner: str, seconds: float | None) -> Hashable:
+    """Time budgets within a factor of two count as one, since a caller may pass on what is left of its own."""
+    return planner, seconds and math.frexp(seconds)[1]
 
 
 def require_priority_and_tenant(priority: object, tenant: object) -> None:

@@ -27,5 +27,5 @@ class Durations:
         return max(min(max(2 * self._longest, 0.1 * had), 0.9 * had), self.hopeless_below(had))
 
     def hopeless_below(self, had: float) -> float:
-        """A hopeless run is never served, so this is cautious: it counts only runs that finished."""
+        """A hopeless run is seldom served, so this is cautious: it counts only runs that finished."""
         return max(self._shortest if self._shortest < 0.9 * had else had / 2, min(self._median, had / 4))

@@ -5,15 +5,14 @@ the lowest goes next. A tenant that starts to wait is first raised to its priori
 the usage of those that have been waiting, so it has saved nothing up.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import count
 from typing import Generic, TypeVar
 
 from fanjoin.dispatch.limits.caller import Caller, Group, QueueOwner
-from fanjoin.dispatch.limits.durations import Durations
 from fanjoin.dispatch.limits.heap import Heap
 from fanjoin.dispatch.limits.recent import Recent
-from fanjoin.dispatch.limits.run_order import QueuedRun, RunOrder
+from fanjoin.dispatch.limits.run_order import Kind, QueuedRun, RunOrder
 
 T = TypeVar("T")
 
@@ -55,15 +54,19 @@ class _Tenant(Generic[T]):
 
 
 class FairQueue(Generic[T]):
-    """The calls that wait for one quota. It remembers a run until its owner ends."""
+    """The calls that wait for one quota. It remembers a run until its owner ends.
 
-    def __init__(self, now: Callable[[], float] = float) -> None:
-        self._now = now
+    Args:
+        wake: Called when calls that were set aside may be served again.
+    """
+
+    def __init__(self, now: Callable[[], float] = float, wake: Callable[[], object] = object) -> None:
+        self._now, self._wake = now, wake
         self._levels: dict[int, _Level[T]] = {}
         self._waiting: Heap[_Level[T]] = Heap()
         self._runs: dict[QueueOwner, tuple[QueuedRun[T], _Tenant[T]]] = {}
         self._place_of: dict[T, tuple[QueuedRun[T], _Tenant[T]]] = {}
-        self._durations: Recent[tuple[str, int], Durations] = Recent(Durations)
+        self._kinds: Recent[Hashable, Kind[T]] = Recent(Kind)
         self._arrivals = count()
 
     def __len__(self) -> int:
@@ -75,9 +78,9 @@ class FairQueue(Generic[T]):
     def is_waiting(self, owner: QueueOwner) -> bool:
         return owner in self._runs and bool(self._runs[owner][0].waiting)
 
-    def cost_of(self, owner: QueueOwner) -> float:
-        """All that the run has been charged."""
-        return self._runs[owner][0].cost if owner in self._runs else 0
+    def cost_of(self, owner: QueueOwner) -> float | None:
+        """All that the run has been charged, or `None` if it never asked."""
+        return self._runs[owner][0].cost if owner in self._runs else None
 
     def add(self, item: T, caller: Caller) -> None:
         run, tenant = self._place_of[item] = self._runs.get(caller.owner) or self._join(caller)
@@ -146,10 +149,18 @@ class FairQueue(Generic[T]):
         if (tenant := level.tenants.get(owner.tenant)) is None:
             tenant = level.tenants[owner.tenant] = _Tenant(owner.tenant, level)
         tenant.runs += 1
-        durations = self._durations[owner.kind, owner.priority]
-        self._runs[owner] = QueuedRun(caller, durations, next(self._arrivals)), tenant
+        kind = self._kinds[owner.kind, owner.priority]
+        self._runs[owner] = QueuedRun(caller, kind, next(self._arrivals)), tenant
         owner.on_end.append(self._leave)
         return self._runs[owner]
+
+    def _end_trial(self, kind: Kind[T]) -> None:
+        runs, kind.set_aside, kind.on_trial = kind.set_aside, {}, None
+        for run in runs:
+            if run.outlook == "hopeless":
+                run.outlook = "at risk"
+                self._update(*self._runs[run.owner])
+        self._wake()
 
     def _leave(self, owner: QueueOwner) -> None:
         run, tenant = self._runs.pop(owner)
@@ -157,7 +168,11 @@ class FairQueue(Generic[T]):
             tenant.begun_runs -= 1
             tenant.update()
             if owner.outcome is not None:
-                run.durations.observe(self._now() - run.began_at, has_finished=owner.outcome == "finished")
+                seconds = self._now() - run.began_at
+                run.kind.durations.observe(seconds, has_finished=owner.outcome == "finished")
+        run.kind.set_aside.pop(run, None)
+        if run.kind.on_trial is run:
+            self._end_trial(run.kind)
         tenant.runs -= 1
         if not tenant.runs:
             level = tenant.level

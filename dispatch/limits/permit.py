@@ -1,8 +1,9 @@
 """A request's handle on a quota."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Protocol
 
 import anyio
@@ -80,6 +81,25 @@ class Permit:
         """The request was held up after its admission, and counts from now."""
         self._quota.postpone(self._ticket)
 
+    @contextmanager
+    def held_up(self) -> Iterator[None]:
+        """The block delays the request. Had its charge expired meanwhile, a rate could then be overrun."""
+
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def renew() -> None:
+            nonlocal timer
+            self.postpone()
+            timer = loop.call_later(WINDOW / 2, renew)
+
+        timer = loop.call_later(WINDOW / 2, renew)
+        try:
+            yield
+            self.postpone()
+        finally:
+            timer.cancel()
+
     def accepted(self, advertised: Amounts = _NOTHING) -> None:
         self._quota.accepted(self._ticket, advertised)
 
@@ -122,35 +142,33 @@ class DoublePermit(Permit):
     A refusal or a pause says nothing of the run's own quota, so only the other is told of those.
     """
 
-    __slots__ = ("_own", "_renewal")
+    __slots__ = ("_new_own", "_own")
 
     def __init__(
         self, own: Limits, limits: Limits, caller: Caller, expected: Callable[[], Amounts], least: Amounts
     ) -> None:
         super().__init__(limits, caller, expected, least)
-        self._own = Permit(own, caller, expected, least)
-        self._renewal: asyncio.TimerHandle | None = None
+        self._new_own = partial(Permit, own, caller, expected, least)
+        self._own = self._new_own()
 
     async def acquire(self, *, only_if_spare: bool = False) -> bool:
-        if not only_if_spare:
-            await self._own.acquire_place()
-        elif not await self._own.acquire(only_if_spare=True):
-            return False
-        self._renewal = asyncio.get_running_loop().call_later(WINDOW / 2, self._renew)
-        try:
-            return await super().acquire(only_if_spare=only_if_spare)
-        finally:
-            self._renewal.cancel()
-            if self._held:
-                self._own.postpone()
-            else:
-                self._own.settle(dict.fromkeys(RATES, 0))
-                self._own.release()
-
-    def _renew(self) -> None:
-        """If the charge expired during a long wait, over a minute's worth could then go out at once."""
-        self._own.postpone()
-        self._renewal = asyncio.get_running_loop().call_later(WINDOW / 2, self._renew)
+        while True:
+            if not only_if_spare:
+                await self._own.acquire_place()
+            elif not await self._own.acquire(only_if_spare=True):
+                return False
+            own = self._own
+            try:
+                # Or else a batch that waits here would keep its own tenant's urgent calls waiting too.
+                async with asyncio.timeout(None) as recall:
+                    with own.held_up(), own._quota.unsent(own._ticket, partial(recall.reschedule, 0)):
+                        return await super().acquire(only_if_spare=only_if_spare)
+            except TimeoutError:
+                self._own = self._new_own()
+            finally:
+                if not self._held:
+                    own.settle(dict.fromkeys(RATES, 0))
+                    own.release()
 
     def accepted(self, advertised: Amounts = _NOTHING) -> None:
         super().accepted(advertised)

@@ -10,7 +10,8 @@ A call costs its tenant the seconds of the whole quota that it takes, by the lim
 import asyncio
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -72,10 +73,11 @@ class Quota:
 
     def _reset(self) -> None:
         self.in_flight = 0
-        self.queue = FairQueue[Ticket](self.now)
+        self.queue = FairQueue[Ticket](self.now, self._wake)
         self._head: Ticket | None = None
         self.lent: dict[Ticket, Callable[[], bool]] = {}
         """The calls in flight that must give way to any other, each with the function that stops it."""
+        self._unsent: dict[Ticket, Callable[[], object]] = {}
         self._reacquiring: deque[asyncio.Future[None]] = deque()
         self._top_priority, self._top_until = 0, -math.inf
         """The highest priority that has asked of late, and when it is forgotten."""
@@ -95,6 +97,11 @@ class Quota:
 
     def slots(self) -> float:
         return self._cap if self.capacity is None else self.capacity.window
+
+    def at_once(self) -> int:
+        """How many calls an idle quota would start together, as far as it limits them by number."""
+        rpm = self.rates.meters.get("rpm")
+        return int(min(self.slots(), rpm.burst if rpm else math.inf, _MOST_SLOTS))
 
     def cost_of_a_request(self) -> float:
         """In seconds of the whole quota, for a request that takes no tokens."""
@@ -147,6 +154,17 @@ class Quota:
             if not turn.cancelled():
                 self._free_slot()
             raise
+
+    @contextmanager
+    def unsent(self, ticket: Ticket, recall: Callable[[], object]) -> Iterator[None]:
+        """The block waits for something else with an admitted call. A more urgent one may `recall` it."""
+        self._unsent[ticket] = recall
+        try:
+            if (first := self.queue.first()) is not None:  # it may have come since the admission
+                self._recall_below(first.caller.owner.priority)
+            yield
+        finally:
+            self._unsent.pop(ticket, None)
 
     def release(self, ticket: Ticket) -> None:
         if ticket.served_at is not None:
@@ -243,10 +261,15 @@ class Quota:
                 self._wake()
 
     def _overtake(self, priority: int) -> None:
-        """Send a head of a lower priority back to the queue."""
+        """Send what has a lower priority, and has not started, back to the queue."""
+        self._recall_below(priority)
         if (head := self._head) is not None and head.caller.owner.priority < priority:
             head.turn, self._head = asyncio.get_running_loop().create_future(), None
             self._changed.notify_all()
+
+    def _recall_below(self, priority: int) -> None:
+        for ticket in [each for each in self._unsent if each.caller.owner.priority < priority]:
+            self._unsent.pop(ticket)()
 
     async def _admit_followers(self) -> None:
         """Admit at once the calls behind the head that also fit.

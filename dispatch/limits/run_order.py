@@ -3,12 +3,13 @@
 Under overload, a run that is begun and not finished is waste. So runs go in this order:
 
 1. Small runs that have begun, nearest deadline first.
-2. Large runs that have begun, in turn. Between their turns a new run passes them, since it may be small.
-3. New runs, nearest deadline first.
+2. Large runs that have begun, in turn. Between their turns a new run passes them, since it may be smaller.
+3. New runs, by arrival. Those with less time pass others, but only for a while, so that none starves.
 4. New runs at risk: those that have waited until they may not have time to finish. Left in their place, they
    would make every run begin just before its deadline. The one with most time left goes first.
 
-A run that has spent nothing, and has too little time left to finish, is not served at all.
+A run that has spent nothing, and has too little time left to finish, is set aside. That is only a forecast,
+so one such run at a time is tried if its tenant has nothing better to do, and the others are then judged anew.
 """
 
 import heapq
@@ -22,14 +23,27 @@ T = TypeVar("T")
 
 _MOST_CALLS_OF_A_SMALL_RUN = 16
 
+# A new run counts as having arrived later by this share of its time, or of the longest.
+_PATIENCE, _LONGEST_SECONDS = 0.1, 300
+
+
+class Kind(Generic[T]):
+    """What a queue knows of the runs of one kind."""
+
+    def __init__(self) -> None:
+        self.durations = Durations()
+        self.on_trial: QueuedRun[T] | None = None
+        """The run that is served though it seems hopeless."""
+        self.set_aside: dict[QueuedRun[T], None] = {}
+
 
 class QueuedRun(Generic[T]):
     """One run at one quota, from its first call there to its end."""
 
-    def __init__(self, caller: Caller, durations: Durations, arrival: int) -> None:
-        self.owner, self.durations, self.arrival = caller.owner, durations, arrival
-        self.deadline, self.had = caller.deadline, 0.0
-        """When its time runs out, and how much it had when it began to wait."""
+    def __init__(self, caller: Caller, kind: Kind[T], arrival: int) -> None:
+        self.owner, self.kind, self.arrival = caller.owner, kind, arrival
+        self.deadline, self.had, self.due = caller.deadline, 0.0, 0.0
+        """When its time runs out, how much it had when it began to wait, and its rank among new runs."""
         self.began_at: float | None = None
         self.outlook: Literal["good", "at risk", "hopeless"] = "good"
         self.calls = 0
@@ -49,6 +63,7 @@ class QueuedRun(Generic[T]):
         # A deadline may be a nested planner's, and the calls around that planner may have more time.
         if not self.waiting or caller.deadline > self.deadline + 1:
             self.deadline, self.had, self.outlook = caller.deadline, caller.deadline - now, "good"
+            self.due = now + _PATIENCE * min(self.had, _LONGEST_SECONDS)
         self.calls += 1
         self.waiting[item] = (self.calls, caller)
         if self._revision == self.owner.revision:
@@ -97,7 +112,8 @@ class RunOrder(Generic[T]):
         elif run.began_at is not None:
             place, key = (self._large, ()) if run.is_large else (self.small, (run.deadline, run.arrival))
         elif run.outlook == "good":
-            place, key = self._new, (is_unspent, run.is_large, run.deadline, run.arrival)
+            due = run.due + run.is_large * _PATIENCE * min(run.had, _LONGEST_SECONDS)
+            place, key = self._new, (is_unspent, due, run.deadline, run.arrival)
         else:
             place, key = self._at_risk, (is_unspent, -run.deadline, run.arrival)
         if old is not None and old is not place:
@@ -121,18 +137,28 @@ class RunOrder(Generic[T]):
     def set_aside_late_runs(self, now: float) -> bool:
         """Tell whether there were any."""
         before = len(self._new), len(self._at_risk)
-        while self._new and (run := self._new.first()).deadline - now < run.durations.at_risk_below(run.had):
+        while self._new and _is_at_risk(run := self._new.first(), now):
             run.outlook = "at risk"
             self.update(run)
-        while self._at_risk and _is_hopeless(run := self._at_risk.first(), now):
-            run.outlook = "hopeless"
+        while self and self.are_all_at_risk and _is_hopeless(run := self._at_risk.first(), now):
+            if run.kind.on_trial in (None, run):
+                run.kind.on_trial = run
+                break
+            run.outlook, run.kind.set_aside[run] = "hopeless", None
             self.update(run)
         return before != (len(self._new), len(self._at_risk))
 
     def first(self) -> QueuedRun[T]:
-        may_pass = self._new and self._owed <= 0 and not self._new.first().is_large
-        return (self.small or (self._new if may_pass else self._large or self._new or self._at_risk)).first()
+        if self.small or not (self._new and self._large):
+            return (self.small or self._large or self._new or self._at_risk).first()
+        new, large = self._new.first(), self._large.first()
+        is_smaller = not new.is_large or 2 * len(new.waiting) <= len(large.waiting)
+        return new if self._owed <= 0 and (is_smaller or new.deadline < large.deadline - 1) else large
+
+
+def _is_at_risk(run: QueuedRun[T], now: float) -> bool:
+    return run.deadline - now < run.kind.durations.at_risk_below(run.had)
 
 
 def _is_hopeless(run: QueuedRun[T], now: float) -> bool:
-    return not run.owner.has_begun and run.deadline - now < run.durations.hopeless_below(run.had)
+    return not run.owner.has_begun and run.deadline - now < run.kind.durations.hopeless_below(run.had)

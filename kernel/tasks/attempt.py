@@ -42,7 +42,9 @@ class ToolAttempt:
         self._tool, self._services = tool, _ = node.tool, node.plan.scope.services
         self._permit = Permit(tool.limits, node.plan.scope.caller(node)) if tool.limits else None
         self._deadline = None if tool.timeout is None else Deadline(tool.timeout)
-        self._thread = None if tool.is_async else ThreadCall(tool, self._permit)
+        self._thread = (
+            None if tool.is_async else ThreadCall(tool, self._permit, self._services.owner.priority)
+        )
         self._waits = 0
         self._has_returned = False
 

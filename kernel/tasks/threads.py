@@ -11,13 +11,14 @@ import contextvars
 import os
 import sys
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 from fanjoin.dispatch.faults import Refused
+from fanjoin.dispatch.limits.heap import Heap
 from fanjoin.dispatch.limits.permit import Permit
 from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.tools.tool import AnyTool
@@ -33,8 +34,11 @@ def threads_at_work() -> bool:
 class ThreadCall:
     """A call of a sync tool in a thread. It is acquired and released in place of the permit that it wraps."""
 
-    def __init__(self, tool: AnyTool, permit: Permit | None) -> None:
-        self._tool, self._permit, self._pool = tool, permit, _pool
+    turn: Future[None]
+    """Only for a call that has to wait for a thread."""
+
+    def __init__(self, tool: AnyTool, permit: Permit | None, priority: int) -> None:
+        self._tool, self._permit, self._pool, self.priority = tool, permit, _pool, priority
         self._ended: asyncio.Future[tuple[Any, BaseException | None]] | None = None
         self._could_not_start = False
         self.has_waited = self.is_abandoned = False
@@ -46,7 +50,8 @@ class ThreadCall:
         if turn := self._pool.reserve(self._tool.name, self):
             if only_if_spare:
                 return False
-            await self._wait(asyncio.wrap_future(turn))
+            with self._permit.held_up() if self._permit else nullcontext():
+                await self._wait(asyncio.wrap_future(turn))
         return True
 
     async def borrow(self, give_way: Callable[[], bool] | None) -> bool:
@@ -83,8 +88,6 @@ class ThreadCall:
             await asyncio.wait([turn], timeout=self._tool.timeout)
             if self._pool.is_stuck(self._tool.name):
                 raise Refused(f"all {THREADS_PER_TOOL} of its threads are stuck in earlier calls")
-        if self._permit:
-            self._permit.postpone()
 
     def _run(self, args: dict[str, Any]) -> tuple[Any, BaseException | None]:
         # An error is handed back as a value: a future cannot carry StopIteration, and nobody may be waiting.
@@ -101,7 +104,7 @@ class _Allowance:
     """The calls of one tool that have a thread, and those that wait for one."""
 
     holders: set[ThreadCall] = field(default_factory=set)
-    waiters: OrderedDict[ThreadCall, Future[None]] = field(default_factory=OrderedDict)
+    waiters: Heap[ThreadCall] = field(default_factory=Heap)
 
 
 class _Pool:
@@ -121,7 +124,9 @@ class _Pool:
         with self._lock:
             allowance = self._allowances.setdefault(name, _Allowance())
             if len(allowance.holders) >= THREADS_PER_TOOL:
-                return allowance.waiters.setdefault(call, Future())
+                allowance.waiters.set(call, -call.priority)
+                call.turn = Future()
+                return call.turn
             allowance.holders.add(call)
             return None
 
@@ -131,11 +136,11 @@ class _Pool:
             if (allowance := self._allowances.get(name)) is None:
                 return
             allowance.holders.discard(call)
-            allowance.waiters.pop(call, None)
+            allowance.waiters.discard(call)
             if allowance.waiters and len(allowance.holders) < THREADS_PER_TOOL:
-                following, turn = allowance.waiters.popitem(last=False)
+                allowance.waiters.discard(following := allowance.waiters.first())
                 allowance.holders.add(following)
-                turn.set_result(None)
+                following.turn.set_result(None)
             if not allowance.holders:
                 del self._allowances[name]
 

@@ -18,7 +18,8 @@ def graph(steps: list[Step], work: GraphTool) -> Runner:
         async def when_ready(place: int) -> int:
             return await work(place, [await tasks[each] for each in steps[place].needs])
 
-        tasks = [asyncio.create_task(when_ready(place)) for place in range(len(steps))]
+        tasks: list[asyncio.Task[int]] = []  # an eager task looks at it before the next is made
+        tasks.extend(asyncio.create_task(when_ready(place)) for place in range(len(steps)))
         await asyncio.gather(*tasks)
 
     return run

@@ -11,6 +11,8 @@ from fanjoin.adapters import FunctionModel, Usage
 from fanjoin.bench import Faults, Latency, ProviderQuota, SimulatedProvider, in_virtual_time
 from fanjoin.bench.cases import declared
 from fanjoin.bench.cases.support.load import ask, fullest_minute
+from fanjoin.dispatch.limits.caller import Caller
+from fanjoin.dispatch.limits.permit import Permit
 from support.runs import nothing_left_running, now, run_plan
 from support.sampling import for_all, slow
 
@@ -287,3 +289,14 @@ def test_no_mix_of_calls_faults_hedges_and_cancellations_overruns_a_quota(
 def test_a_saturated_quota_is_used_but_not_overrun(accounting, tpm):
     outcome = in_virtual_time(declared.measure(declared.saturating, accounting, 100, tpm, 1024))
     assert (outcome.fullest <= 1, outcome.used >= 0.95, outcome.throttled, outcome.lost) == (True, True, 0, 0)
+
+
+async def test_a_request_that_is_held_up_keeps_its_charge():
+    limits = Limits(rpm=1)
+    first, second = Permit(limits, Caller()), Permit(limits, Caller())
+    await first.acquire()
+    with first.held_up():
+        await asyncio.sleep(150)
+        assert not await second.acquire(only_if_spare=True)
+    await asyncio.sleep(59)
+    assert not await second.acquire(only_if_spare=True)

@@ -204,7 +204,7 @@ async def test_a_result_can_be_copied_before_its_messages_are_read(shop):
     assert asdict(result)["messages"][0]["text"] == "A question?"
     assert replace(result, messages=[]).messages == []
     private = [each.name for each in fields(result) if each.name.startswith("_")]
-    assert private == ["_question", "_queued", "_model_calls", "_steps", "_guesses", "_error"]
+    assert private == ["_question", "_queued", "_model_calls", "_steps", "_guesses", "_group", "_error"]
 
 
 async def test_many_large_results_make_a_small_message():

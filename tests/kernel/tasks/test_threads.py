@@ -157,3 +157,13 @@ assert os.wait()[1] == 0 and works()
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_sync_tools_work_in_a_process_that_forked_after_using_one():
     assert subprocess.run([sys.executable, "-c", FORKING], timeout=60).returncode == 0
+
+
+async def test_an_urgent_call_gets_the_next_thread(service):
+    held, runs = await service.hold_every_thread(), []
+    for priority, name in enumerate(("batch", "urgent")):
+        runs.append(start(f'1. fetch("{name}")', service.fetch, priority=priority))
+        await until(lambda: len(threads._pool._allowances["fetch"].waiters) == len(runs))
+    assert threads._pool._allowances["fetch"].waiters.first().priority == 1
+    service.opened.set()
+    await asyncio.gather(held, *runs)
