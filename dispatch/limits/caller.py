@@ -49,7 +49,7 @@ class Caller:
 
 
 def kind_of_run(planner: str, seconds: float | None) -> Hashable:
-    """Time budgets within a factor of two count as one, since a caller may pass on what is left of its own."""
+    """Time budgets within a factor of two count as one, as a caller may pass on what is left of its own."""
     return planner, seconds and math.frexp(seconds)[1]
 
 

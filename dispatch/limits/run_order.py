@@ -9,7 +9,7 @@ Under overload, a run that is begun and not finished is waste. So runs go in thi
    would make every run begin just before its deadline. The one with most time left goes first.
 
 A run that has spent nothing, and has too little time left to finish, is set aside. That is only a forecast,
-so one such run at a time is tried if its tenant has nothing better to do, and the others are then judged anew.
+so one such run at a time is tried if its tenant has nothing better to do. The others are then judged anew.
 """
 
 import heapq

@@ -131,7 +131,7 @@ async def test_a_displaced_run_is_not_left_in_the_journal_as_interrupted(tmp_pat
     journal = SQLiteJournal(tmp_path / "runs.db")
     async with kernel_of(journal=journal, max_runs=1, max_queued=1) as kernel, Nursery() as nursery:
         nursery.spawn(kernel.run("600"))
-        while not await kernel_is_busy(kernel):
+        while not kernel._services.admission._limits.stats().in_flight:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         displaced = nursery.spawn(kernel.run("1", run_id="displaced"))
         await asyncio.sleep(0)
@@ -139,7 +139,3 @@ async def test_a_displaced_run_is_not_left_in_the_journal_as_interrupted(tmp_pat
         with pytest.raises(Overloaded):
             await displaced
         assert [each.run_id for each in await journal.runs(status="failed")] == ["displaced"]
-
-
-async def kernel_is_busy(kernel):
-    return kernel._services.admission._limits.stats().in_flight

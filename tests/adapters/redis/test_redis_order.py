@@ -22,10 +22,12 @@ class Provider:
 
     def __init__(self, url, nursery):
         self._redis, self._nursery, self._calls = Redis.from_url(url), nursery, asyncio.Queue()
+        self._unfinished = 0
         self._limits = [RedisLimits(url, "q", concurrency=1) for _ in range(3)]
         self._kernels = [Kernel(ask, model=FunctionModel(self._reply, limits=each)) for each in self._limits]
 
     def ask(self, process, question, times=1, **options):
+        self._unfinished += times
         for _ in range(times):
             self._nursery.spawn(self._kernels[process].run(question, **options))
 
@@ -35,23 +37,26 @@ class Provider:
             question, end = await self._calls.get()
             await self.settle()
             served.append(question)
+            self._unfinished -= 1
             end.set()
         return served
 
     async def settle(self):
-        for _ in range(2):  # a claim may be replaced once
-            await asyncio.sleep(0.01)
-            while not self._all_have_asked():
-                await asyncio.sleep(0.005)
+        async with asyncio.timeout(20):
+            while not self._is_settled():  # noqa: ASYNC110
+                await asyncio.sleep(0.002)
 
-    def _all_have_asked(self):
-        members = json.loads(self._redis.hget("fanjoin:quota:q", "state") or '{"members": {}}')["members"]
-        return all(
-            members.get(each._quota._client._id, {}).get("group") == json.dumps(claim.group)
-            and "wants" in members[each._quota._client._id]
-            for each in self._limits
-            for claim in each._quota._client._pending[:1]
-        )
+    def _is_settled(self):
+        """Every call has arrived, and Redis knows of the most urgent one that waits in each process."""
+        quotas = [each._quota for each in self._limits]
+        if sum(sum(each.load()) for each in quotas) != self._unfinished:
+            return False
+        members = json.loads(self._redis.hget("fanjoin:quota:q", "state"))["members"]
+        for quota in [each for each in quotas if each.load()[1]]:
+            claims, member = list(quota._client._pending), members.get(quota._client._id, {})
+            if not (claims and "wants" in member and member["group"] == json.dumps(claims[0].group)):
+                return False
+        return True
 
     async def _reply(self, request):
         self._calls.put_nowait((request.messages[-1].text, end := asyncio.Event()))
