@@ -67,12 +67,20 @@ async def test_a_replay_under_limits_ends_when_the_planner_itself_would(shape):
         await kernel_for(shape).run("?"),
         kernel_for(shape, Limits(concurrency=1), Limits(concurrency=2)),
     )
-    real = await asyncio.gather(*(crowded.run("?") for _ in range(3)))
+    moments = (0, 0.001, 0.002)  # runs go by their deadlines, so rounding would break a tie
+
+    async def arrive(moment):
+        await asyncio.sleep(moment)
+        return await crowded.run("?")
+
+    real = await asyncio.gather(*map(arrive, moments))
     limits = {MODEL: Limits(concurrency=1)} | dict.fromkeys(
         ("wait", "send", "spread", "fail"), Limits(concurrency=2)
     )
-    assert max(await replayed([alone] * 3, limits)) == pytest.approx(
-        max(each.seconds for each in real), rel=0.04
+    arrivals = [(moment, Script(*read_traces(alone))) for moment in moments]
+    # In "nested" a tool and a reply end in one instant, and which is noticed first moves the end by a call.
+    assert max(await replay(arrivals, limits, "strict")) == pytest.approx(
+        max(each.seconds for each in real), rel=0.07 if shape == "nested" else 0.04
     )
 
 
