@@ -11,13 +11,15 @@ from fanjoin.bench.simulation.solver import Habits
 from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import Workload
 from fanjoin.bench.simulation.world import ToolTime
-from fanjoin.bench.tuning.forecast import Forecast
+from fanjoin.bench.tuning.forecast import ClassForecast, Forecast
 from fanjoin.bench.tuning.results import Tuning, Use
+from fanjoin.bench.tuning.traffic import Traffic
 from fanjoin.bench.tuning.tuner import tune
 from fanjoin.kernel.records import Step
 from fanjoin.kernel.trace.reading import Trace
 
 __all__ = [
+    "ClassForecast",
     "Comparison",
     "Faults",
     "FollowUp",
@@ -32,6 +34,7 @@ __all__ = [
     "Summary",
     "ToolTime",
     "Trace",
+    "Traffic",
     "Trial",
     "Tuning",
     "Use",

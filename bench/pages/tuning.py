@@ -7,27 +7,23 @@ from fanjoin.bench.pages.markup import Content, tag
 from fanjoin.bench.pages.page import headline, note, notice, page, section, side_by_side, table
 from fanjoin.bench.pages.plots import Bar, bar_plot, colour, line_plot
 from fanjoin.bench.tuning.forecast import Forecast
-from fanjoin.bench.tuning.results import Tuning, conditions, seconds, tables
+from fanjoin.bench.tuning.results import Tuning, conditions, main_figure, seconds, tables
 
 
 def tuning_page(tuning: Tuning) -> str:
     capped = [(each.concurrency, each) for each in tuning.by_concurrency if each.concurrency]
-    all_plots = [
+    all_plots: list[Content] = [
         _shares(tuning),
         _plots(capped, "Concurrency", tuning.goal),
         _plots([(each.rate, each) for each in tuning.by_rate], "Arrivals a second", tuning.goal),
     ]
-    figures = {
-        "Goal": f"{tuning.goal:g} s",
-        "Predicted p95": seconds(tuning.forecast.p95),
-        "With no limits": seconds(tuning.unlimited_p95),
-        "Runs a second": f"{tuning.forecast.throughput:,.3g} of {tuning.rate:g}",
-        "Binding limit": tuning.binding or "none",
-    }
+    if tuning.goal is None:
+        all_plots.append(None)  # the table of classes has none
+    subject = "mix" if tuning.goal is None else "goal"
     return page(
-        "The goal is within reach" if tuning.limits else "The goal is out of reach",
+        f"The {subject} is {'within' if tuning.limits else 'out of'} reach",
         note(conditions(tuning)),
-        headline(figures),
+        headline(_figures(tuning) | {"Binding limit": tuning.binding or "none"}),
         tag("p", tuning.verdict),
         tag("pre", repr(tuning.limits)) if tuning.limits else None,
         map(notice, tuning.notes),
@@ -41,6 +37,20 @@ def tuning_page(tuning: Tuning) -> str:
     )
 
 
+def _figures(tuning: Tuning) -> dict[str, str]:
+    if tuning.goal is None:
+        return {
+            f"{name}: {'p95' if each.rate else 'runs a second'}": main_figure(each)
+            for name, each in tuning.forecast.classes.items()
+        }
+    return {
+        "Goal": f"{tuning.goal:g} s",
+        "Predicted p95": seconds(tuning.forecast.p95),
+        "With no limits": seconds(tuning.unlimited_p95),
+        "Runs a second": f"{tuning.forecast.throughput:,.3g} of {tuning.rate:g}",
+    }
+
+
 def _shares(tuning: Tuning) -> Element | None:
     bars = [
         Bar(limit, needed / allowed, f"{needed / allowed:.0%}", colour=colour(limit == tuning.binding))
@@ -50,9 +60,11 @@ def _shares(tuning: Tuning) -> Element | None:
     return bar_plot("Share of the quota", bars, level=1) if bars else None
 
 
-def _plots(curve: Sequence[tuple[float, Forecast]], x_label: str, goal: float) -> Content:
+def _plots(curve: Sequence[tuple[float, Forecast]], x_label: str, goal: float | None) -> Content:
     if len(curve) < 2:
         return None
+    if goal is None:
+        return _plots_of_mix(curve, x_label)
     throughput = {"runs that end": [(x, each.throughput) for x, each in curve]}
     plots = [line_plot("Throughput, in runs a second", throughput, x_label=x_label)]
     latency = {
@@ -61,4 +73,17 @@ def _plots(curve: Sequence[tuple[float, Forecast]], x_label: str, goal: float) -
     }
     if latency["p95"]:
         plots.append(line_plot("Latency, in seconds", latency, x_label=x_label, level=("goal", goal)))
+    return side_by_side(plots)
+
+
+def _plots_of_mix(curve: Sequence[tuple[float, Forecast]], x_label: str) -> Content:
+    classes = curve[0][1].classes
+    throughput = {name: [(x, each.classes[name].throughput) for x, each in curve] for name in classes}
+    plots = [line_plot("Throughput, in runs a second", throughput, x_label=x_label)]
+    for name, first in classes.items():
+        if points := [(x, p95) for x, each in curve if (p95 := each.classes[name].p95) is not None]:
+            level = None if first.goal is None else ("goal", first.goal)
+            plots.append(
+                line_plot(f"Latency of {name}, in seconds", {"p95": points}, x_label=x_label, level=level)
+            )
     return side_by_side(plots)

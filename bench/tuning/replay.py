@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any
+from itertools import cycle
+from typing import Any, NamedTuple
 
 from fanjoin.bench.traces.causes import Step
 from fanjoin.bench.traces.spans import Span
@@ -30,6 +31,7 @@ from fanjoin.kernel.run import Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.tool import AnyTool, Tool
+from fanjoin.kernel.trace.result import Result
 
 MODEL = ""
 """Stands for the models, among the names of tools that have limits."""
@@ -40,23 +42,63 @@ _LONGEST_PROMPT = 10_000_000
 _TOKENS_OF_A_MESSAGE = estimate_input_tokens(Request(messages=(Message("assistant", ""),)))
 
 
+class Stream(NamedTuple):
+    """The runs of one class."""
+
+    priority: int
+    arrivals: Sequence[tuple[float, Script]] = ()
+    backlog: Sequence[Script] = ()
+    """In place of arrivals: what an endless batch goes round."""
+
+
+class Ended(NamedTuple):
+    """When a run ended, and how long it took."""
+
+    moment: float
+    seconds: float
+
+
 async def replay(
     arrivals: Sequence[tuple[float, Script]], limits: Mapping[str, Limits], accounting: Accounting
 ) -> list[float]:
     """Start each script at its moment, and give the seconds that each took."""
+    (ended,) = await replay_mix([Stream(0, arrivals)], limits, accounting, 0)
+    return [run.seconds for run in ended]
+
+
+async def replay_mix(
+    streams: Sequence[Stream], limits: Mapping[str, Limits], accounting: Accounting, seconds: float
+) -> list[list[Ended]]:
+    """Give each stream's runs: all its arrivals in order, or what its batch ended within `seconds`."""
     planner, clock = _ReplayPlanner(limits, accounting), asyncio.get_running_loop().time
-    began, runs = clock(), []
+    began = clock()
 
-    async def timed(script: Script) -> float:
-        result = await kernel.run("", context=script)
+    def ended(result: Result) -> Ended:
         result.raise_for_status()
-        return result.seconds
+        return Ended(clock() - began, result.seconds)
 
-    async with Kernel(planner, model=planner.model(None), budget=_NO_BUDGET) as kernel, Nursery() as nursery:
-        for moment, script in arrivals:
+    async def arrive(stream: Stream) -> list[Ended]:
+        async def timed(script: Script) -> Ended:
+            return ended(await kernel.run("", context=script, priority=stream.priority))
+
+        runs = []
+        for moment, script in stream.arrivals:
             await asyncio.sleep(began + moment - clock())
             runs.append(nursery.spawn(timed(script)))
         return await asyncio.gather(*runs)
+
+    async def work_off(stream: Stream) -> list[Ended]:
+        runs, items = [], ({"question": "", "context": script} for script in cycle(stream.backlog))
+        async with kernel.run_many(items, priority=stream.priority) as results:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    async for _, result in results:
+                        runs.append(ended(result))
+        return runs
+
+    async with Kernel(planner, model=planner.model(None), budget=_NO_BUDGET) as kernel, Nursery() as nursery:
+        feeds = [nursery.spawn(work_off(each) if each.backlog else arrive(each)) for each in streams]
+        return await asyncio.gather(*feeds)
 
 
 class _ReplayModel(Model):

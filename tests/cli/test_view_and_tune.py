@@ -1,10 +1,11 @@
 import json
+import re
 import shutil
 
 import pytest
 from typer.testing import CliRunner
 
-from fanjoin.bench.tuning import forecast
+from fanjoin.bench.tuning import forecast, tuner
 from fanjoin.cli import app
 from support import real_time
 from support.command import FANJOIN, execute
@@ -48,6 +49,18 @@ def test_view_says_which_of_several_runs_it_shows():
     assert "showing the slowest of 2 runs" in fanjoin("view .").stderr
 
 
+def test_tune_gives_each_class_of_a_mix(folder, monkeypatch):
+    monkeypatch.setattr(forecast, "_MOST_RUNS", 5)
+    monkeypatch.setattr(tuner, "_LOADS", ())
+    shutil.copy(FORMAT_1, "a,b.json")
+    mix = "--class chat:traces=a,b.json,traces=run.json,rate=0.1,p95=30,priority=1"
+    outcome = fanjoin(f"tune {mix} --class batch:traces=run.json --concurrency 1 --html t.html")
+    assert re.search(r"chat +1 +0.1 +0.10 .* 30 s, met\nbatch +0 +batch +0\.\d+ ", outcome.stdout)
+    assert (outcome.exit_code, "from 3 runs" in outcome.stdout) == (0, True)
+    assert "batch: runs a second" in (folder / "t.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
 def test_tune_ends_with_limits_to_paste(folder):
     outcome = fanjoin(
         f"tune run.json {GOAL} --rpm 1,000 --tool-quota wait:concurrency=40,rpm=9000 --html t.html"
@@ -86,6 +99,14 @@ def test_tune_exits_with_1_when_a_workload_s_goal_is_out_of_reach():
         (f"tune run.json {GOAL} --tool-quota wait=8", "takes such as search:"),
         (f"tune run.json {GOAL} --tool-quota wait:tpm=8", "must be one of"),
         (f"tune run.json {GOAL} --html run.json", "a name for traces"),
+        ("tune run.json --rate 1", "give --rate and --p95, or a --class"),
+        ("tune run.json --class a:traces=run.json,rate=1", "each class has its own traces"),
+        ("tune --class run.json", "--class takes such as chat:"),
+        ("tune --class a:rate=1", "--class a: give either traces, or a workload"),
+        ("tune --class a:traces=run.json,rat=1", "--class a: each setting must be one of"),
+        ("tune --class a:traces=run.json,priority=high", "priority must be a whole number"),
+        ("tune --class a:traces=absent.json,rate=1", "--class a: cannot read absent.json"),
+        ("tune --class a:workload=chain --class a:workload=chain", "two classes are named 'a'"),
     ],
 )
 def test_bad_input_gets_one_line_and_costs_no_trace(folder, arguments, message):

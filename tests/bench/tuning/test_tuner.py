@@ -33,8 +33,8 @@ from support.traces import (
 
 
 @pytest.fixture(autouse=True)
-def short_replays(monkeypatch):
-    monkeypatch.setattr(forecast, "_MOST_RUNS", 100)
+def short_replays(monkeypatch, request):
+    monkeypatch.setattr(forecast, "_MOST_RUNS", 100 if request.node.get_closest_marker("slow") else 20)
 
 
 async def replayed(traces, limits=None):
@@ -91,6 +91,7 @@ async def test_items_flow_one_by_one_in_a_replay_under_other_limits():
     assert await replayed(await compiled(plan), one) == [pytest.approx(1 + 3 + 0.4 + 0.5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limits",
     [{MODEL: Limits(concurrency=3)}, {name: Limits(concurrency=5) for name in ("fetch", "summarise")}],
@@ -194,7 +195,7 @@ def test_the_limits_that_it_gives_meet_the_goal_on_other_arrivals():
         (Limits(rpm=119, tpm=10**6), "rpm"),
         slow(Limits(rpm=1000, tpm=11_900), "tpm"),
         slow(Limits(output_tpm=1190, input_tpm=10**6), "output_tpm"),
-        (Limits(rpm=1000, concurrency=2), "concurrency"),
+        slow(Limits(rpm=1000, concurrency=2), "concurrency"),
     ],
     ids=str,
 )
@@ -206,6 +207,7 @@ def test_a_rate_just_past_the_quota_is_out_of_reach_however_loose_the_goal(quota
     assert "The goal is met at 1.8 runs a second" in tuning.verdict
 
 
+@pytest.mark.slow
 def test_tokens_that_cannot_be_used_do_not_count_as_room():
     tuning = tune(asking(tokens=6000), rate=1.3 / 60, p95=10**6, quota=Limits(tpm=10_000))
     assert (tuning.limits, 60 * tuning.forecast.throughput) == (None, pytest.approx(1, rel=0.05))
@@ -230,6 +232,7 @@ def test_a_goal_below_the_work_itself_blames_no_limit():
     assert "No quota is enough: with no waiting at all, the p95 is 3.00 s" in tuning.verdict
 
 
+@pytest.mark.slow
 def test_the_binding_limit_is_the_one_that_costs_time_and_not_the_fullest():
     result = in_virtual_time(compiled([1, "1. wait(1)\n2. wait(1)\n3. wait(1)\n"]))
     quotas = {"quota": Limits(rpm=10, burst=10), "tool_quotas": {"wait": Limits(concurrency=1)}}
@@ -300,6 +303,7 @@ def test_the_page_plots_both_curves_and_keeps_text_as_text(tmp_path):
         assert heights[0] < heights[-1]  # the p95 falls as the concurrency rises
 
 
+@pytest.mark.slow
 def test_the_manual_s_programs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"json": json, "result": in_virtual_time(Kernel(ask, model=Scripted([1, "ok"])).run("?"))}
@@ -310,7 +314,8 @@ def test_the_manual_s_programs(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_benchmark_has_a_row_for_each_kind_of_limit(monkeypatch):
+def test_the_benchmark_has_a_row_for_each_kind_of_limit_and_for_a_mix(monkeypatch):
     monkeypatch.setattr(forecast, "_MOST_RUNS", 20)
     _, *rows = benchmark.report(traces=3, runs=3)
-    assert [(row[0], row[-1][-1]) for row in rows] == [(name, "%") for name in benchmark.QUOTAS]
+    assert [(row[0], row[4][-1]) for row in rows[:-2]] == [(name, "%") for name in benchmark.QUOTAS]
+    assert [row[1] for row in rows[-2:]] == ["chat's p95", "the batch's runs a second"]
