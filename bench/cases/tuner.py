@@ -29,6 +29,8 @@ from fanjoin.planners.compiler.compiler import Compiler
 SPEED = 4
 """The workload runs this many times faster than usual, so that a p95 takes minutes to measure."""
 RATE = 4.5
+SEEDS = (1, 2, 3)
+"""Of the arrivals. A few bursts decide a p95, so that of one draw varies by as much as the target allows."""
 
 # The limits of the model and of the tool. About three quarters of each are needed.
 QUOTAS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
@@ -41,9 +43,9 @@ QUOTAS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 CHAT_RATE, MIX_CONCURRENCY = RATE / 2, 4
 
 
-def moments(runs: int, rate: float) -> list[float]:
+def moments(runs: int, rate: float, seed: int) -> list[float]:
     """The arrivals are Poisson, and drawn apart from the tuner's own."""
-    rng = random.Random(1)
+    rng = random.Random(seed)
     return sorted(rng.uniform(0, runs / rate) for _ in range(runs))
 
 
@@ -54,6 +56,7 @@ async def serve(
     search: Limits,
     rate: float = RATE,
     batch: Sequence[Question] = (),
+    seed: int = 1,
 ) -> tuple[list[Result], float]:
     """Gives the results of `questions`, and how many runs of the `batch` behind them ended in a second."""
     clock, tools = asyncio.get_running_loop().time, [tool(each, limits=search) for each in work.tools]
@@ -72,7 +75,7 @@ async def serve(
         Nursery() as nursery,
     ):
         began, runs, behind = clock(), [], nursery.spawn(work_off())
-        for moment, question in zip(moments(len(questions), rate), questions, strict=True):
+        for moment, question in zip(moments(len(questions), rate, seed), questions, strict=True):
             await asyncio.sleep(began + moment - clock())
             runs.append(nursery.spawn(kernel.run(question.text)))
         results = await asyncio.gather(*runs)
@@ -100,8 +103,13 @@ def report(traces: int = 200, runs: int = 600) -> Table:
         model, search = (Limits(**settings) for settings in quotas)
         tuning = tune(recorded, rate=RATE, p95=60, quota=model, tool_quotas={"search": search})
         predicted = tuning.by_concurrency[-1].p95  # under the whole quota
-        results, _ = asyncio.run(serve(work, work.questions[traces:], model, search))
-        replayed = f"{_replayed_p95(results, quotas) / _p95(results) - 1:+.1%}"
+        results, seconds = [], []
+        for seed in SEEDS:
+            model, search = (Limits(**settings) for settings in quotas)
+            drawn, _ = asyncio.run(serve(work, work.questions[traces:], model, search, seed=seed))
+            results += drawn
+            seconds += _replayed_seconds(drawn, quotas, seed)
+        replayed = f"{percentile(seconds, 95) / _p95(results) - 1:+.1%}"
         table.append([name, "p95", *_compared(predicted, _p95(results), " s"), replayed])
 
     name, quota = f"concurrency={MIX_CONCURRENCY}, a mix", Limits(concurrency=MIX_CONCURRENCY)
@@ -120,11 +128,13 @@ def _p95(results: list[Result]) -> float:
     return percentile((result.seconds for result in results), 95)
 
 
-def _replayed_p95(results: list[Result], quotas: tuple[dict[str, Any], dict[str, Any]]) -> float:
+def _replayed_seconds(
+    results: list[Result], quotas: tuple[dict[str, Any], dict[str, Any]], seed: int
+) -> list[float]:
     """The same runs at the same moments leave nothing to chance, so any error is the replay's own."""
-    arrivals = list(zip(moments(len(results), RATE), map(Script, read_traces(results)), strict=True))
+    arrivals = list(zip(moments(len(results), RATE, seed), map(Script, read_traces(results)), strict=True))
     limits = {MODEL: Limits(**quotas[0]), "search": Limits(**quotas[1])}
-    return percentile(in_virtual_time(replay(arrivals, limits, "strict")), 95)
+    return in_virtual_time(replay(arrivals, limits, "strict"))
 
 
 def _compared(predicted: float | None, measured: float, unit: str) -> list[str]:
