@@ -1,14 +1,13 @@
-"""The last minute's calls on a quota, and what they show of the provider's cap. No I/O."""
+"""The recent calls on a quota, from which its capacity is estimated. No I/O."""
 
-from collections import deque
+import math
+from bisect import bisect_left
 from dataclasses import dataclass
-from itertools import takewhile
-from typing import Literal
 
-HISTORY_SECONDS = 60.0  # seconds
+MINUTE = 60.0
 
-_RATE_SAMPLE = 12  # calls
-_CONTRADICTIONS = 3
+_KEPT_SECONDS = 2.5 * MINUTE  # the longest spell that can teach anything, and the minute before it
+_LEVEL_CALLS = 6
 
 
 @dataclass(eq=False, slots=True)
@@ -20,82 +19,45 @@ class Sample:
     level: int
     """The other calls in flight at that time, less those that were then refused."""
     in_demand: bool
-    outcome: Literal["accepted", "refused"] | None = None
 
 
 class History:
-    """The calls that started in the last minute, and when calls could resume after each refusal."""
+    """The calls of the last few minutes that were not refused, oldest first."""
 
     def __init__(self) -> None:
-        self._samples: deque[Sample] = deque()
-        self._reopenings: deque[float] = deque()
-
-    @property
-    def last_start(self) -> float:
-        return self._samples[-1].time
+        self._samples: list[Sample] = []
 
     def add(self, sample: Sample) -> None:
-        while self._samples and self._samples[0].time < sample.time - HISTORY_SECONDS:
-            self._samples.popleft()
+        if self.age(sample.time) > _KEPT_SECONDS + MINUTE:  # in batches, as each deletion moves the list
+            del self._samples[: self._index(sample.time - _KEPT_SECONDS)]
         self._samples.append(sample)
 
     def refuse(self, sample: Sample) -> None:
-        sample.outcome = "refused"
-        for later in takewhile(lambda each: each is not sample, reversed(self._samples)):
-            later.level = max(later.level - 1, 0)
+        if sample in (later := self._samples[(start := self._index(sample.time)) :]):
+            del self._samples[place := start + later.index(sample)]
+            for each in self._samples[place:]:
+                each.level = max(each.level - 1, 0)
 
-    def reopen(self, time: float, now: float) -> None:
-        """Note when calls can start again after a refusal."""
-        while self._reopenings and self._reopenings[0] < now - HISTORY_SECONDS:
-            self._reopenings.popleft()
-        self._reopenings.append(time)
+    def count(self, since: float, until: float) -> int:
+        return self._index(until) - self._index(since)
 
-    def highest_accepted(self, refusals_known: int) -> int:
-        """The most calls in flight that an accepted call met, since the last refusal."""
-        recent = takewhile(lambda each: each.refusals_known == refusals_known, reversed(self._samples))
-        return max((each.level for each in recent if each.outcome == "accepted"), default=-1)
+    def rate(self, since: float, until: float) -> float:
+        """Calls a second. It counts at least one call and one second, and so is never zero or infinite."""
+        return max(self.count(since, until), 1) / max(min(until - since, self.age(until)), 1)
 
-    def rate_between(self, since: float, until: float) -> float:
-        return sum(time >= since for time in self._unrefused()) / max(until - since, 0.001)
+    def age(self, now: float) -> float:
+        """Seconds since the oldest call, and at least one."""
+        return max(now - self._samples[0].time, 1) if self._samples else 1
 
-    def rates(self, until: float) -> tuple[float, float] | None:
-        """The rate since an earlier refusal, and over the whole minute. `None` if there were too few calls.
+    def time_of_last(self, calls: int) -> float:
+        """When the earliest of the last `calls` started."""
+        return self._samples[-calls].time if calls <= len(self._samples) else -math.inf
 
-        Between two refusals a provider admits only what its bucket refills, so that stretch shows its true
-        rate, without any burst allowance.
-        """
-        if len(times := self._unrefused()) < _RATE_SAMPLE:
-            return None
-        earlier = (each for each in self._reopenings if times[0] <= each <= times[-_RATE_SAMPLE])
-        minute = min(max(until - times[0], 0.001), HISTORY_SECONDS)
-        return self.rate_between(max(earlier, default=times[0]), until), len(times) / minute
+    def highest_level(self, since: float, until: float) -> int:
+        """Over that stretch, or over the last few calls if it had fewer."""
+        end = self._index(until)
+        start = max(min(self._index(since), end - _LEVEL_CALLS), 0)
+        return max((each.level for each in self._samples[start:end]), default=0)
 
-    def _unrefused(self) -> list[float]:
-        return [sample.time for sample in self._samples if sample.outcome != "refused"]
-
-
-class CapClassifier:
-    """A guess at whether the provider caps calls in flight or their rate, which a 429 does not say.
-
-    A cap on calls in flight always refuses at the same level, which is above every level that it has just
-    accepted. Refusals that contradict this point to a cap on rate.
-    """
-
-    def __init__(self) -> None:
-        self.level_jumped = False
-        """The last refusal came well above the one before, so neither may be the real cap."""
-        self._level: int | None = None
-        self._contradictions = 0
-
-    def points_to_rate(self, *, so_far: bool) -> bool:
-        return self._contradictions >= (1 if so_far else _CONTRADICTIONS)
-
-    def observe(self, level: int, highest_accepted: int, *, pacing: bool) -> None:
-        last = self._level
-        rose = level > 1 + 1.1 * (last or 0)
-        moved = last is not None and (rose or level < last)
-        if not level or level <= highest_accepted or moved:
-            self._contradictions = min(self._contradictions + 1, _CONTRADICTIONS)
-        elif not pacing or level == last != 1:
-            self._contradictions = max(self._contradictions - 1, 0)
-        self._level, self.level_jumped = level, rose and not pacing
+    def _index(self, time: float) -> int:
+        return bisect_left(self._samples, time, key=lambda each: each.time)
