@@ -1,9 +1,11 @@
-"""`concurrency="auto"` against a capacity that it is not told, which is halved and then restored."""
+"""`concurrency="auto"` against a capacity that it is not told: halved and restored, or cut off by a blip."""
 
 import asyncio
 from dataclasses import replace
+from statistics import mean
 from typing import NamedTuple
 
+from fanjoin.bench.cases.support.capped import KINDS, Kind, random_blip, used_after
 from fanjoin.bench.cases.support.load import Table, ask, saturate
 from fanjoin.bench.simulation.enforcement import ProviderQuota
 from fanjoin.bench.simulation.provider import Latency, SimulatedProvider
@@ -12,6 +14,7 @@ from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.kernel import Kernel
 
 PHASE = 300
+BLIPS = 20
 REPLY = "word" * 75
 LATENCY = Latency(tokens_per_chunk=40)
 
@@ -71,6 +74,13 @@ async def measure(
     return Outcome(used / (phase * (2 * full + full // 2) + saved_up), 1 - len(served) / len(requests), lost)
 
 
+def after_blips(kind: Kind, *, early: bool) -> list[str]:
+    used = [in_virtual_time(used_after(random_blip(kind, seed, early=early), seed)) for seed in range(BLIPS)]
+    name = f"{kind}, after a blip {'in' if early else 'past'} the first minute"
+    reached = sum(each >= 0.8 for each in used)
+    return [name, "some", f"{mean(used):.0%}, least {min(used):.0%}, {reached} of {BLIPS} at 80%", "-", "-"]
+
+
 def report() -> Table:
     table = [["Capacity", "Retry-After", "Used", "Throttled", "Runs lost"]]
     for name, quota in CAPACITIES.items():
@@ -82,4 +92,5 @@ def report() -> Table:
     return [
         *table,
         ["300 rpm, by the second, calls of 30 s", "yes", f"{used:.1%}", f"{throttled:.1%}", str(lost)],
+        *(after_blips(kind, early=early) for kind in KINDS for early in (False, True)),
     ]

@@ -27,16 +27,16 @@ _BUSY_MINUTE = 12  # calls
 
 # A cooldown lasts for this many calls for each refusal, and this many times as long as the spell.
 _COOLDOWN_CALLS = 36
-_MOST_COOLDOWN_CALLS = 50
+_MOST_COOLDOWN_CALLS = 45
 _COOLDOWN_FACTOR = 20
 
 # Shares of a rate.
 _MARGIN = 0.97
-_LEAST_CUT, _DEEPEST_CUT = 0.92, 0.4
+_LEAST_CUT, _DEEPEST_CUT = 0.95, 0.4
 _PROBE_KEPT, _GAIN_KEPT = 0.87, 0.25
 _FALLEN = 0.8
 _CATCH_UP = 1.1  # the pace within a counted minute, so that a stall can be made up
-_RATE_STEP = 0.02
+_RATE_STEP = 0.014
 
 # Seconds.
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 8.0
