@@ -14,7 +14,7 @@ from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.kernel import Kernel
 
 PHASE = 300
-BLIPS = 20
+BLIP_SEEDS = range(100, 120)  # tune on others, so that these stay a fair test
 REPLY = "word" * 75
 LATENCY = Latency(tokens_per_chunk=40)
 
@@ -75,10 +75,16 @@ async def measure(
 
 
 def after_blips(kind: Kind, *, early: bool) -> list[str]:
-    used = [in_virtual_time(used_after(random_blip(kind, seed, early=early), seed)) for seed in range(BLIPS)]
+    used = [in_virtual_time(used_after(random_blip(kind, seed, early=early), seed)) for seed in BLIP_SEEDS]
     name = f"{kind}, after a blip {'in' if early else 'past'} the first minute"
     reached = sum(each >= 0.8 for each in used)
-    return [name, "some", f"{mean(used):.0%}, least {min(used):.0%}, {reached} of {BLIPS} at 80%", "-", "-"]
+    return [
+        name,
+        "some",
+        f"{mean(used):.0%}, least {min(used):.0%}, {reached} of {len(used)} at 80%",
+        "-",
+        "-",
+    ]
 
 
 def report() -> Table:

@@ -74,7 +74,7 @@ class Capacity:
         self._proven_rate = 0.0
 
         self._spell: _Spell | None = None
-        self._refusals = self._refused_level = 0
+        self._refusals, self._refused_levels = 0, (0, 0)
         self._repeats = 0
         """Rises, up to 3, with each spell that fits a cap on calls in flight, and falls with each other."""
         self._reopened_at = self._outage_ended_at = -math.inf
@@ -145,7 +145,7 @@ class Capacity:
                 self._keep_minute_within(calls)
         else:
             backoff = max(_FIRST_BACKOFF, 1 / spell.rate, now - spell.first.time)
-            self.next_start = now + min(backoff, _LONGEST_BACKOFF)
+            self.next_start = now + min(backoff, _LONGEST_BACKOFF / 2 if pause else _LONGEST_BACKOFF)
         spell.refusals += 1
         spell.trial, spell.grace = None, 2 * (now - sample.time) + (0.01 if spell.refusals < 3 else 0.5)
         spell.closed_until = sample.time + max(pause - 1, 0)  # Retry-After is rounded up to a second
@@ -194,8 +194,8 @@ class Capacity:
             self._cool_down(spell, ended)
         elif self._learn_quota(spell, ended):
             self._cool_down(spell, ended)
-        elif not self._searching:
-            self._progress, self._cooldown_calls = 0, _COOLDOWN_CALLS
+        else:  # an outage; a probe must wait for fresh calls, by which it is spaced
+            self._cooldown_calls = max(self._cooldown_calls, _BUSY_MINUTE)
         self._spell, self._reopened_at = None, ended
 
     def _cool_down(self, spell: _Spell, ended: float) -> None:
@@ -208,12 +208,13 @@ class Capacity:
         """Learn from a long spell, and tell whether it showed a quota rather than an outage."""
         began, count = spell.first.time, self._history.count
         calls = count(began - MINUTE, ended)
+        recurred = began - self._outage_ended_at < MINUTE and ended - began < MINUTE
         by_minute = (
-            spell.closed_until - began > _RECENT
+            (recurred or self._repeats < 2)
+            and spell.closed_until - began > _RECENT
             and count(spell.closed_until - MINUTE, ended) >= 0.98 * calls
             and count(ended - MINUTE, ended) < calls
         )
-        recurred = began - self._outage_ended_at < MINUTE and ended - began < MINUTE
         self._outage_ended_at = -math.inf if by_minute else ended
         if not by_minute and not recurred:
             return False
@@ -225,7 +226,9 @@ class Capacity:
 
     def _learn_edge(self, spell: _Spell, ended: float) -> None:
         began, level, history = spell.first.time, spell.first.level, self._history
-        last, self._refused_level = self._refused_level, level
+        # Either of the last two levels will do, since one spell may have been a blip.
+        last = min(self._refused_levels, key=lambda each: abs(each - level))
+        self._refused_levels = level, self._refused_levels[0]
         repeated = level > history.highest_level(self._reopened_at, began) and abs(level - last) <= level / 10
         if not repeated:
             self._repeats = max(self._repeats - 1, 0)

@@ -8,6 +8,7 @@ import pytest
 from fanjoin import Budget, Kernel, Limits, Throttled, ToolContext, tool
 from fanjoin.bench import Latency, ProviderQuota, SimulatedProvider, in_virtual_time
 from fanjoin.bench.cases import auto
+from fanjoin.bench.cases.support.capped import Blip, used_after
 from fanjoin.bench.cases.support.load import ask, saturate
 from support.models import Scripted
 from support.runs import run_plan, solve
@@ -49,12 +50,49 @@ async def test_a_pause_that_outlasts_a_deadline_ends_those_runs_at_once():
         ProviderQuota(concurrency=8),
         ProviderQuota(rpm=300, enforcement="second"),
         ProviderQuota(rpm=300, sends_limits=True),
+        ProviderQuota(rpm=120, enforcement="second"),
+        ProviderQuota(rpm=60, enforcement="second"),
+        ProviderQuota(rpm=60),
     ],
-    ids=["concurrency", "rate", "headers"],
+    ids=["concurrency", "rate", "headers", "120 rpm", "60 rpm", "60 rpm by a window"],
 )
 def test_auto_follows_a_capacity_down_and_up(quota, hint):
-    outcome = in_virtual_time(auto.measure(replace(quota, sends_retry_after=hint), phase=200))
+    outcome = in_virtual_time(auto.measure(replace(quota, sends_retry_after=hint)))
     assert (outcome.used >= 0.85, outcome.throttled < 0.05, outcome.lost) == (True, True, 0), outcome
+
+
+@pytest.mark.parametrize(("seconds", "retry_after"), [(1, "none"), (5, "none"), (5, "second"), (30, "rest")])
+@pytest.mark.parametrize(("kind", "cap"), [("at once", 4), ("second", 90), ("window", 90)])
+async def test_auto_is_back_at_work_in_the_minute_after_a_blip(kind, cap, seconds, retry_after):
+    blip = Blip(kind=kind, cap=cap, start=130, seconds=seconds, retry_after=retry_after)
+    assert await used_after(blip) >= 0.8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [0, 10, 100])
+async def test_a_blip_does_not_shut_a_wide_window(start):
+    assert await used_after(Blip(kind="at once", cap=40, start=start, seconds=5)) >= 0.8
+
+
+async def test_auto_raises_a_rate_that_holds_back_a_single_caller():
+    provider = SimulatedProvider(
+        lambda _: "ok",
+        latency=Latency(first_token=0.2, sigma=0),
+        quota=ProviderQuota(rpm=60, enforcement="second"),
+    )
+    kernel = Kernel(ask, model=provider.model(limits=(limits := Limits(concurrency="auto"))))
+    await saturate(kernel, lambda: "?", clients=1, seconds=100)
+    assert 45 <= limits.stats().rpm <= 75
+    provider.quota.rpm = 120
+    await saturate(kernel, lambda: "?", clients=1, seconds=100)
+    assert limits.stats().rpm >= 100
+
+
+async def test_stray_refusals_of_light_traffic_do_not_start_pacing():
+    model = Scripted([Throttled()], [1, "ok"], [Throttled()], [1, "ok"], limits=Limits(concurrency="auto"))
+    for _ in range(2):
+        await Kernel(ask, model=model).run("?")
+    assert (model.limits.stats().throttles, model.limits.stats().rpm) == (2, None)
 
 
 async def test_auto_learns_limits_from_headers_but_never_lifts_a_declared_one():
@@ -116,6 +154,7 @@ async def test_one_stray_refusal_does_not_slow_the_next_fan_out():
     } == {1}
 
 
+@pytest.mark.slow
 async def test_auto_comes_back_after_an_outage_in_which_everything_was_throttled():
     provider = SimulatedProvider(
         lambda _: "ok", latency=Latency(first_token=1, sigma=0), quota=ProviderQuota(concurrency=10)
