@@ -87,7 +87,7 @@ class Capacity:
 
     @property
     def window(self) -> float:
-        if (spell := self._spell) and (self._kind == "window" or spell.refusals > 1):
+        if (spell := self._spell) and (self._repeats >= 2 or spell.refusals > 1):
             return min(spell.window, spell.first.level or math.inf)
         if self._kind != "window":
             return math.inf
@@ -130,6 +130,8 @@ class Capacity:
 
     def throttled(self, sample: Sample, now: float, in_flight: int, pause: float) -> None:
         self._history.refuse(sample)
+        if self._spell and sample.time <= (first := self._spell.first).time:  # refusals may come out of order
+            first.level = min(first.level, sample.level)
         # A call sent before the last refusal was known is part of the same overload, so count it once.
         if sample.refusals_known != self._refusals:
             return
@@ -140,6 +142,9 @@ class Capacity:
             calls = self._history.count(sample.time - MINUTE, now)
             spell = self._spell = _Spell(sample, self.window, self.rate, calls)
             self.next_start = sample.time + 0.5 / spell.rate  # a refused call took nothing from the quota
+            if self._kind == "window" and self._repeats < 2 and sample.level:
+                # If a trial at the same level then gets through, the cap is on rate.
+                self.next_start = now + _FIRST_BACKOFF
             may_be_full = calls > 0.9 * MINUTE * self._limit or self._outage_ended_at > now - MINUTE
             if self._kind == "minute" and may_be_full:
                 self._keep_minute_within(calls)
@@ -233,9 +238,11 @@ class Capacity:
         if not repeated:
             self._repeats = max(self._repeats - 1, 0)
         elif level == last or self._kind == "window":
-            self._repeats = min(self._repeats + 1, 3)
+            is_clear = self._kind != "window" and level > _FIRST_WINDOW  # too exact to be chance
+            self._repeats = min(self._repeats + (2 if is_clear else 1), 3)
         is_light = not spell.first.in_demand and spell.calls < _BUSY_MINUTE
-        is_stray = is_light or began - self._reopened_at > 2 * MINUTE
+        was_passed = spell.trial is not None and 0 < level <= spell.trial.level
+        is_stray = is_light or (began - self._reopened_at > 2 * MINUTE and not was_passed)
         if self._repeats >= 2 or (self._kind == "window" and is_stray):
             self._kind, self._limit = "window", min(spell.window, level or spell.window)
             self._searching = not repeated
