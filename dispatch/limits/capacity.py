@@ -26,7 +26,8 @@ _SMALL_WINDOW = 3
 _BUSY_MINUTE = 12  # calls
 
 # A cooldown lasts for this many calls for each refusal, and this many times as long as the spell.
-_COOLDOWN_CALLS = 36
+_WINDOW_COOLDOWN_CALLS = 36
+_COOLDOWN_CALLS = 42
 _MOST_COOLDOWN_CALLS = 45
 _COOLDOWN_FACTOR = 20
 
@@ -205,7 +206,9 @@ class Capacity:
 
     def _cool_down(self, spell: _Spell, ended: float) -> None:
         owed = max(self._cooldown_calls, 0) + _COOLDOWN_CALLS * spell.refusals
-        self._cooldown_calls = _COOLDOWN_CALLS if self._kind == "window" else min(owed, _MOST_COOLDOWN_CALLS)
+        self._cooldown_calls = (
+            _WINDOW_COOLDOWN_CALLS if self._kind == "window" else min(owed, _MOST_COOLDOWN_CALLS)
+        )
         self._cooldown_until = ended + min(_COOLDOWN_FACTOR * (ended - spell.first.time), MINUTE)
         self._progress = 0
 
