@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -56,7 +56,7 @@ async def used_after(blip: Blip, seed: int = 0) -> float:
     clock = asyncio.get_running_loop().time
     over, work = clock() + blip.start + blip.seconds, 0.0
 
-    async def reply(_: Request) -> AsyncIterator[str]:
+    async def reply(_: Request) -> AsyncGenerator[str, None]:
         nonlocal work
         now = clock()
         if over - blip.seconds <= now < over:
