@@ -154,8 +154,12 @@ class FairQueue(Generic[T]):
         owner.on_end.append(self._leave)
         return self._runs[owner]
 
-    def _end_trial(self, kind: Kind[T]) -> None:
-        runs, kind.set_aside, kind.on_trial = kind.set_aside, {}, None
+    def _end_trial(self, tried: QueuedRun[T]) -> None:
+        """The runs that were set aside are judged anew."""
+        kind = tried.kind
+        kind.on_trial.remove(tried)
+        kind.most_on_trial = kind.most_on_trial + 1 if tried.owner.outcome == "finished" else 1
+        runs, kind.set_aside = kind.set_aside, {}
         for run in runs:
             if run.outlook == "hopeless":
                 run.outlook = "at risk"
@@ -171,8 +175,8 @@ class FairQueue(Generic[T]):
                 seconds = self._now() - run.began_at
                 run.kind.durations.observe(seconds, has_finished=owner.outcome == "finished")
         run.kind.set_aside.pop(run, None)
-        if run.kind.on_trial is run:
-            self._end_trial(run.kind)
+        if run in run.kind.on_trial:
+            self._end_trial(run)
         tenant.runs -= 1
         if not tenant.runs:
             level = tenant.level

@@ -9,7 +9,7 @@ Under overload, a run that is begun and not finished is waste. So runs go in thi
    would make every run begin just before its deadline. The one with most time left goes first.
 
 A run that has spent nothing, and has too little time left to finish, is set aside. That is only a forecast,
-so one such run at a time is tried if its tenant has nothing better to do. The others are then judged anew.
+so one such run at a time is tried if its tenant has nothing better to do, and one more after each success.
 """
 
 import heapq
@@ -32,8 +32,9 @@ class Kind(Generic[T]):
 
     def __init__(self) -> None:
         self.durations = Durations()
-        self.on_trial: QueuedRun[T] | None = None
-        """The run that is served though it seems hopeless."""
+        self.on_trial: set[QueuedRun[T]] = set()
+        """The runs that are served though they seem hopeless."""
+        self.most_on_trial = 1
         self.set_aside: dict[QueuedRun[T], None] = {}
 
 
@@ -141,8 +142,8 @@ class RunOrder(Generic[T]):
             run.outlook = "at risk"
             self.update(run)
         while self and self.are_all_at_risk and _is_hopeless(run := self._at_risk.first(), now):
-            if run.kind.on_trial in (None, run):
-                run.kind.on_trial = run
+            if run in run.kind.on_trial or len(run.kind.on_trial) < run.kind.most_on_trial:
+                run.kind.on_trial.add(run)
                 break
             run.outlook, run.kind.set_aside[run] = "hopeless", None
             self.update(run)
