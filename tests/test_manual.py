@@ -42,6 +42,7 @@ async def test_the_readme_s_program():
     assert "$2 = 34200000" in requests[1].json["messages"][-1]["content"]
 
 
+@pytest.mark.slow
 @real_time
 async def test_streaming():
     code, out, _ = await execute(sys.executable, EXAMPLES / "streaming.py")
@@ -49,6 +50,7 @@ async def test_streaming():
     assert out.endswith("I sent you both forecasts.\nfinished after 2 model calls\n")
 
 
+@pytest.mark.slow
 @real_time
 async def test_guardrail():
     code, out, _ = await execute(sys.executable, EXAMPLES / "guardrail.py")
@@ -57,6 +59,7 @@ async def test_guardrail():
     assert (answer, len(pieces) > 1) == ("No, your card is [card], and it ends in 2029", True)
 
 
+@pytest.mark.slow
 @real_time
 async def test_cache():
     code, out, _ = await execute(sys.executable, EXAMPLES / "cache.py")
@@ -66,6 +69,7 @@ async def test_cache():
     )
 
 
+@pytest.mark.slow
 @real_time
 async def test_the_programs_that_extend_fanjoin():
     page = (REPOSITORY / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -81,6 +85,7 @@ async def test_prefetch():
     assert (code, re.findall(r"calls: (\d) .* (\d); median", out)) == (0, [("2", "2"), ("2", "1")])
 
 
+@pytest.mark.slow
 @real_time
 async def test_approval():
     code, out, _ = await execute(sys.executable, EXAMPLES / "approval.py")
@@ -95,6 +100,7 @@ async def test_quota():
     assert (code, out.count("1000 done"), out.endswith(" 0 throttled\n")) == (0, 3, True)
 
 
+@pytest.mark.slow
 @real_time
 async def test_the_tools_file():
     async with provider('1. days_between("2027-03-01", "2027-12-24")\n2. finish($1)') as (url, _):
@@ -112,6 +118,7 @@ async def run_on(example, *script):
     return out.splitlines()
 
 
+@pytest.mark.slow
 @real_time
 async def test_game_of_24():
     def reply(request):
@@ -124,6 +131,7 @@ async def test_game_of_24():
     assert (await run_on(EXAMPLES / "game_of_24.py", reply))[2] == "20 + 4 = 24, left: 24"
 
 
+@pytest.mark.slow
 @real_time
 async def test_code_repair():
     attempts = [

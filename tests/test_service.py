@@ -110,6 +110,7 @@ def say(client, question, earlier, path="/ask", headers=ACME, **more):
     return client.post(path, json=body, headers=headers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ENDPOINTS)
 async def test_a_conversation_goes_on_from_its_own_calls(service, path):
     async with client_of(service) as client:
@@ -120,6 +121,7 @@ async def test_a_conversation_goes_on_from_its_own_calls(service, path):
     assert first["conversation"] == second["conversation"] != other["conversation"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ENDPOINTS)
 async def test_a_client_can_neither_join_another_s_conversation_nor_make_one_up(service, path):
     async with client_of(service) as client:
@@ -318,6 +320,7 @@ async def test_with_a_journal_a_paused_run_survives_a_restart(service, monkeypat
     assert resumed.json()["answer"] == "Order 4 of acme has been refunded."
 
 
+@pytest.mark.slow
 async def test_it_runs_as_a_program_with_no_key_and_drains_on_sigterm(service):
     process = await start(sys.executable, EXAMPLES / "service.py", env=os.environ | {"PORT": "0"})
     try:

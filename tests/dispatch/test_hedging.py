@@ -65,6 +65,7 @@ async def test_cancelling_stops_both_tries():
     assert await after_twenty_usual_calls([50, "late"], budget=Budget(seconds=5)) == (None, 5, 2)
 
 
+@pytest.mark.slow
 async def test_hedges_stay_within_their_share_even_if_every_call_is_slower_than_the_last():
     model = Scripted(*([n / 10, "ok"] for n in range(1, 400)), hedge=0.05)
     for _ in range(200):

@@ -44,6 +44,7 @@ async def test_usage_adds_up_what_was_reported_and_marks_an_estimate(shop):
     assert (guessed.output_tokens, guessed.estimated, guessed.cost) == (100, True, None)
 
 
+@pytest.mark.slow
 async def test_the_trace_is_strict_json_whatever_tools_return():
     async def odd():
         loop = []
@@ -112,6 +113,7 @@ async def test_a_caller_s_mistake_raises_before_any_call(options, message):
         await Kernel(echo_question, model=Scripted([AssertionError()])).run("?", **options)
 
 
+@pytest.mark.slow
 def test_importing_loads_nothing_optional_and_one_copy_of_each_folder():
     code = "import sys, fanjoin, fanjoin.adapters; print(*sys.modules)"
     loaded = set(

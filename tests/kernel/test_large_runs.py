@@ -20,11 +20,9 @@ from support import real_time
 from support.journals import Notebook
 from support.models import Scripted
 from support.runs import run_plan, states
-from support.sampling import slow
 
 # Each of their model calls is sent all that came before, so their work does grow faster than their turns.
 RESENDING = {"native-turns", "text-turns", "replans"}
-QUICK = {"nested-writes", "unknown-tools", "shared-text", "doubled"}
 
 
 def calls_made(name, scale):
@@ -34,9 +32,8 @@ def calls_made(name, scale):
     return sum(each.callcount for each in profile.getstats())
 
 
-@pytest.mark.parametrize(
-    "name", [each if each in QUICK else slow(each) for each in RUNS if each not in RESENDING]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [each for each in RUNS if each not in RESENDING])
 def test_work_grows_no_faster_than_the_run(name):
     measure(RUNS[name](1), "plain")  # pays for imports
     # Quadratic work would give 16. A little over 4 is the one-off cost of shortening a long result.
@@ -96,6 +93,7 @@ async def test_a_late_bad_line_blocks_a_write_even_behind_a_backlog():
     assert (result.tasks[-1].state, result.tasks[1].cause, saved) == ("rejected", "unsound_plan", [])
 
 
+@pytest.mark.slow
 async def test_the_nearest_of_a_thousand_tools_is_suggested():
     async def look(n: int) -> int:
         return n

@@ -116,6 +116,7 @@ async def assert_read_alike(adapter, response):
     assert {name: ours[name] for name in theirs} == theirs
 
 
+@pytest.mark.slow
 @every_adapter
 @pytest.mark.parametrize(
     ("blocks", "ending"),

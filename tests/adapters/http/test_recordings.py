@@ -99,6 +99,7 @@ async def test_local_servers(row):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size"),
     [

@@ -65,6 +65,7 @@ async def test_a_request_holds_only_what_was_asked_for(adapter, path, fields):
     assert (wire.requests[0].url.path, wire.bodies) == (path, [{"model": "m", "stream": True, **fields}])
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.builds(Message, st.sampled_from(["system", "user", "assistant"]), st.text(" ab", max_size=2)))
 )

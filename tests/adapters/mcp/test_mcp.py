@@ -76,6 +76,7 @@ async def test_the_real_time_server():
     assert "Invalid timezone" in model.said()
 
 
+@pytest.mark.slow
 async def test_every_page_is_listed_and_every_name_can_be_called(connect):
     async with connect() as tools:
         odd = tools[-len(ODD_NAMES) :]
@@ -265,6 +266,7 @@ async def test_a_killed_server_fails_its_calls_and_no_others():
     assert (result.status, states(result)) == ("finished", ["failed", "done"])
 
 
+@pytest.mark.slow
 async def test_an_http_server_can_go_and_come_back_without_its_sessions():
     server, add = HTTPServer(), ("add", {"a": 1, "b": 2})
     listening = server.listen()
@@ -431,6 +433,7 @@ async def test_a_list_of_tools_without_end_is_refused(monkeypatch):
         await mcp_tools([*COMMAND, "--endless"]).__aenter__()
 
 
+@pytest.mark.slow
 async def test_a_missing_sdk_names_its_extra():
     program = (
         "import asyncio, sys; sys.modules['mcp'] = None\n"

@@ -230,6 +230,7 @@ async def test_a_pause_stops_every_process(fleet):
     await use(fleet, fleet())
 
 
+@pytest.mark.slow
 @real_time
 async def test_a_live_process_renews_its_places_even_if_its_loop_is_blocked(fleet):
     held = await taken(fleet(concurrency=1, lease_seconds=1))
@@ -239,6 +240,7 @@ async def test_a_live_process_renews_its_places_even_if_its_loop_is_blocked(flee
     held.release()
 
 
+@pytest.mark.slow
 @real_time
 async def test_a_process_that_exits_gives_its_places_back_at_once(fleet):
     script = f"""
@@ -254,6 +256,7 @@ print(asyncio.run(kernel.run("?")).status)"""
     assert (await execute(sys.executable, "-c", script), fleet.held()) == ((0, "finished\n", ""), 0)
 
 
+@pytest.mark.slow
 @real_time
 async def test_while_redis_is_down_nothing_starts_and_the_cause_is_named(fleet, monkeypatch):
     monkeypatch.setattr(connection, "OUTAGE_SECONDS", 0.3)

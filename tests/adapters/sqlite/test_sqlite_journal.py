@@ -210,6 +210,7 @@ async def test_the_loop_goes_on_while_writes_wait_and_they_share_a_commit(path):
     await asyncio.gather(*(lease.release() for lease in leases))
 
 
+@pytest.mark.slow
 @real_time
 async def test_a_write_that_the_disk_has_no_room_for_stores_nothing(path):
     await fill(path)

@@ -127,6 +127,7 @@ async def test_a_lease_that_was_given_back_can_neither_write_nor_free_the_next(j
     assert await first.read("a") == ["first"]
 
 
+@pytest.mark.slow
 async def test_a_killed_owner_keeps_its_entries_and_loses_its_lease(journal):
     with program(journal(), "asyncio.run(lease.append(['last'], 'running')); print(); input()") as owner:
         owner.stdout.readline()

@@ -25,6 +25,7 @@ def sample(text):
     )
 
 
+@pytest.mark.slow
 def test_text_stays_text_and_a_narrow_window_holds_the_page(tmp_path):
     path = tmp_path / "page.html"
     path.write_text(sample(f"{HOSTILE}\x1b\u202e\ud800"), encoding="utf-8")

@@ -51,6 +51,7 @@ async def test_fanjoin_makes_every_call(shape, options):
     assert log == list(range(20))
 
 
+@pytest.mark.slow
 @real_time
 @pytest.mark.parametrize(
     ("row", "name"), [("http", "fanjoin"), slow("http", "bare httpx"), slow("http-whole", "bare httpx")]
@@ -75,6 +76,7 @@ async def test_a_contender_that_ignores_inputs_gets_no_figure():
         await measures.over_critical_path(cheat)
 
 
+@pytest.mark.slow
 async def test_memory_is_what_each_run_holds_while_it_waits():
     def hoarder(count, increment):
         async def run():

@@ -55,6 +55,7 @@ def own(url):
     return "--model", "openai:m", "--base-url", url, "--tools", "tools.py", "--questions", "ours.csv"
 
 
+@pytest.mark.slow
 @real_time
 async def test_the_simulation_is_labelled_and_shows_progress_in_a_terminal():
     ours, theirs = pty.openpty()
@@ -89,6 +90,7 @@ def read_all(terminal):
     return shown.decode()
 
 
+@pytest.mark.slow
 @real_time
 async def test_the_flags_set_the_simulation():
     flags = (
@@ -154,6 +156,7 @@ async def test_if_nothing_finishes_it_says_why_and_fails(files):
     assert out.count("unknown (no question finished under both") == 3
 
 
+@pytest.mark.slow
 @real_time
 async def test_an_interruption_reports_the_questions_that_were_complete(files):
     reached = asyncio.Event()

@@ -31,6 +31,7 @@ async def test_a_plan_calls_two_servers():
     assert (code, err, converted["value"]["time_difference"], added["value"]) == (0, "", "+9.0h", 3)
 
 
+@pytest.mark.slow
 async def test_a_server_that_cannot_start_is_bad_input():
     assert await run("", "--mcp", "no-such-server --key secret") == (
         2,

@@ -197,6 +197,7 @@ async def test_a_tool_that_an_edit_interrupts_is_asked_about_once(folder, done):
         assert (await user.exit_code(), done(), user.shown.count("Run outer AGAIN?")) == (0, ["cy"], 1)
 
 
+@pytest.mark.slow
 async def test_a_script_edits_with_a_flag_and_a_bad_edit_changes_nothing(done):
     async with agent(TWO, ANSWER) as (options, _):
         out = (await piped(*RUN, *options, "--json")).out
@@ -242,6 +243,7 @@ async def test_without_a_terminal_or_a_journal_it_says_how_to_keep_the_run(done)
     assert (code, done(), out.count("needs approval"), "--journal FILE" in err) == (3, [], 2, True)
 
 
+@pytest.mark.slow
 async def test_the_command_that_a_pause_prints_continues_it(done):
     async with agent(TWO, ANSWER) as (options, requests):
         code, out, err = await piped(*RUN, *options, "--json")
@@ -278,6 +280,7 @@ async def test_the_command_that_a_pause_prints_continues_it(done):
     assert [await shown("--prune", age) for age in ("1h", "0s")] == [{"pruned": 0}, {"pruned": 1}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("answer", "payments"), [("n\n", 1), ("y\n", 2)])
 async def test_a_call_in_doubt_is_shown_as_such(folder, done, answer, payments):
     async with agent("1. pay(5)\n2. join()", ANSWER) as (options, _):

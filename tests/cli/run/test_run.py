@@ -27,6 +27,7 @@ async def test_a_run_ends_with_its_waterfall_and_answer():
     assert ("█" in row, row.endswith("Lima")) == (True, True)
 
 
+@pytest.mark.slow
 async def test_json_is_alone_on_standard_output_whatever_tools_print(tmp_path):
     (tmp_path / "my tools.py").write_text(
         "import atexit, os\nprint('loading')\natexit.register(print, 'closing')\n"
@@ -98,6 +99,7 @@ def stuck_tool(tmp_path):
     return tmp_path / "stuck.py"
 
 
+@pytest.mark.slow
 async def test_ctrl_c_ends_the_command_even_while_a_tool_s_thread_is_stuck(stuck_tool):
     async with provider("1. stuck()") as (url, _):
         process = await start(*command(url, "--tools", stuck_tool))
@@ -111,6 +113,7 @@ async def test_ctrl_c_ends_the_command_even_while_a_tool_s_thread_is_stuck(stuck
                 await process.wait()
 
 
+@pytest.mark.slow
 async def test_a_terminal_shows_a_task_while_it_runs(stuck_tool):
     screen, terminal = pty.openpty()
     async with provider("1. stuck()") as (url, _):

@@ -71,6 +71,7 @@ async def test_an_overrun_is_paid_back_from_later_admissions():
     assert 180 < model.starts[1] < 250
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply_tokens", [1000, 3900])
 async def test_a_backlog_that_was_underestimated_still_averages_out(reply_tokens):
     model = Metered(Usage(input_tokens=10, output_tokens=reply_tokens), seconds=20, limits=Limits(tpm=20_000))
@@ -168,6 +169,7 @@ async def test_a_request_that_can_never_fit_is_refused_at_once_and_one_that_just
     assert "1,001 tokens, and can never fit tpm=1,000" in too_large.reason
 
 
+@pytest.mark.slow
 async def test_small_requests_do_not_starve_a_large_one():
     kernel = Kernel(ask, model=Metered(limits=Limits(tpm=10_000)), budget=Budget(seconds=None))
 
@@ -284,6 +286,7 @@ def test_no_mix_of_calls_faults_hedges_and_cancellations_overruns_a_quota(
     assert (limits.stats().in_flight, limits.stats().queued, provider.serving) == (0, 0, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accounting", ["openai", slow("anthropic")])
 @pytest.mark.parametrize("tpm", [100_000, slow(1_000_000)])
 def test_a_saturated_quota_is_used_but_not_overrun(accounting, tpm):

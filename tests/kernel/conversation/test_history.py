@@ -225,6 +225,7 @@ def in_openai_s_form(steps):
         yield from (answers(f"c{n}", json.dumps(each["result"])) for n, each in enumerate(made))
 
 
+@pytest.mark.slow
 async def test_real_conversations_keep_their_writes_within_the_size():
     for row in data.public("tau_traces/test.jsonl.gz"):
         made = [each for step in row["steps"] for each in step.get("calls", [])]

@@ -206,6 +206,7 @@ async def test_a_denial_stops_a_list_at_its_item():
     assert world.writes == ["1 to a"]
 
 
+@pytest.mark.slow
 async def test_a_large_computation_is_not_taken_for_a_run_that_is_stuck():
     plan = '1. look(5000)\n2. sum(len(x) for x in "a" * $1)\n3. [pay(x, $2) for x in "ab"]\n4. finish($3)'
     await check_every_cut(plan, DECISIONS["approve"], every=9)

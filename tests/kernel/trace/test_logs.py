@@ -45,6 +45,7 @@ async def test_a_line_that_is_not_taken_is_logged_as_no_fault_and_without_its_so
     assert ("cause=not_taken" in ended[-1].message, "private" in caplog.text) == (True, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("host", ["", "import structlog"])
 def test_nothing_is_printed_unless_the_host_configured_logging(host):
     code = f"""{host}

@@ -99,6 +99,7 @@ async def test_loaded_tasks_hold_one_object(value):
     assert (loaded[0], len(set(map(id, loaded)))) == (value, 1)
 
 
+@pytest.mark.slow
 async def test_a_journal_that_is_cut_anywhere_goes_on_and_stores_it_once():
     await kernel_for(ROWS, calls_with("[$1]")[:2], journal=(whole := Notebook())).run("?", run_id="r")
     for length in range(1, len(whole.lines["r"]) + 1):
@@ -184,6 +185,7 @@ arguments = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.dictionaries(st.text(max_size=2), arguments, max_size=3), max_size=2))
 def test_the_digest_of_arguments_keeps_its_value(calls):
     with Memo():

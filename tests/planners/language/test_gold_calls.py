@@ -46,6 +46,7 @@ def gold_call(gold):
     return ast.unparse(call.func), json.loads(json.dumps(args)), gold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -130,6 +131,7 @@ def filled_in(value, results):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sound"), [("rapidapi", 85), slow("glaive", 155), ("sgd", 44)])
 async def test_nestful_s_gold_sequences_reach_their_tools(name, sound):
     cases = [case for case in data.public(f"nestful/{name}.jsonl") if not case["defects"]]

@@ -60,6 +60,7 @@ async def test_calls_in_another_language_run_nothing_and_are_no_answer():
         assert ("done" in states(result), result.answer) == (False, "done")
 
 
+@pytest.mark.slow
 async def test_no_numbered_call_of_a_small_model_is_dropped():
     plans = local_replies("text", "gbnf", "text_oneturn", "text_zeroshot", "text_t08", "json")
     for plan in plans:

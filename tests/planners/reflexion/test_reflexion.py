@@ -138,6 +138,7 @@ async def test_a_store_takes_only_lessons_that_preceded_a_success_and_gives_them
     ] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_hotpotqa_replays():
     attempts = defaultdict(list)
     for row in data.public("reflexion_hotpotqa/reflexion.jsonl.gz"):
