@@ -28,8 +28,11 @@ class Counts(Protocol):
 class RetriedCall(Generic[T]):
     """A call that is attempted until it succeeds or may not be tried again, and hedged when it is slow."""
 
-    hedging: Hedging | None = None
-    _failed_at: float | None = None
+    __slots__ = ("_failed_at", "hedging")
+
+    def __init__(self, hedging: Hedging | None = None) -> None:
+        self.hedging = hedging
+        self._failed_at: float | None = None
 
     @abstractmethod
     def attempt(self, racer: Racer) -> Coroutine[Any, Any, T]:

@@ -144,6 +144,7 @@ async def test_a_turn_that_is_resumed_late_keeps_its_place_in_the_conversation(s
     assert calls == [("refund", "done"), ("order", "done")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [*ENDPOINTS, "resume"])
 async def test_a_write_is_remembered_if_its_client_leaves(service, path):
     acme, started = service.TENANTS_BY_TOKEN["acme-token"], asyncio.Event()
@@ -234,6 +235,7 @@ async def test_overload_is_503_and_a_disconnect_cancels_the_run_and_frees_its_pl
     assert result_of(response)["answer"] == "Released."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ENDPOINTS)
 async def test_shutdown_lets_runs_in_flight_finish_and_takes_no_more(service, path):
     orders = HeldOrders(service)
@@ -263,6 +265,7 @@ async def test_a_provider_s_failure_is_502_and_its_message_stays_inside(service,
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ENDPOINTS)
 async def test_only_its_own_tenant_can_resume_a_run(service, path):
     acme = service.TENANTS_BY_TOKEN["acme-token"]

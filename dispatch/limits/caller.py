@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 from fanjoin.dispatch.checks import require_instance
@@ -48,6 +49,7 @@ class Caller:
     """Gives how much work waits for this call. It is a function, as that grows while the plan streams."""
 
 
+@lru_cache
 def kind_of_run(planner: str, seconds: float | None) -> Hashable:
     """Time budgets within a factor of two count as one, as a caller may pass on what is left of its own."""
     return planner, seconds and math.frexp(seconds)[1]

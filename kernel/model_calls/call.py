@@ -45,6 +45,7 @@ class LiveReply(RetriedCall[bool]):
     recorded_format: int | None = None
 
     def __init__(self, scope: Scope, nursery: Nursery, model: Model, request: Request) -> None:
+        super().__init__()
         self.scope, self._services, self._nursery = scope, scope.services, nursery
         self._model, self._request = model, request
         self.buffer = ReplyBuffer()

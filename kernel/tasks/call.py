@@ -18,10 +18,12 @@ from fanjoin.kernel.values.large import is_large
 class ToolInvocation(RetriedCall[Any]):
     """The call of a task that is ready and allowed, through all its attempts."""
 
-    _retries: Retries | None = None
+    __slots__ = ("_node", "_retries", "_scope")
 
     def __init__(self, node: TaskNode) -> None:
-        self._node, self._scope, self.hedging = node, node.plan.scope, node.tool.hedging
+        super().__init__(node.tool.hedging)
+        self._node, self._scope = node, node.plan.scope
+        self._retries: Retries | None = None
 
     async def run(self) -> Any:
         """Give the tool's value, or raise `TaskEnded`."""

@@ -52,6 +52,7 @@ async def test_the_deadline_keeps_the_answer_so_far(shop):
     assert (result.status, result.seconds, result.answer, result.partial) == ("exhausted", 300, None, "It is")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("obedient", [True, False])
 async def test_tokens_hold_under_a_fan_out_even_if_the_provider_ignores_the_cap(obedient):
     async def reply(request):

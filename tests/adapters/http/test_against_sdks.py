@@ -190,6 +190,7 @@ class Verdict(BaseModel):
     sure: bool
 
 
+@pytest.mark.slow
 @every_adapter
 async def test_every_kind_of_request_fits_the_sdk_s_type(adapter, shop):
     history = [Message("assistant", "Hello."), Message("user", ""), Message("system", "Be brief.")]

@@ -140,6 +140,7 @@ async def test_a_killed_owner_keeps_its_entries_and_loses_its_lease(journal):
     assert lease.entries == ["first", "last"]
 
 
+@pytest.mark.slow
 async def test_an_owner_whose_loop_is_blocked_keeps_its_lease(journal):
     async with claimed(journal()):
         time.sleep(LEASE * 1.3 * isinstance(journal(), RedisJournal))  # noqa: ASYNC251
@@ -220,6 +221,7 @@ async def test_pruning(journal):
             await mine.prune(older_than=bad)
 
 
+@pytest.mark.slow
 async def test_many_runs_at_once(journal):
     mine = journal()
     await asyncio.gather(*(store(mine, str(number), "finished") for number in range(250)))

@@ -24,6 +24,7 @@ async def test_a_reply_takes_its_first_token_and_then_its_length():
     assert (result.seconds, result.usage.input_tokens, result.usage.output_tokens) == (4, 10, 11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("quota", "at_once", "after_ten_seconds"),
     [

@@ -31,6 +31,7 @@ def tool_times(result):
     return {(call.tool, str(call.args)): call.ended - call.started for call in calls}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHAPES)
 async def test_every_planner_makes_the_same_calls_in_the_same_times_and_is_right(name):
     work = Workload(name, size=3)

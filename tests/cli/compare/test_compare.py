@@ -205,6 +205,7 @@ async def test_a_speedup_is_called_meaningless_if_every_tool_raised(files):
         assert "Tool calls under compiler: 2 failed and 0 rejected, of 2. size failed: OSError" in shown
 
 
+@pytest.mark.slow
 @real_time
 @pytest.mark.parametrize("context", ['{"user": "ann"}', "ANN"])
 async def test_tools_get_the_context_in_every_turn_of_a_conversation(context, files):

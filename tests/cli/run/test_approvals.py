@@ -119,6 +119,7 @@ async def test_each_call_is_asked_about_while_other_tasks_go_on(folder, done):
     assert "she is away" in requests[1].json["messages"][-1]["content"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keys", "code"), [("\x03", 130), ("\x04", 3), ("y\x04", 3)])
 async def test_ctrl_c_and_the_end_of_input_approve_nothing(keys, code, done):
     async with agent(TWO) as (options, _), terminal(*FANJOIN, *RUN, *options) as user:
@@ -168,6 +169,7 @@ async def test_an_edit_is_shown_before_it_runs_and_a_bad_one_is_asked_about_agai
     assert "a = b" in requests[1].json["messages"][-1]["content"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answers", "code", "sent"),
     [
@@ -385,6 +387,7 @@ async def test_bad_input_gets_one_line_and_changes_no_file(folder, words, code, 
     assert {each: each.read_bytes() for each in folder.iterdir()} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "code", "cause"),
     [

@@ -48,6 +48,7 @@ async def test_a_burst_starts_together_and_the_rest_at_the_full_rate(burst, toge
     assert model.starts == [0] * together + [n / 2 for n in range(1, 15 - together)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("burst", [None, 60, 500])
 async def test_the_burst_is_not_on_top_of_the_first_minute(burst):
     model = Metered(limits=Limits(rpm=60, burst=burst))

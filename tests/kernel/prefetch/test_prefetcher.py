@@ -44,6 +44,7 @@ def test_a_file_that_cannot_be_loaded_is_named_with_the_cause(tmp_path, text, ca
         Prefetcher.load(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["results", "traces", "a file"])
 async def test_it_learns_across_the_turns_of_saved_conversations(tmp_path, form):
     results = []

@@ -75,6 +75,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 async def test_it_stands_once_in_the_journal_and_in_the_trace(way):
     kernel = kernel_for(*WAYS[way], journal := Notebook())
