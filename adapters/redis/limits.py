@@ -29,6 +29,7 @@ from fanjoin.dispatch.limits.rates import Amounts
 _MAX_PENDING = 64
 _LATE = 0.1  # seconds after which a grant is charged again, well within the margin that `WINDOW` allows
 _CLOCK_NOISE = 0.05
+_NEXT_CALL_SECONDS = 0.25  # far longer than the local queue takes to choose, unless a rate holds it up
 
 
 class RedisLimits(Limits):
@@ -74,7 +75,7 @@ class SharedQuota(Quota):
         self._client.release(math.inf)
         self._pending: set[Ticket | Claim] = set()
         """The calls that the local quota has admitted, and that Redis has not answered yet."""
-        self._pauses = 0
+        self._pauses = self._unreported = 0
 
     def load(self) -> tuple[int, int]:
         return self.in_flight - len(self._pending), self.queued + len(self._pending)
@@ -107,8 +108,18 @@ class SharedQuota(Quota):
             self._remove_pending(claim)
 
     def release(self, ticket: Ticket) -> None:
-        self._client.release()
+        self._unreported += 1
+        if self.queued and not self._pending and self._loop is not None:
+            # Redis should hear of the next call here first, or it could give the slot to a less urgent one.
+            self._loop.call_later(_NEXT_CALL_SECONDS, self._report_releases)
+        else:
+            self._report_releases()
         super().release(ticket)
+
+    def _report_releases(self) -> None:
+        if self._unreported:
+            self._client.release(self._unreported)
+            self._unreported = 0
 
     def postpone(self, ticket: Ticket) -> None:
         super().postpone(ticket)
@@ -162,6 +173,7 @@ class SharedQuota(Quota):
     async def _ask(self, claim: Claim) -> bool:
         self._share_settings()
         self._client.ask(claim)
+        self._report_releases()
         try:
             return await asyncio.get_running_loop().run_in_executor(_FutureExecutor(claim.answer), bool)
         except asyncio.CancelledError:
@@ -187,10 +199,6 @@ class SharedQuota(Quota):
         super().postpone(ticket)
         if time.monotonic() - (claim.granted_at or 0) > _LATE:
             self._client.postpone(claim)
-
-    def _is_full(self) -> bool:
-        """Redis enforces a cap. One more call is let through to it, so that it knows who here is next."""
-        return self.in_flight >= self.slots() + (self.capacity is None)
 
     def _opens_at(self, ticket: Ticket, now: float) -> float:
         is_full = len(self._pending) >= min(max(self._client.room, 1), _MAX_PENDING)

@@ -313,11 +313,8 @@ class Quota:
     def _charges(self, ticket: Ticket) -> list[tuple[str, Meter, int]]:
         return self.rates.charges({"rpm": 1, **ticket.expected()}) if self.rates.meters else []
 
-    def _is_full(self) -> bool:
-        return self.in_flight >= self.slots()
-
     def _opens_at(self, ticket: Ticket, now: float) -> float:
-        if self._is_full():
+        if self.in_flight >= self.slots():
             return math.inf
         is_outranked = ticket.caller.owner.priority < self._top_priority and now < self._top_until
         moments = [
@@ -357,7 +354,7 @@ class Quota:
 
     def _next_in_line(self) -> Ticket | None:
         """Wake the next ticket. The caller must admit it or make it the head before yielding."""
-        while not self._is_full() and (ticket := self.queue.first()):
+        while self.in_flight < self.slots() and (ticket := self.queue.first()):
             if ticket.turn is not None and not ticket.turn.done():
                 ticket.turn.set_result(None)
                 return ticket

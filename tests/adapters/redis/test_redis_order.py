@@ -52,7 +52,8 @@ class Provider:
         if sum(sum(each.load()) for each in quotas) != self._unfinished:
             return False
         members = json.loads(self._redis.hget("fanjoin:quota:q", "state"))["members"]
-        for quota in [each for each in quotas if each.load()[1]]:
+        # The process that holds the slot asks for the next only when it lets go.
+        for quota in [each for each in quotas if each.load()[1] and not each.load()[0]]:
             claims, member = list(quota._client._pending), members.get(quota._client._id, {})
             if not (claims and "wants" in member and member["group"] == json.dumps(claims[0].group)):
                 return False

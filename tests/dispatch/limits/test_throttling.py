@@ -12,6 +12,7 @@ from fanjoin.bench.cases.support.capped import Blip, used_after
 from fanjoin.bench.cases.support.load import ask, saturate
 from support.models import Scripted
 from support.runs import run_plan, solve
+from support.sampling import slow
 
 
 async def test_a_retry_after_pauses_everyone_who_then_resume_one_by_one():
@@ -61,7 +62,9 @@ def test_auto_follows_a_capacity_down_and_up(quota, hint):
     assert (outcome.used >= 0.85, outcome.throttled < 0.05, outcome.lost) == (True, True, 0), outcome
 
 
-@pytest.mark.parametrize(("seconds", "retry_after"), [(1, "none"), (5, "none"), (5, "second"), (30, "rest")])
+@pytest.mark.parametrize(
+    ("seconds", "retry_after"), [slow(1, "none"), (5, "none"), slow(5, "second"), slow(30, "rest")]
+)
 @pytest.mark.parametrize(("kind", "cap"), [("at once", 4), ("second", 90), ("window", 90)])
 async def test_auto_is_back_at_work_in_the_minute_after_a_blip(kind, cap, seconds, retry_after):
     blip = Blip(kind=kind, cap=cap, start=130, seconds=seconds, retry_after=retry_after)
