@@ -15,7 +15,6 @@ from fanjoin.bench.tuning.forecast import ClassForecast, Forecast
 from fanjoin.bench.tuning.results import Tuning, Use
 from fanjoin.bench.tuning.traffic import Traffic
 from fanjoin.bench.tuning.tuner import tune
-from fanjoin.kernel.records import Step
 from fanjoin.kernel.trace.reading import Trace
 
 __all__ = [
@@ -30,7 +29,6 @@ __all__ = [
     "Question",
     "SimulatedProvider",
     "Speedup",
-    "Step",
     "Summary",
     "ToolTime",
     "Trace",

@@ -16,7 +16,6 @@ from fanjoin.bench.traces.spans import Span
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import GuessedRead, ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
-from fanjoin.kernel.trace.recorder import ROOT
 from fanjoin.kernel.values.convert import preview, shorten
 
 _MOST_TITLE_CHARS = 160
@@ -29,7 +28,7 @@ def run_page(trace: Trace) -> str:
     timeline, title = Timeline(trace), shorten(" ".join(trace.question.split()), _MOST_TITLE_CHARS)
     texts = {
         "Question": trace.question if title != trace.question else None,
-        "Opening plan": _opening(trace),
+        "Opening plan": trace.opening,
         "Answer": trace.answer,
         "Partial answer": trace.partial,
     }
@@ -49,12 +48,6 @@ def run_page(trace: Trace) -> str:
         section("Guesses", _guesses(timeline)) if trace.guesses else None,
         styles=["phases", "timeline"],
     )
-
-
-def _opening(trace: Trace) -> Any:
-    """Other plans can be read in their model's reply. That of a nested planner is left out."""
-    own = (step for step in trace.steps if step.path.rpartition("/")[0] == ROOT)
-    return next((step.value for step in own if step.name == "opening"), None)
 
 
 def _figures(trace: Trace) -> dict[str, str]:

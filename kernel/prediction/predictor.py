@@ -15,8 +15,6 @@ from fanjoin.kernel.prediction.rules import USER, Features, Node, Rule, explain,
 from fanjoin.kernel.prediction.steps import Called, Said, Schemas, Step
 from fanjoin.kernel.prediction.tagger import LABEL, Message, Perceptron, Tagger
 
-__all__ = ["Forecast", "Predictor"]
-
 MAX_RULES = 2048
 MAX_RULES_OF_TOOL = 32
 MAX_CALLS = 32

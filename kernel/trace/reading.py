@@ -7,9 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 
 from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Step, Task, Usage
+from fanjoin.kernel.trace.recorder import ROOT
 from fanjoin.kernel.trace.repeats import with_repeats
 from fanjoin.kernel.trace.result import TRACE_VERSION, Result
 
@@ -19,12 +28,14 @@ Source = Result | Mapping[str, Any] | str | os.PathLike[str]
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _NOT_BLANK = re.compile(r"\S")
 _LONGEST_RUN = 1e9
+_CONFIG = ConfigDict(allow_inf_nan=False, defer_build=True)
+_STEPS = TypeAdapter(list[Step], config=_CONFIG)
 
 
 class Trace(BaseModel):
     """A saved `result.trace`. Fields added in later versions have defaults; unknown ones are ignored."""
 
-    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+    model_config = _CONFIG
 
     run_id: str
     question: str
@@ -38,10 +49,17 @@ class Trace(BaseModel):
     tasks: list[Task]
     model_calls: list[ModelCall]
     pending: list[Pending] = []
-    steps: list[Step] = []
+    opening: Any = Field(default=None, validation_alias="steps")
+    """The run's opening plan, if it had one. That of a nested planner is left out."""
     guesses: list[GuessedRead] = []
     follows: str | None = None
     """The `turn_key` of the turn before this one in its conversation."""
+
+    @field_validator("opening")
+    @classmethod
+    def _opening_among(cls, steps: Any) -> Any:
+        own = (step for step in _STEPS.validate_python(steps) if step.path.rpartition("/")[0] == ROOT)
+        return next((step.value for step in own if step.name == "opening"), None)
 
     @property
     def simulated(self) -> bool:
