@@ -56,5 +56,5 @@ $(VENV)/.local: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: $(VENV)/.local
 	@echo "Installing the test tools into $(VENV)"
-	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[local,mcp,otel,prices,redis,temporal,dev]"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[ag-ui,local,mcp,otel,postgres,prices,pydantic-ai,redis,temporal,dev]"
 	@touch $@

@@ -12,6 +12,7 @@ from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import TaskState, Usage
+from fanjoin.kernel.values.attachment import Attachment
 
 Role = Literal["system", "user", "assistant", "tool"]
 _ROLES = get_args(Role)
@@ -97,6 +98,9 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     """The call that a "tool" message answers."""
+    is_error: bool = False
+    """Whether that call failed."""
+    attachments: tuple[Attachment, ...] = ()
     opaque: tuple[Opaque, ...] = ()
     calls: tuple[PastCall, ...] = field(default=(), compare=False, repr=False)
     """Those that a run made for this question. Messages that differ only in them are equal."""
@@ -104,6 +108,8 @@ class Message:
     def __post_init__(self) -> None:
         require_choice("role", self.role, _ROLES)
         require_instance("text", self.text, str)
+        if self.attachments != ():
+            object.__setattr__(self, "attachments", tuple(self.attachments))
         for name, kind in (("tool_calls", ToolCall), ("opaque", Opaque), ("calls", PastCall)):
             if (given := getattr(self, name)) != ():  # JSON gives them back as lists of dicts
                 object.__setattr__(self, name, tuple(_record(kind, each) for each in given or ()))

@@ -16,6 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.fingerprint import fingerprint
 from fanjoin.kernel.values.memo import View, current
 from fanjoin.kernel.values.state import State, is_bulky, is_root_model, record_fields, state_of
@@ -69,7 +70,7 @@ def readable_names(value: Any) -> list[str] | None:
         kind = type(value)
         names = [name for name, field in kind.model_fields.items() if not _excludes(field, value, name)]
         names += [*kind.model_computed_fields, *(value.model_extra or ())]
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type | Attachment):
         names = [field.name for field in dataclasses.fields(value)]
     elif isinstance(value, tuple) and hasattr(value, "_fields"):
         names = list(value._fields)

@@ -43,6 +43,7 @@ from fanjoin.kernel.trace.events import (
     TaskEvent,
 )
 from fanjoin.kernel.trace.result import Result
+from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.planners.compiler.compiler import Compiler
 from fanjoin.planners.toolkit.prompting import Example
 
@@ -89,6 +90,7 @@ else:
 __all__ = [
     "AnswerDelta",
     "AnswerReset",
+    "Attachment",
     "Attempt",
     "Budget",
     "CallModel",
