@@ -1,7 +1,6 @@
 """Tools: a function, what it takes, and how it may be run."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -14,6 +13,7 @@ from fanjoin.dispatch.checks import require_choice, require_count, require_insta
 from fanjoin.dispatch.hedging import Hedging
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.tools.names import is_tool_name, tool_named
 from fanjoin.kernel.tools.nearest import NearestNames
 from fanjoin.kernel.tools.parameters import is_context, parameters_of, result_hint
 from fanjoin.kernel.tools.signature import HintedSignature, SchemaSignature, Signature, result_schema
@@ -28,7 +28,6 @@ Approval = bool | Callable[..., bool | Awaitable[bool]]
 
 WRITE_TIMEOUT = 60.0
 
-_NAME = re.compile(r"[^\W\d][\w.-]{0,127}")
 _RESERVED_NAMES = ("join", "finish")
 
 
@@ -150,7 +149,7 @@ class Tool(Generic[P, R]):
         return fn(*[named.pop(name) for name in self._positional], **named)
 
     def _check(self, parameters: list[inspect.Parameter]) -> None:
-        if not _NAME.fullmatch(self.name):
+        if not is_tool_name(self.name):
             raise ValueError(
                 "give it a name= that starts with a letter and holds only letters, digits, _ . -"
             )
@@ -310,8 +309,8 @@ class Toolbox:
         if not isinstance(wanted, str):
             # A bare function keeps the guard and effect that it was registered with.
             return next((each for each in self if wanted == each.fn), None) or _wrap(wanted)
-        if wanted in self._by_name:
-            return self._by_name[wanted]
+        if name := tool_named(wanted, self._by_name):
+            return self._by_name[name]
         nearest = self._nearest.to(wanted[:128])
         hint = f"the nearest names are {', '.join(nearest)}" if nearest else "there are no tools"
         raise Rejected(f"unknown tool {wanted[:128]!r}; {hint}")
