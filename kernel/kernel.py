@@ -203,7 +203,12 @@ class Kernel:
         except Exception as error:
             recorder = Recorder(settings.run_id or new_run_id(), [])
             return recorder.conclude(
-                settings.question or "", settings.history, None, as_failure(error), offered=()
+                settings.question or "",
+                settings.history,
+                None,
+                as_failure(error),
+                offered=(),
+                attachments=settings.attachments,
             )
 
     async def _serve_when_room(self, settings: RunSettings, nursery: Nursery, place: Place) -> Result:

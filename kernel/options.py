@@ -8,6 +8,7 @@ from fanjoin.dispatch.checks import require_instance, require_known
 from fanjoin.dispatch.limits.caller import require_priority_and_tenant
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Budget, caps, require_price
+from fanjoin.kernel.conversation.attachments import require_one_request
 from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.models.model import Message, Model, require_model
 from fanjoin.kernel.models.output import output_type
@@ -15,6 +16,7 @@ from fanjoin.kernel.pausing.approvals import Approver, Decision, Edit
 from fanjoin.kernel.prefetch.prefetcher import Prefetcher
 from fanjoin.kernel.run import Planner, require_planner
 from fanjoin.kernel.tools.tool import Toolbox, ToolLike, limits_of
+from fanjoin.kernel.values.attachment import Attachment, read_attachments
 from fanjoin.kernel.values.convert import copy_arguments
 
 Approvals = Iterable[str] | Mapping[str, Edit]
@@ -47,6 +49,8 @@ class ResumeOptions(TypedDict, total=False):
 class RunOptions(ResumeOptions, total=False):
     """The options of `kernel.run`."""
 
+    attachments: Iterable[Attachment] | None
+    """Images and documents that go with the question."""
     history: History | None
     """The conversation so far, such as an earlier result's `messages`, or dicts in OpenAI's form."""
     instructions: str | None
@@ -69,6 +73,7 @@ class RunSettings:
     question: str | None = None
     """A run that is resumed has its own."""
     run_id: str | None = None
+    attachments: tuple[Attachment, ...] = ()
     history: tuple[Message, ...] = ()
     priority: int | None = None
     tenant: str | None = None
@@ -120,6 +125,9 @@ class RunSettings:
         changes |= {name: value for name, value in options.items() if value is not None}
         if "tools" in changes:
             changes["tools"] = Toolbox(changes["tools"])
+        if "attachments" in changes:
+            changes["attachments"] = read_attachments(changes["attachments"])
+            require_one_request(changes["attachments"])
         if "history" in changes:
             changes["history"] = read_messages(changes["history"])
         return replace(self, caps=caps(changes.get("budget"), self.caps), **changes)

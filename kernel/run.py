@@ -208,6 +208,8 @@ class Run:
             "temperature": scope.temperature if temperature is None else temperature,
             "logprobs": logprobs or scope.logprobs,
         }
+        if history is not None:
+            scope.services.attachments.add_from(settings["history"])
         async with scope.waiting():
             label = name or name_of(planner)
             path = await scope.find_path(scope.nested(SOLVE, label, [question]), [label, question])

@@ -16,11 +16,12 @@ from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.dispatch.limits.recent import Recent
 from fanjoin.kernel.budget import Ledger, require_price
 from fanjoin.kernel.callbacks import name_of
+from fanjoin.kernel.conversation.attachments import Attachments
 from fanjoin.kernel.conversation.recording import offered_names
 from fanjoin.kernel.errors import BadDecision, Exhausted, Paused, RunError, as_failure
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.hooks import Hooks
-from fanjoin.kernel.journal.entries import ApprovalDecided, Rebudgeted, RunEnded, RunStarted, dump
+from fanjoin.kernel.journal.entries import ApprovalDecided, Rebudgeted, RunEnded, RunStarted, dump_first
 from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal, Lease, UnknownRun
@@ -46,6 +47,7 @@ from fanjoin.kernel.trace.logs import log_listener
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
 from fanjoin.kernel.trace.result import Result, status_of
+from fanjoin.kernel.values.attachment import finder, with_labels
 from fanjoin.kernel.values.convert import digest
 
 
@@ -88,6 +90,7 @@ class Runner:
         self._run_id = settings.run_id or ("" if settings.question is None else new_run_id())
         self._started = RunStarted(
             question=settings.question or "",
+            attachments=settings.attachments,
             history=settings.history,
             instructions=settings.instructions,
             caps=settings.caps,
@@ -144,16 +147,17 @@ class Runner:
             self._started = replace(
                 fresh,
                 question=stored.question,
+                attachments=stored.attachments,
                 history=stored.history,
                 priority=owner.priority,
                 tenant=owner.tenant,
             )
             self._index = None
-            await shielded(self._lease.append([dump(self._started, None)], "running"))
+            await shielded(self._lease.append([dump_first(self._started, self._lease.entries)], "running"))
 
     async def _claim(self, journal: Journal, already_read: list[str]) -> None:
         question = self._settings.question
-        create = None if question is None else (question, dump(self._started, None))
+        create = None if question is None else (question, dump_first(self._started))
         self._lease = await journal.claim(self._run_id, create=create)
         lines = list(self._lease.entries)
         if lines != already_read and (create is None or lines != [create[1]]):
@@ -165,6 +169,8 @@ class Runner:
         self._started = index.started
         if settings.question not in (None, index.started.question):
             raise ValueError(f"the run {self._run_id!r} exists already, with another question")
+        if settings.attachments not in ((), index.started.attachments):
+            raise ValueError(f"the run {self._run_id!r} exists already, with other attachments")
         if index.started.has_context and settings.context is None and not index.is_over:
             raise ValueError(f"the run {self._run_id!r} had a context, which is never stored: give it again")
         for id, decision in settings.decisions.items():
@@ -196,6 +202,9 @@ class Runner:
             decisions=index.decisions if index else {},
             edits=self._edits,
         )
+        attachments = Attachments(recorder.results)
+        attachments.add(self._started.attachments)
+        attachments.add_from(self._started.history)
         services = Services(
             recorder=recorder,
             writer=writer,
@@ -204,6 +213,7 @@ class Runner:
             approvals=approvals,
             supervisor=Supervisor(control, idle, approvals),
             hooks=kernel.hooks,
+            attachments=attachments,
             namer=ReplayNamer(index) if index else Namer(),
             owner=self._slot.owner,
             limits=settings.limits,
@@ -246,6 +256,7 @@ class Runner:
             scope.history,
             None if error else value,
             error,
+            attachments=self._started.attachments,
             offered=self._offered(),
             seconds=ended.time,
         )
@@ -298,7 +309,7 @@ class Runner:
                     cause=error.path if error else None,
                 )
             if control.pending and self._lease is None and isinstance(journal, MemoryJournal):
-                first = dump(self._started, None)
+                first = dump_first(self._started)
                 self._lease = writer.lease = journal.add(
                     self._run_id, self._started.question, first, writer.kept
                 )
@@ -325,6 +336,7 @@ class Runner:
             scope.history,
             answer,
             error,
+            attachments=self._started.attachments,
             offered=self._offered(),
             pending=control.pending,
         )
@@ -373,7 +385,9 @@ class Runner:
         if place is not None:
             place.admit()
         self._begin_guessing(scope)
-        return await run_planner(scope, self._executor, self._settings.planner, self._started.question)
+        finder.set(services.attachments.find)  # this asyncio task is the run's own, and starts all its others
+        question = with_labels(self._started.question, self._started.attachments)
+        return await run_planner(scope, self._executor, self._settings.planner, question)
 
     async def _wait_for_turn(self, scope: Scope, later: tuple[Limits, ...]) -> None:
         recorder, owner, budget = scope.services.recorder, self._slot.owner, scope.ledger.seconds

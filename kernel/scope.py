@@ -15,6 +15,7 @@ from fanjoin.dispatch.deadline import Deadline
 from fanjoin.dispatch.limits.caller import Caller, QueueOwner
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.budget import Ledger
+from fanjoin.kernel.conversation.attachments import Attachments
 from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
 from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import CallOpened, Entry
@@ -42,6 +43,7 @@ class Services:
     approvals: Approvals
     supervisor: Supervisor
     hooks: Hooks
+    attachments: Attachments
     namer: "Namer"
     owner: QueueOwner
     """Stands for the run in the queues of quotas, which runs share fairly."""

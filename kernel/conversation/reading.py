@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.kernel.models.model import Message, ToolCall
+from fanjoin.kernel.values.attachment import Attachment, decode_base64, media_type_of
 from fanjoin.kernel.values.convert import preview, to_text
 
 History = Iterable[Message | Mapping[str, Any]]
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_PDF = "application/pdf"
 _MEDIA = ("image_url", "input_image", "input_audio", "file", "input_file")
 
 
@@ -48,31 +51,59 @@ def _from_openai(given: Mapping[str, Any]) -> Message:
         raise ValueError(f"only the role 'assistant' has 'tool_calls', not {role!r}")
     require_instance("'tool_calls'", calls, list)
     content = given.get("content")
+    parts = _parts(given.get("refusal") or "" if content is None else content)
     return Message(
         "system" if role == "developer" else role,
-        _text(given.get("refusal") or "" if content is None else content),
+        "\n".join(each for each in parts if isinstance(each, str)),
+        attachments=tuple(each for each in parts if isinstance(each, Attachment)),
         tool_calls=tuple(map(_call, calls)),
         tool_call_id=_field(given, "tool_call_id", "a tool's message") if role == "tool" else None,
     )
 
 
-def _text(content: object) -> str:
+def _parts(content: object) -> list[str | Attachment]:
     if isinstance(content, str):
-        return content
+        return [content]
     if not isinstance(content, list | tuple):
         raise TypeError(f"'content' must be text or a list of parts, not {type(content).__name__}")
-    return "\n".join(map(_part, content))
+    return list(map(_part, content))
 
 
-def _part(part: object) -> str:
+def _part(part: Any) -> str | Attachment:
     if isinstance(part, str):
         return part
     kind = _field(part, "type", "a content part")
     if kind in _MEDIA:
-        return f"[an attachment ({kind}) is left out]"
+        return _attachment(kind, part) or f"[an attachment ({kind}) is left out]"
     if kind not in _TEXT_KEYS:
         raise ValueError(f"a content part has the type {kind!r}, which is none of OpenAI's")
     return _field(part, _TEXT_KEYS[kind], f"a part of type {kind!r}")
+
+
+def _attachment(kind: str, part: Mapping[str, Any]) -> Attachment | None:
+    """`None` for a file that is known only by an id, which means nothing to another provider."""
+    # Chat Completions nests what the Responses API does not.
+    match part[kind] if isinstance(part.get(kind), Mapping) else part:
+        case {"url": str(url)} | {"image_url": str(url)}:
+            image = Attachment.from_url(url)  # its URL may well end in ".php"
+            return (
+                image
+                if image.media_type.startswith("image/")
+                else Attachment.from_url(url, media_type="image/*")
+            )
+        case {"file_url": str(url)}:
+            return Attachment.from_url(url, media_type=media_type_of(urlsplit(url).path) or _PDF)
+        case {"file_data": str(data)} as file:
+            name = file.get("filename") or ""
+            if data.startswith("data:"):
+                read = Attachment.from_url(data)
+                return Attachment(read.data, media_type=read.media_type, name=name)
+            return Attachment(decode_base64(data), media_type=media_type_of(name) or _PDF, name=name)
+        case {"data": str(data), "format": str(format)}:
+            return Attachment(
+                decode_base64(data), media_type="audio/mpeg" if format == "mp3" else f"audio/{format}"
+            )
+    return None
 
 
 def _call(call: Any) -> ToolCall:

@@ -3,9 +3,11 @@
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from fanjoin.kernel.conversation.attachments import attachments_in
 from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.records import Task, is_expression
 from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.kernel.values.attachment import LABEL, Attachment
 from fanjoin.kernel.values.convert import digest, preview
 
 MAX_VALUE_CHARS, MIN_VALUE_CHARS = 4000, 125
@@ -21,12 +23,14 @@ class Turn(NamedTuple):
 
     history: Sequence[Message]
     question: str
+    attachments: Sequence[Attachment]
     outcomes: Sequence[Outcome]
     offered: Container[str]
     answer: str | None
 
     def messages(self) -> list[Message]:
-        question = Message("user", self.question, calls=past_calls(self.outcomes, self.offered))
+        calls = past_calls(self.outcomes, self.offered)
+        question = Message("user", self.question, attachments=tuple(self.attachments), calls=calls)
         return [
             *self.history,
             question,
@@ -95,13 +99,16 @@ def _named(task: Task) -> PastCall:
 
 def _in_full(task: Task, value: Any, limit: int) -> PastCall:
     why = ": ".join(filter(None, (_caveat(task), task.feedback)))
+    outcome = preview(value if task.state == "done" else why, limit)
+    named = LABEL.findall(outcome)
     return PastCall(
         tool=preview(task.tool, MIN_VALUE_CHARS),
         args=preview(task.args, limit),
         original_args="" if task.original_args is None else preview(task.original_args, limit),
         effect=task.effect or "",
         state=task.state,
-        outcome=preview(value if task.state == "done" else why, limit),
+        outcome=outcome,
+        attachments=tuple(each for each in attachments_in(value) if each.id in named) if named else (),
     )
 
 

@@ -19,6 +19,7 @@ from typing import Any
 from fanjoin.kernel.conversation.recording import MAX_VALUE_CHARS, MIN_VALUE_CHARS
 from fanjoin.kernel.models.model import Message, PastCall, ToolCall
 from fanjoin.kernel.tools.tool import Toolbox
+from fanjoin.kernel.values.attachment import with_labels
 from fanjoin.kernel.values.convert import count_mark, encode_json, first_that_fit, preview, shorten
 
 MAX_CHARS = 16_000
@@ -46,7 +47,8 @@ def earlier_turns(history: Sequence[Message], tools: Toolbox, *, native: bool) -
         return list(history)
     messages, calls = calls_apart(history, tools, native)
     for index, record in _records(calls, MAX_CHARS).items():
-        messages[index] = Message("user", "\n\n".join(filter(None, (messages[index].text, record))))
+        text = "\n\n".join(filter(None, (messages[index].text, record)))
+        messages[index] = replace(messages[index], text=text)
     return messages
 
 
@@ -75,7 +77,7 @@ def calls_apart(
     for message, results in _exchanges(history):
         past = list(message.calls)
         if message.role == "tool":  # its call is gone, as from a history that was trimmed
-            past.append(PastCall(tool="unnamed", args="{}", state="done", outcome=message.text))
+            past.append(_past_call(ToolCall("unnamed", "{}"), message, tools))
         elif not native:
             past += [_past_call(call, result, tools) for call, result in results]
         if message.role == "user" or (past and question is None):
@@ -95,7 +97,7 @@ def calls_apart(
 
 # Native calls
 
-_Results = list[tuple[ToolCall, str | None]]
+_Results = list[tuple[ToolCall, Message | None]]
 
 
 def _exchanges(history: Sequence[Message]) -> Iterator[tuple[Message, _Results]]:
@@ -106,7 +108,7 @@ def _exchanges(history: Sequence[Message]) -> Iterator[tuple[Message, _Results]]
         results: _Results = []
         for call in message.tool_calls:
             found = next((at for at, each in enumerate(unmatched) if each.tool_call_id == call.id), None)
-            results.append((call, None if found is None else unmatched.pop(found).text))
+            results.append((call, None if found is None else unmatched.pop(found)))
         yield message, results
         yield from ((each, []) for each in unmatched)
 
@@ -119,16 +121,16 @@ def _native(message: Message, results: _Results) -> Iterator[Message]:
     )
     yield replace(message, tool_calls=calls, calls=())
     for call, result in results:
-        yield Message("tool", _NO_RESULT if result is None else result, tool_call_id=call.id)
+        yield result or Message("tool", _NO_RESULT, tool_call_id=call.id)
 
 
-def _past_call(call: ToolCall, result: str | None, tools: Toolbox) -> PastCall:
+def _past_call(call: ToolCall, result: Message | None, tools: Toolbox) -> PastCall:
     return PastCall(
         tool=call.name,
         args=call.arguments,
         effect=tool.effect if (tool := tools.get(call.name)) else "",
-        state="unknown" if result is None else "done",
-        outcome=_NO_RESULT if result is None else result,
+        state="unknown" if result is None else "failed" if result.is_error else "done",
+        outcome=_NO_RESULT if result is None else with_labels(result.text, result.attachments),
     )
 
 

@@ -5,7 +5,7 @@ tool or type that it belongs to is at hand.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from fanjoin.kernel.journal.store import JournalError
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
 from fanjoin.kernel.models.pieces import CallPiece
 from fanjoin.kernel.records import ModelCall, Pending, Task, Usage
+from fanjoin.kernel.values.attachment import Attachment, read_attachments
 from fanjoin.kernel.values.codec import Encoder
 from fanjoin.kernel.values.shared import SharedParts, WithShared
 
@@ -52,6 +53,7 @@ class RunStarted(Entry):
     """Those of each tool that has several, in the order by which its plans are read."""
     priority: int = 0
     tenant: str | None = None
+    attachments: Sequence[Attachment] = ()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -202,6 +204,11 @@ def dump(entry: Entry, shared: SharedParts | None) -> str:
     return line
 
 
+def dump_first(started: RunStarted, earlier: Iterable[str] = ()) -> str:
+    """The line that begins a run, or that begins again one whose `earlier` lines only queued it."""
+    return dump(started, SharedParts(stored=shared_ids(earlier)))
+
+
 def shared_ids(lines: Iterable[str]) -> list[str]:
     return [id for line in lines if line.startswith('{"shared":') for id in json.loads(line)["shared"]]
 
@@ -241,14 +248,16 @@ def _plain(record: Any, encoder: Encoder) -> dict[str, Any]:
         value = plain[name]
         if name == "value":
             plain[name] = encoder.encode(value)
-        elif name in ("args", "original_args") and value is not None:
+        elif name in ("args", "original_args") and isinstance(value, Mapping):  # a past call's are text
             plain[name] = {key: encoder.encode(each) for key, each in value.items()}
         elif name in ("task", "pending"):
             plain[name] = _plain(value, encoder)
-        elif name == "items":
+        elif name in ("calls", "attachments") and not value:
+            del plain[name]
+        elif name in ("items", "history", "calls"):
             plain[name] = [_plain(each, encoder) for each in value]
-        elif name == "history":  # without empty `calls`, so that a release which has none can read it
-            plain[name] = [{k: v for k, v in _fields(each).items() if v or k != "calls"} for each in value]
+        elif name == "attachments":
+            plain[name] = list(map(encoder.encode, value))
         elif name == "call":
             plain[name] = _fields(value) | {"reply": ""}  # its parts say it
     return plain
@@ -263,7 +272,18 @@ def _names(kind: Any, only: tuple[str, ...] | None = None) -> list[str]:
     return [each.name for each in fields(kind) if only is None or each.name in only]
 
 
-_CONVERTED = ("value", "args", "original_args", "task", "pending", "items", "history", "call")
+_CONVERTED = (
+    "value",
+    "args",
+    "original_args",
+    "task",
+    "pending",
+    "items",
+    "history",
+    "calls",
+    "attachments",
+    "call",
+)
 _encode_line = json.JSONEncoder(separators=(",", ":"), default=_fields).encode
 
 
@@ -272,11 +292,15 @@ def _attach(plain: dict[str, Any], parts: dict[str, Any]) -> None:
     for name, value in plain.items():
         if name == "value" and isinstance(value, list | dict):
             plain[name] = WithShared(value, parts)
-        elif name in ("args", "original_args") and value is not None:
+        elif name in ("args", "original_args") and isinstance(value, dict):
             plain[name] = {key: WithShared(each, parts) for key, each in value.items()}
-        elif name in ("task", "pending", "items"):
-            for each in value if name == "items" else [value]:
+        elif name in ("task", "pending", "items", "history", "calls"):
+            for each in value if isinstance(value, list) else [value]:
                 _attach(each, parts)
+        elif name == "attachments":
+            plain[name] = [
+                each | {"base64": each["base64"] and parts[each["base64"]["id"]]} for each in value
+            ]
 
 
 def _record(kind: Callable[..., Any], plain: dict[str, Any]) -> Any:
@@ -299,5 +323,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "call": lambda plain: _record(ModelCall, plain),
     "usage": lambda plain: Usage(**plain),
     "history": lambda plain: tuple(Message(**each) for each in plain),
+    "attachments": read_attachments,
     "parts": _parts,
 }

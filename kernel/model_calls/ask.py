@@ -61,6 +61,8 @@ class ModelClient:
             scope.ledger.require_price(model)  # here it raises as the caller's mistake, not as the provider's
             if scope.services.guesses is not None:  # after the naming, which must not depend on guesses
                 request = await scope.services.guesses.show(scope, request)
+            if (messages := scope.services.attachments.attach(request.messages)) is not request.messages:
+                request = replace(request, messages=messages)
             async with Nursery(scope.nursery) as nursery:
                 reply = self.new_reply(scope, nursery, model, request)
                 await reply.open(path, is_read_early=is_read_early)
@@ -73,7 +75,7 @@ class ModelClient:
             return without_thinking(await reply.text())
 
     def _path_of(self, request: Request) -> Awaitable[str]:
-        messages = [(message.role, message.text) for message in request.messages]
+        messages = [(message.role, message.text, *message.attachments) for message in request.messages]
         offered = [tool.name for tool in request.tools]
         kind = CallKind(request.purpose, is_model=True)
         return self.scope.find_path(kind, [self.model and self.model.name, messages, offered])
@@ -81,5 +83,5 @@ class ModelClient:
 
 def _ending_with(messages: tuple[Message, ...], wording: str) -> tuple[Message, ...]:
     if messages and messages[-1].role == "user":
-        return (*messages[:-1], Message("user", f"{messages[-1].text}\n\n{wording}"))
+        return (*messages[:-1], replace(messages[-1], text=f"{messages[-1].text}\n\n{wording}"))
     return (*messages, Message("user", wording))

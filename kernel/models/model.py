@@ -9,10 +9,11 @@ from typing import Any, Literal, Protocol, TypedDict, get_args
 from fanjoin.dispatch.checks import require_choice, require_count, require_instance
 from fanjoin.dispatch.hedging import hedge_share
 from fanjoin.dispatch.limits.limits import Limits
+from fanjoin.kernel.models.attachment_tokens import attachment_tokens
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import TaskState, Usage
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, read_attachments
 
 Role = Literal["system", "user", "assistant", "tool"]
 _ROLES = get_args(Role)
@@ -83,9 +84,13 @@ class PastCall:
     state: TaskState
     outcome: str
     """Its value if it is "done", or else why it is not."""
+    attachments: tuple[Attachment, ...] = field(default=(), repr=False)
+    """Those whose labels are in `outcome`."""
 
     def __post_init__(self) -> None:
         require_choice("state", self.state, get_args(TaskState))
+        if self.attachments != ():
+            object.__setattr__(self, "attachments", read_attachments(self.attachments))
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +114,9 @@ class Message:
         require_choice("role", self.role, _ROLES)
         require_instance("text", self.text, str)
         if self.attachments != ():
-            object.__setattr__(self, "attachments", tuple(self.attachments))
+            object.__setattr__(self, "attachments", read_attachments(self.attachments or ()))
+            if self.attachments and self.role not in ("user", "tool"):
+                raise ValueError(f"only the roles 'user' and 'tool' have attachments, not {self.role!r}")
         for name, kind in (("tool_calls", ToolCall), ("opaque", Opaque), ("calls", PastCall)):
             if (given := getattr(self, name)) != ():  # JSON gives them back as lists of dicts
                 object.__setattr__(self, name, tuple(_record(kind, each) for each in given or ()))
@@ -121,7 +128,8 @@ def _record(kind: type[Any], given: Any) -> Any:
         return given
     record = kind(**given)
     for each in fields(record):
-        require_instance(f"a {kind.__name__}'s {each.name}", getattr(record, each.name), str)
+        if each.type is str:
+            require_instance(f"a {kind.__name__}'s {each.name}", getattr(record, each.name), str)
     return record
 
 
@@ -270,4 +278,10 @@ def estimate_input_tokens(request: Request) -> int:
     texts += [call.name + call.arguments for message in request.messages for call in message.tool_calls]
     texts += [opaque.data for message in request.messages for opaque in message.opaque]
     texts += [tool.name + tool.description + json.dumps(tool.schema) for tool in request.tools]
-    return sum(map(byte_length, texts)) // BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE * len(request.messages)
+    attached = [
+        attachment_tokens(each, BYTES_PER_TOKEN)
+        for message in request.messages
+        for each in message.attachments
+    ]
+    framing = _TOKENS_PER_MESSAGE * len(request.messages)
+    return sum(map(byte_length, texts)) // BYTES_PER_TOKEN + sum(attached) + framing

@@ -9,7 +9,7 @@ from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import shielded
 from fanjoin.dispatch.limits.caller import require_priority_and_tenant
 from fanjoin.kernel.conversation.reading import History, read_messages
-from fanjoin.kernel.journal.entries import RunStarted, dump
+from fanjoin.kernel.journal.entries import RunStarted, dump_first
 from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.store import Journal, RunBusy
 from fanjoin.kernel.pausing.approvals import Decision, Edit
@@ -68,7 +68,7 @@ async def queue_run(
 
     async def create() -> None:
         with suppress(RunBusy):
-            await (await journal.claim(run_id, create=(question, dump(started, None)))).release()
+            await (await journal.claim(run_id, create=(question, dump_first(started)))).release()
 
     await shielded(create())
     if (await JournalIndex.load(run_id, await journal.read(run_id))).started.question != question:

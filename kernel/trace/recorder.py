@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -26,6 +26,7 @@ from fanjoin.kernel.trace.events import (
 )
 from fanjoin.kernel.trace.observer import Watch
 from fanjoin.kernel.trace.result import Result, status_of
+from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.kernel.values.memo import current
 
@@ -88,6 +89,13 @@ class Recorder:
         last = bisect_left(positions, (*position, math.inf))
         return [self._tasks[each] for each in positions[first:last]]
 
+    def results(self) -> Iterator[Any]:
+        """The values of the run's tasks and guesses so far, in no order."""
+        unread = [*self._tasks.values(), *self.guesses]
+        while unread:
+            unread += (task := unread.pop()).items
+            yield task.value
+
     def task_changed(self, task: Task) -> None:
         if self._listeners:
             self._publish(TaskEvent(task.path, self.now(), task))
@@ -140,6 +148,7 @@ class Recorder:
         error: RunError | None,
         *,
         offered: Container[str],
+        attachments: Sequence[Attachment] = (),
         pending: Sequence[Pending] = (),
         seconds: float | None = None,
     ) -> Result:
@@ -170,7 +179,9 @@ class Recorder:
             _steps=self.steps,
             _guesses=self.guesses,
             _error=error,
-            _turn=Turn(history, question, list(outcomes_of(tasks)), offered, None if error else text),
+            _turn=Turn(
+                history, question, attachments, list(outcomes_of(tasks)), offered, None if error else text
+            ),
             _memo=current.get(),
         )
         self._publish(ResultEvent(ROOT, result.seconds, result))

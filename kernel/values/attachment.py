@@ -1,21 +1,39 @@
-"""Images and documents. Wherever a value is written as text, an attachment is its short label."""
+"""Images and documents.
 
-import base64
+Wherever a value is written as text, an attachment is only its short label. So prompts, traces and digests
+stay small, and planners need know nothing of attachments: `conversation/attachments.py` sends each one with
+the message that holds its label.
+"""
+
 import hashlib
 import mimetypes
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass
 from os import PathLike
-from pathlib import Path, PurePosixPath
-from typing import Self
-from urllib.parse import urlsplit
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
+
+from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
+
+from fanjoin.dispatch.checks import require_instance
 
 MAX_ATTACHMENT_BYTES = 20_000_000
+
+LABEL = re.compile(r"\[attachment ([0-9a-f]{16})")
+
+_ID = re.compile(r"\b[0-9a-f]{16}\b")
+_MEDIA_TYPE = re.compile(r"[a-z]+/[a-z0-9][a-z0-9.+_-]{0,126}|image/\*")
+_NEWER_SUFFIXES = {".webp": "image/webp", ".md": "text/markdown"}  # Python 3.11 does not know them
+_NAME_CHARS = 40
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Attachment:
-    """An image or a document, of at most 20 MB. Its fields are text, so that a message can be saved as JSON."""
+    """An image or a document, of at most 20 MB. Its fields are text, so a message can be saved as JSON."""
 
     media_type: str
     name: str
@@ -26,33 +44,156 @@ class Attachment:
     """Where the provider fetches it. Empty if it has data."""
 
     def __init__(self, data: bytes, *, media_type: str, name: str = "") -> None:
-        vars(self).update(media_type=media_type, name=name, base64=base64.b64encode(data).decode(), url="")
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise TypeError(
+                f"an attachment's data must be bytes, not {type(data).__name__}: "
+                "for a file or a URL, use Attachment.from_path or Attachment.from_url"
+            )
+        _require_size(name, len(data := bytes(data)))
+        self._fill(media_type, name, base64=b64encode(data).decode())
 
     @classmethod
     def from_path(cls, path: str | PathLike[str], *, media_type: str | None = None) -> Self:
-        """Read a file. Its media type is told from its name, unless it is given."""
+        """Read a file. Its name tells its media type, unless that is given."""
         file = Path(path)
-        return cls(
-            file.read_bytes(), media_type=media_type or mimetypes.guess_type(file)[0] or "", name=file.name
-        )
+        _require_size(file.name, file.stat().st_size or 1)  # before a huge file is read; a pipe has no size
+        if not (media_type := media_type or media_type_of(file.name)):
+            raise ValueError(f"the name {file.name!r} does not tell the file's media_type")
+        return cls(file.read_bytes(), media_type=media_type, name=file.name)
 
     @classmethod
     def from_url(cls, url: str, *, media_type: str | None = None) -> Self:
-        """Refer to a URL, which the provider fetches and fanjoin never does."""
-        name = PurePosixPath(urlsplit(url).path).name
-        media_type = media_type or mimetypes.guess_type(name)[0] or "image/*"
-        vars(attachment := cls.__new__(cls)).update(media_type=media_type, name=name, base64="", url=url)
-        return attachment
+        """Refer to an http(s) URL, which the provider fetches and fanjoin never does, or read a data URL.
+
+        Unless `media_type` or the end of its path says otherwise, it is taken for an image.
+        """
+        require_instance("url", url, str)
+        if url[:5].lower() == "data:":
+            header, _, written = url[5:].partition(",")
+            is_base64 = header.lower().endswith(";base64")
+            data = decode_base64(unquote(written)) if is_base64 else unquote_to_bytes(written)
+            return cls(data, media_type=media_type or header.partition(";")[0] or "text/plain")
+        name = unquote(urlsplit(url).path.rpartition("/")[2])
+        return cls._at(url, media_type or media_type_of(name) or "image/*", name)
 
     @property
     def data(self) -> bytes:
         """Empty if it has a `url`."""
-        return base64.b64decode(self.base64)
+        return b64decode(self.base64)
 
-    @cached_property
+    @property
     def id(self) -> str:
         """The same for equal attachments, in every process."""
-        return hashlib.sha256(f"{self.media_type} {self.url or self.base64}".encode()).hexdigest()[:16]
+        return str(vars(self)["_id"])
 
     def __repr__(self) -> str:
-        return f"[attachment {self.id}: {self.media_type}]"
+        # A name may come from anybody, and the label is put into prompts unquoted.
+        name = re.sub(r"[^\w. -]", "_", self.name[-_NAME_CHARS:])
+        return f"[attachment {self.id}: {name}{name and ', '}{self.media_type}]"
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
+        return _SCHEMA
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, Any]:
+        return {"type": "string", "title": "Attachment", "description": "An attachment, by its label."}
+
+    @classmethod
+    def _at(cls, url: str, media_type: str, name: str) -> Self:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("an attachment's URL must begin with https://, http:// or data:")
+        (attachment := cls.__new__(cls))._fill(media_type, name, url=url)
+        return attachment
+
+    def _fill(self, media_type: str, name: str, *, base64: str = "", url: str = "") -> None:
+        require_instance("media_type", media_type, str)
+        require_instance("name", name, str)
+        kind = media_type.partition(";")[0].strip().lower()
+        kind = "image/jpeg" if kind == "image/jpg" else kind  # a common slip, which providers refuse
+        if not _MEDIA_TYPE.fullmatch(kind) or (base64 and kind == "image/*"):
+            raise ValueError(f"media_type must be one such as 'image/png', not {media_type[:60]!r}")
+        id = hashlib.sha256(f"{(kind, name, url)!a}{base64}".encode()).hexdigest()[:16]
+        vars(self).update(media_type=kind, name=name, base64=base64, url=url, _id=id)
+
+
+finder: ContextVar[Callable[[str], Attachment | None]] = ContextVar("fanjoin_attachments")
+"""Gives the current run's attachment with an id. Pydantic validates arguments, and knows nothing of runs."""
+
+dumps_labels = ContextVar("fanjoin_dumps_labels", default=False)
+"""Whether pydantic is dumping a record for a model to read. Otherwise an attachment is dumped whole."""
+
+
+def read_attachments(given: Iterable[Attachment | Mapping[str, Any]]) -> tuple[Attachment, ...]:
+    """As they are, or as the dicts that JSON gives back."""
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise TypeError(f"attachments must be a list of Attachment, not {type(given).__name__}")
+    return tuple(map(read_attachment, given))
+
+
+def read_attachment(given: object) -> Attachment:
+    match given:
+        case Attachment():
+            return given
+        case {"media_type": kind, "url": str(url)} if url:
+            return Attachment._at(url, kind, given.get("name", ""))
+        case {"media_type": kind, "base64": str(text)}:
+            return Attachment(decode_base64(text), media_type=kind, name=given.get("name", ""))
+    raise TypeError(
+        f"each attachment must be one such as Attachment.from_path(path), not {type(given).__name__}"
+    )
+
+
+def with_labels(text: str, attachments: Iterable[Attachment]) -> str:
+    return "\n".join(filter(None, [text, *map(str, attachments)]))
+
+
+def media_type_of(name: str) -> str | None:
+    suffix = Path(name).suffix.lower()  # only the last counts: "a.csv.gz" is no table
+    return _NEWER_SUFFIXES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
+
+
+def decode_base64(text: str) -> bytes:
+    try:
+        return b64decode("".join(text.split()), validate=True)
+    except ValueError as error:
+        raise ValueError(f"an attachment's data is not valid base64: {error}") from None
+
+
+def _require_size(name: str, size: int) -> None:
+    what = f"the attachment {name!r}" if name else "an attachment"
+    if not size:
+        raise ValueError(f"{what} is empty")
+    if size > MAX_ATTACHMENT_BYTES:
+        raise ValueError(f"{what} has {size:,} bytes, and may have at most {MAX_ATTACHMENT_BYTES:,} (20 MB)")
+
+
+def _validated(value: object) -> Attachment:
+    """A model can only name an attachment, which it does by the label that it was shown."""
+    if not isinstance(value, str):
+        try:
+            return read_attachment(value)
+        except TypeError:
+            raise ValueError(f"it must be an attachment, not {type(value).__name__}") from None
+    ids, find = _ID.findall(value)[:1], finder.get(None)
+    if ids and find and len(LABEL.findall(value)) <= 1 and (found := find(ids[0])):
+        return found
+    raise ValueError("it must be the label of one attachment of this conversation, as it was shown")
+
+
+def _dumped(value: object) -> object:
+    if not isinstance(value, Attachment):  # pydantic tries each member of a union in turn
+        raise PydanticSerializationUnexpectedValue
+    return str(value) if dumps_labels.get() else asdict(value)
+
+
+_SCHEMA = core_schema.no_info_plain_validator_function(
+    _validated,
+    serialization=core_schema.plain_serializer_function_ser_schema(_dumped),
+)
+# Pydantic looks for this in a field that is hinted as `Any`.
+Attachment.__pydantic_serializer__ = SchemaSerializer(_SCHEMA)  # type: ignore[attr-defined]

@@ -10,6 +10,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import datetime
 from enum import Enum
 from typing import Any
@@ -17,6 +18,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
+from fanjoin.kernel.values.attachment import Attachment, read_attachment
 from fanjoin.kernel.values.classes import Classes, adapter_for, name_class
 from fanjoin.kernel.values.convert import MAX_DEPTH, Lost, data_fields, encode_json, readable_names, to_json
 from fanjoin.kernel.values.large import Reader
@@ -96,11 +98,7 @@ class Encoder:
         """Give the stored form of a long text or a composite, and what it adds to the two counts."""
         shared, key = self._shared, None
         if type(value) is str:  # its readers share it, so it does not count
-            if shared is None:
-                return value, 0, len(value)
-            if value not in shared.encoded:
-                shared.encoded[value] = (shared.share(value), _REFERENCE_CHARS, _REFERENCE_CHARS)
-            return shared.encoded[value]
+            return self._shared_text(value)
         if shared is not None and is_bulky(value) and (state := state_of(value)):
             key = (state, self.memo and self.memo.version)
             if key in shared.encoded:
@@ -114,6 +112,13 @@ class Encoder:
         if shared is not None and key and chars >= LARGE:
             shared.encoded[key] = (plain, chars, inline)
         return plain, chars, inline
+
+    def _shared_text(self, text: str) -> tuple[Any, int, int]:
+        if (shared := self._shared) is None:
+            return text, 0, len(text)
+        if text not in shared.encoded:
+            shared.encoded[text] = (shared.share(text), _REFERENCE_CHARS, _REFERENCE_CHARS)
+        return shared.encoded[text]
 
     def _composite(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -131,6 +136,9 @@ class Encoder:
             return {"$": kind.__name__, "items": self._composite(list(value), depth)}
         if kind is bytes:
             return {"$": "bytes", "base64": self._encode(base64.b64encode(value).decode(), depth)}
+        if isinstance(value, Attachment):
+            data = value.base64 and self._shared_text(value.base64)[0]
+            return {"$": "attachment", **asdict(value), "base64": data}
         if (fields := record_fields(value)) is not None:
             return self._record(value, fields, depth)
         if isinstance(value, Enum):
@@ -237,6 +245,8 @@ def decode(
                 return float(plain["text"])
             case "bytes":
                 return base64.b64decode(read(plain["base64"]))
+            case "attachment":
+                return read_attachment(plain | {"base64": read(plain["base64"])})
             case "dict":
                 return dict(read(plain["items"]))
             case "record":

@@ -16,7 +16,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, dumps_labels
 from fanjoin.kernel.values.fingerprint import fingerprint
 from fanjoin.kernel.values.memo import View, current
 from fanjoin.kernel.values.state import State, is_bulky, is_root_model, record_fields, state_of
@@ -337,10 +337,14 @@ def _convert(value: Any, depth: int, seen: Seen, converted: _Converted | None) -
 
 
 def _dump(model: BaseModel) -> Any:
-    dumped = model.model_dump(by_alias=False, warnings=False)
-    if (memo := current.get()) and memo.has_view_within(model):
-        return _with_views(model, dumped, _dump_uncomputed(model))
-    return dumped
+    token = dumps_labels.set(True)
+    try:
+        dumped = model.model_dump(by_alias=False, warnings=False)
+        if (memo := current.get()) and memo.has_view_within(model):
+            return _with_views(model, dumped, _dump_uncomputed(model))
+        return dumped
+    finally:
+        dumps_labels.reset(token)
 
 
 def _dump_uncomputed(model: BaseModel) -> Any:

@@ -20,10 +20,12 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from fanjoin.kernel.values.attachment import Attachment
+
 MAX_STORED_CHARS = 100_000_000
 _MANY_ITEMS = 32
 _FEW_CHARS = 200
-_IMMUTABLE = frozenset({date, datetime, time, timedelta, Decimal, UUID})
+_IMMUTABLE = frozenset({date, datetime, time, timedelta, Decimal, UUID, Attachment})
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -75,6 +77,8 @@ def _model_fields(kind: type) -> tuple[str, ...] | None:
 
 @lru_cache(maxsize=256)
 def is_record(kind: type) -> bool:
+    if issubclass(kind, Attachment):
+        return False
     return issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind) or kind is SimpleNamespace
 
 
@@ -88,7 +92,7 @@ def record_fields(value: Any) -> dict[str, Any] | None:
     if (declared := _model_fields(value.__class__)) is not None:
         held = vars(value)  # one that was stored before its class gained a field may lack that field
         return {name: held[name] for name in declared if name in held} | (value.model_extra or {})
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Attachment):
         names = (field.name for field in dataclasses.fields(value))
         return {name: getattr(value, name) for name in names if hasattr(value, name)}
     if isinstance(value, tuple) and hasattr(value, "_fields"):

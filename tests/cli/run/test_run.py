@@ -133,3 +133,10 @@ async def test_a_terminal_shows_a_task_while_it_runs(stuck_tool):
             process.kill()
             await process.wait()
             os.close(screen)
+
+
+async def test_attach_names_a_file_that_it_cannot_send(tmp_path):
+    (tmp_path / "scan").write_bytes(b"abc")
+    for name, cause in [("scan", "does not tell"), ("gone.png", "No such file")]:
+        code, _, err = await execute(*command("http://127.0.0.1:9", "--attach", tmp_path / name))
+        assert (code, cause in err) == (2, True)

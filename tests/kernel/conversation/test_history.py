@@ -55,7 +55,7 @@ OPENAI = [
     {
         "role": "user",
         "name": "ada",
-        "content": [{"type": "text", "text": "Look."}, {"type": "image_url", "image_url": {"url": "data:"}}],
+        "content": [{"type": "text", "text": "Look."}, {"type": "file", "file": {"file_id": "file-1"}}],
     },
     {"role": "assistant", "content": None, "tool_calls": [asks("c1"), asks("c2", "send", {"text": "b"})]},
     answers("c2", "sent"),
@@ -69,7 +69,7 @@ async def test_openai_s_dicts_are_read_with_their_calls_and_parts():
     calls = (ToolCall("search", '{"query": "a"}', id="c1"), ToolCall("send", '{"text": "b"}', id="c2"))
     assert result.messages[:6] == [
         Message("system", "Be brief."),
-        Message("user", "Look.\n[an attachment (image_url) is left out]"),
+        Message("user", "Look.\n[an attachment (file) is left out]"),
         Message("assistant", "", tool_calls=calls),
         Message("tool", "sent", tool_call_id="c2"),
         Message("tool", '{\n  "id": 7\n}', tool_call_id="c1"),

@@ -13,8 +13,10 @@ from fanjoin.adapters.local.model import DEMO_MODEL
 from fanjoin.cli.options import agent, journals, models, toolkits
 from fanjoin.cli.run.driver import RunDriver
 from fanjoin.cli.terminal.exits import BAD_INPUT, stop
+from fanjoin.kernel.conversation.attachments import require_one_request
 from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.replay.stored_runs import read_state
+from fanjoin.kernel.values.attachment import Attachment
 
 
 def run(
@@ -32,6 +34,10 @@ def run(
     run_id: Annotated[
         str | None, typer.Option(metavar="ID", help="If the journal has this run, it is continued.")
     ] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="An image or a document that goes with the question. Repeatable."),
+    ] = None,
     json: agent.JSONOption = False,
 ) -> None:
     """Answer a question. Exits with 0 only if the run finished."""
@@ -39,8 +45,15 @@ def run(
         stop("the question is empty", BAD_INPUT)
     if run_id == "":
         stop("--run-id is empty", BAD_INPUT)
+    try:
+        attachments = [Attachment.from_path(each) for each in attach or ()]
+        require_one_request(attachments)
+    except (OSError, ValueError) as error:
+        stop(f"--attach: {error}", BAD_INPUT)
     chosen = agent.Agent(model, base_url, tools, mcp, trust_mcp, planner, protocol, ask, review, journal)
-    RunDriver(chosen, run_id or secrets.token_hex(16), question=question).run(json=json)
+    RunDriver(chosen, run_id or secrets.token_hex(16), question=question, attachments=attachments).run(
+        json=json
+    )
 
 
 def resume(

@@ -2,13 +2,13 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NoReturn
 
 import typer
 
-from fanjoin import Kernel, ModelError, Result
+from fanjoin import Attachment, Kernel, ModelError, Result
 from fanjoin.bench.pages.markup import printable
 from fanjoin.cli.options import journals, toolkits
 from fanjoin.cli.options.agent import Agent
@@ -40,9 +40,11 @@ class RunDriver:
         run_id: str,
         *,
         question: str | None = None,
+        attachments: Sequence[Attachment] = (),
         decisions: Mapping[str, Decision | Edit] | None = None,
     ) -> None:
         self._agent, self._run_id, self._question, self._decisions = agent, run_id, question, decisions or {}
+        self._attachments = attachments
         self._screen = display.Screen()
         self._prompt = (
             asking.ApprovalPrompt(self._screen.suspended) if asking.at_terminal() and not decisions else None
@@ -101,7 +103,9 @@ class RunDriver:
     def _stream(self, kernel: Kernel, decisions: Mapping[str, Decision | Edit]) -> Events:
         approver = self._prompt.decide if self._prompt else None
         if self._question is not None and not decisions:
-            return kernel.stream(self._question, run_id=self._run_id, approver=approver)
+            return kernel.stream(
+                self._question, attachments=self._attachments, run_id=self._run_id, approver=approver
+            )
         approve, deny = as_decisions(decisions)
         return kernel.stream_resume(self._run_id, approve=approve, deny=deny, approver=approver)
 
