@@ -31,13 +31,14 @@ class Attachments:
         self._known: dict[str, Attachment] = {}
 
     def add(self, attachments: Iterable[Attachment]) -> None:
-        self._known |= {each.id: each for each in attachments}
+        for each in attachments:
+            self._known[each.id] = each
 
     def add_from(self, messages: Iterable[Message]) -> None:
         for message in messages:
-            for holder in (message, *message.calls):
-                if holder.attachments:
-                    self.add(holder.attachments)
+            self.add(message.attachments)
+            for call in message.calls:
+                self.add(call.attachments)
 
     def find(self, id: str) -> Attachment | None:
         if id not in self._known:

@@ -41,6 +41,20 @@ class Reasoning:
 
 
 @dataclass(frozen=True, slots=True)
+class Commentary(Reasoning):
+    """A remark that the model marks as no part of its reply. It is kept in the call's record."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResponseInfo:
+    """What the provider says about its reply. A field that is empty leaves the earlier value as it is."""
+
+    id: str = ""
+    model: str = ""
+    finish_reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class TokenCap:
     """A sign that the provider ended the reply because it reached a cap on its length."""
 
@@ -68,7 +82,7 @@ class Opaque:
     data: str
 
 
-Part = str | ToolCall | Reasoning | Opaque | Usage | TokenCap | Accepted | LogProbs
+Part = str | ToolCall | Reasoning | Opaque | Usage | TokenCap | Accepted | LogProbs | ResponseInfo
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -185,6 +199,8 @@ class Model(ABC):
 
     provider = "unknown"
     """As OpenTelemetry's conventions name it."""
+    address = ""
+    """Its server's host and port, if it has one."""
     caps_replies = True
     """Whether it can be trusted to stop at a request's `max_tokens`."""
 
@@ -253,6 +269,7 @@ class WrapperModel(Model):
         )
         self.wrapped = wrapped
         self.provider, self.caps_replies = wrapped.provider, wrapped.caps_replies
+        self.address = wrapped.address
         self.waits_if_throttled = wrapped.waits_if_throttled
 
     def stream(self, request: Request) -> AsyncGenerator[Part, None]:

@@ -100,7 +100,7 @@ class Attachment:
 
     @classmethod
     def __get_pydantic_json_schema__(cls, *_: object) -> dict[str, Any]:
-        return {"type": "string", "title": "Attachment", "description": "An attachment, by its label."}
+        return {"type": "string", "title": "class Attachment", "description": "An attachment, by its label."}
 
     @classmethod
     def _at(cls, url: str, media_type: str, name: str) -> Self:
@@ -139,10 +139,10 @@ def read_attachment(given: object) -> Attachment:
     match given:
         case Attachment():
             return given
-        case {"media_type": kind, "url": str(url)} if url:
-            return Attachment._at(url, kind, given.get("name", ""))
-        case {"media_type": kind, "base64": str(text)}:
-            return Attachment(decode_base64(text), media_type=kind, name=given.get("name", ""))
+        case {"media_type": str(kind), "name": str(name), "base64": "", "url": str(url)}:
+            return Attachment._at(url, kind, name)
+        case {"media_type": str(kind), "name": str(name), "base64": str(text)}:
+            return Attachment(decode_base64(text), media_type=kind, name=name)
     raise TypeError(
         f"each attachment must be one such as Attachment.from_path(path), not {type(given).__name__}"
     )
@@ -187,7 +187,7 @@ def _validated(value: object) -> Attachment:
 
 def _dumped(value: object) -> object:
     if not isinstance(value, Attachment):  # pydantic tries each member of a union in turn
-        raise PydanticSerializationUnexpectedValue
+        raise PydanticSerializationUnexpectedValue("it is no attachment")
     return str(value) if dumps_labels.get() else asdict(value)
 
 
