@@ -1,6 +1,7 @@
 """A connection to an MCP server, which any task may use and whose faults end only their own calls."""
 
 import asyncio
+import logging
 from typing import Any, Self
 
 import anyio
@@ -14,6 +15,10 @@ from fanjoin.dispatch.concurrency import Notifier, start_task, wait_uncancellabl
 from fanjoin.kernel.errors import NotDelivered, ToolError, Unanswered, describe, leaf
 
 _MAX_PAGES = 1000
+# After this many new sessions in a row that gave no result, there is a pause before each further one.
+_QUICK_RENEWALS, _PAUSE_SECONDS = 5, 10
+
+_log = logging.getLogger("fanjoin.mcp")
 
 
 class Unreachable(NotDelivered, ConnectionError):
@@ -72,11 +77,16 @@ async def _list_tools(client: mcp.Client) -> dict[str, mcp.Tool]:
 
 
 class Connection:
-    """A connection to one MCP server, which opens a new session if the server forgets the old one."""
+    """A connection to one MCP server, which opens a new session if the server exits or forgets the old one.
+
+    Only a call that needs a new session opens one, so a broken server is never started in a loop. A call
+    is sent again only if the server has said that it did not run it.
+    """
 
     def __init__(self, endpoint: Endpoint, connect_timeout: float) -> None:
         self._endpoint, self._connect_timeout = endpoint, connect_timeout
-        self._renewing = asyncio.Lock()
+        self._renewal: asyncio.Task[str | None] | None = None
+        self._renewals_since_result, self._renewed_at = 0, 0.0
         self._closed = False
 
     def __str__(self) -> str:
@@ -89,21 +99,31 @@ class Connection:
 
     async def __aexit__(self, *_: object) -> None:
         self._closed = True
-        await self._session.close()
+        try:
+            if renewal := self._renewal:
+                renewal.cancel()
+                await wait_uncancellable(lambda: () if renewal.done() else (renewal,))
+        finally:
+            await self._session.close()
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> CallToolResult:
-        """Raise `Unanswered` if the server may have acted, and any other error only if it has not."""
+    async def call(self, name: str, arguments: dict[str, Any], timeout: float | None) -> CallToolResult:
+        """Raise `Unanswered` if the server may have acted, and any other error only if it has not.
+
+        The kernel enforces the tool's `timeout`, and takes a write that reaches it for one that was sent.
+        So the call waits at most half of it for a new session.
+        """
         try:
             to_json(arguments)  # or the SDK's writer would fail, and take the connection from every caller
         except ValueError:
             raise ToolError("the arguments cannot be sent: they are not valid Unicode or JSON") from None
+        patience = None if timeout is None else timeout / 2
         try:
-            session = self._session
+            client = await self._client(patience)
             try:
-                return await self._client().call_tool(name, arguments)
+                result = await client.call_tool(name, arguments)
             except mcp.SessionNotFoundError:  # it forgot us, as in a restart, so it has not run the call
-                await self._renew(session)
-                return await self._client().call_tool(name, arguments)
+                client = await self._client(patience, forgotten=client)
+                result = await client.call_tool(name, arguments)
         except mcp.ConnectionClosedError as error:
             if isinstance(error.__cause__, HTTPRefusal):
                 raise error.__cause__ from None
@@ -115,13 +135,50 @@ class Connection:
             raise kind(error.message) from error
         except ValidationError as error:
             raise Unanswered("the tool's server sent a reply that cannot be read") from error
+        self._renewals_since_result = 0
+        return result
 
-    def _client(self) -> mcp.Client:
+    async def _client(self, patience: float | None, forgotten: mcp.Client | None = None) -> mcp.Client:
+        if self._endpoint.can_reopen and not self._closed and self._live_client() in (None, forgotten):
+            await self._wait_for_renewal(patience)
         if self._closed:
             raise Unreachable(f"{self} was closed: use its tools within the `mcp_tools` block")
-        if self._session.client is None or self._endpoint.has_exited():
-            raise ToolError("the tool's server has stopped")
-        return self._session.client
+        if (client := self._live_client()) is None:
+            raise Unreachable(f"{self} has stopped")
+        return client
+
+    def _live_client(self) -> mcp.Client | None:
+        return None if self._renewal or self._endpoint.has_exited() else self._session.client
+
+    async def _wait_for_renewal(self, patience: float | None) -> None:
+        """All callers share one renewal. It has its own task, so that it outlasts a caller who gives up."""
+        if self._renewal is None:
+            now = asyncio.get_running_loop().time()
+            if self._renewals_since_result >= _QUICK_RENEWALS and now < self._renewed_at + _PAUSE_SECONDS:
+                raise Unreachable(f"{self} keeps stopping, so it is tried only every {_PAUSE_SECONDS} s")
+            self._renewals_since_result += 1
+            self._renewal = start_task(self._renew())
+        renewal = self._renewal
+        await asyncio.wait([renewal], timeout=patience)
+        if not renewal.done():
+            raise Unreachable(f"{self} is still starting again, so the call was not sent")
+        if not renewal.cancelled() and (failure := renewal.result()):
+            raise Unreachable(failure)
+
+    async def _renew(self) -> str | None:
+        """Replace the session, or tell why that failed."""
+        lost = self._session
+        try:
+            if self._endpoint.has_exited():
+                _log.warning("%s has stopped, and is being started again", self)
+                await lost.close()  # first, as what is left of it may hold a port or a lock
+            self._session = await self._open()
+            await lost.close()  # last, so that its other calls can still hear that they were not run
+        except ConnectionError as error:
+            return str(error)
+        finally:
+            self._renewal, self._renewed_at = None, asyncio.get_running_loop().time()
+        return None
 
     async def _open(self) -> _Session:
         session = _Session(self._endpoint)
@@ -135,13 +192,6 @@ class Connection:
             cause = f"no answer in {self._connect_timeout:g} s" if deadline.expired() else _cause(error)
             raise ConnectionError(f"cannot connect to {self}: {cause}") from None
         return session
-
-    async def _renew(self, lost: _Session) -> None:
-        async with self._renewing:
-            if self._session is lost:
-                fresh = await self._open()
-                self._session, spare = (lost, fresh) if self._closed else (fresh, lost)
-                await spare.close()
 
 
 def _cause(error: BaseException) -> str:

@@ -35,6 +35,9 @@ class HTTPRefusal(NotDelivered, httpx2.RequestError):
 class Endpoint:
     """The way to reach an MCP server. This base class passes on an object of the SDK's."""
 
+    can_reopen = False
+    """Whether it serves more than one session. A caller's transport can be entered only once."""
+
     def __init__(self, server: Any) -> None:
         self._server = server
 
@@ -47,12 +50,14 @@ class Endpoint:
         return self._server
 
     def has_exited(self) -> bool:
+        """Whether the process of the latest session has closed its output."""
         return False
 
 
 class _Command(Endpoint):
     """A server that is started as a child process, and spoken to over its standard streams."""
 
+    can_reopen = True
     _output: object = None
 
     def __str__(self) -> str:
@@ -72,6 +77,8 @@ class _Command(Endpoint):
 
 class _URL(Endpoint):
     """A server that is reached over streamable HTTP."""
+
+    can_reopen = True
 
     def __init__(self, url: str, headers: Mapping[str, str] | None) -> None:
         super().__init__(url)

@@ -1,11 +1,15 @@
 """The result of an MCP call as a value that references can index. No I/O."""
 
+import base64
 import json
+import mimetypes
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from fanjoin.kernel.errors import RemoteError
 from fanjoin.kernel.tools.signature import SchemaSignature
+from fanjoin.kernel.values.attachment import Attachment
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
@@ -22,7 +26,13 @@ def value_of(result: "CallToolResult", schema: Schema | None) -> Any:
         raise RemoteError(said or ("it gave no reason" if structured is None else json.dumps(structured)))
     if structured is not None:
         wrapped = _wraps(schema) and isinstance(structured, dict) and structured.keys() == {"result"}
-        return structured["result"] if wrapped else structured
+        attachments = {
+            data: plain
+            for block, plain in zip(result.content, blocks, strict=True)
+            if (data := _data_of(block)) is not None
+        }
+        value = structured["result"] if wrapped else structured
+        return _with_attachments(value, attachments) if attachments else value
     values: list[Any] = [_parsed(block) if isinstance(block, str) else block for block in blocks]
     if len(values) > 1:
         return "\n".join(values) if all(isinstance(value, str) for value in values) else values
@@ -51,12 +61,57 @@ def _wraps(schema: Schema | None) -> bool:
     return False
 
 
-def _plain(block: "ContentBlock") -> str | dict[str, Any]:
+def _plain(block: "ContentBlock") -> str | Attachment | dict[str, Any]:
+    """A link stays a dictionary, and is never fetched."""
     if block.type == "text":
         return block.text
     if block.type == "resource" and isinstance(text := getattr(block.resource, "text", None), str):
         return text
-    return block.model_dump(mode="json", exclude_none=True, exclude={"meta", "annotations"})
+    if (data := _data_of(block)) is None:
+        return block.model_dump(mode="json", exclude_none=True, exclude={"meta", "annotations"})
+    if block.type != "resource":
+        return _attachment(data, block.mime_type)
+    name = unquote(block.resource.uri.partition("?")[0].rpartition("/")[2])
+    return _attachment(data, block.resource.mime_type or mimetypes.guess_type(name)[0], name)
+
+
+def _data_of(block: "ContentBlock") -> str | None:
+    """The base64 of an image, a sound or a binary resource."""
+    if block.type == "resource":
+        return getattr(block.resource, "blob", None)
+    return getattr(block, "data", None)
+
+
+def _attachment(data: str, media_type: str | None, name: str = "") -> Attachment | str:
+    """One that is refused becomes a note. The call has been made, so the rest of its result must stand."""
+    try:
+        decoded = base64.b64decode("".join(data.split()), validate=True)
+        return Attachment(decoded, media_type=media_type or "application/octet-stream", name=name)
+    except ValueError as error:
+        return f"[an attachment was left out: {error}]"
+
+
+def _with_attachments(value: Any, attachments: dict[str, Any]) -> Any:
+    """Keep the fields where the tool's schema puts them. Servers often repeat a block's base64 in one."""
+    unplaced = dict(attachments)
+
+    def place(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: place(each) for key, each in part.items()}
+        if isinstance(part, list):
+            return [place(each) for each in part]
+        if part and part in attachments:
+            unplaced.pop(part, None)
+            return attachments[part]
+        return part
+
+    value = place(value)
+    if not unplaced:
+        return value
+    fields, key = value if isinstance(value, dict) else {"result": value}, "attachments"
+    while key in fields:
+        key = f"_{key}"
+    return {**fields, key: list(unplaced.values())}
 
 
 def _parsed(text: str) -> Any:

@@ -37,6 +37,14 @@ async def mcp_tools(
 ) -> AsyncIterator[list[AnyTool]]:
     """Connect to an MCP server for the length of the block, and give its tools.
 
+    A command that exits is started again by the next call, without its state. Calls wait for that for half
+    of their `timeout`, and then fail unsent. After five starts in a row that gave no result, it is started
+    at most every ten seconds.
+
+    Images, audio and binary resources become `Attachment`s, or a note if they are empty, damaged or too
+    large. Structured content gets them under "attachments", or in place of its own copy of their data. If it
+    is no object, it moves under "result" to make room for them.
+
     Args:
         server: A command, as one line or as a list; an http(s) URL; or what `mcp.Client` takes.
         trusted: Believe its read-only hints. Every other tool is a "write".
@@ -86,14 +94,14 @@ async def mcp_tools(
 
 def _make_tool(connection: "Connection", listed: "mcp.Tool", options: Mapping[str, Any]) -> AnyTool:
     async def call(**arguments: Any) -> Any:
-        return value_of(await connection.call(listed.name, arguments), listed.output_schema)
+        return value_of(await connection.call(listed.name, arguments, made.timeout), listed.output_schema)
 
     defaults: dict[str, Any] = {
         "description": listed.description or listed.title or "",
         "schema": _checkable(listed.input_schema),
         "timeout": CALL_TIMEOUT,
     }
-    made = Tool(call, **{**defaults, **options})
+    made: AnyTool = Tool(call, **{**defaults, **options})
     made.returns = result_schema(listed.output_schema)
     return made
 

@@ -11,8 +11,10 @@ import pytest
 import uvicorn
 from pydantic import BaseModel
 
-from fanjoin import Compiler, Kernel, Limits, Prefetcher, ReAct, ToolError
+from fanjoin import Compiler, Kernel, Limits, Prefetcher, ReAct
 from fanjoin.adapters import OpenAIChat, mcp_tools
+from fanjoin.adapters.mcp.results import value_of
+from fanjoin.kernel.values.attachment import Attachment
 from support import REPOSITORY, real_time
 from support.command import execute
 from support.mcp_server import COMMAND, ODD_NAMES, TOOLS, HTTPServer
@@ -58,7 +60,9 @@ async def run_calls(tools, *planned):
             async with run.plan() as plan:
                 plan.add(name, args)
 
-    return await solve(planner, tools=tools)
+    # Not `solve`, which allows no new task to outlast the run: a server that was started again has some.
+    async with Kernel(planner, model=Scripted(), tools=tools) as kernel:
+        return await kernel.run("?")
 
 
 @pytest.mark.slow
@@ -160,7 +164,17 @@ def text(*texts):
     return {"content": [{"type": "text", "text": each} for each in texts]}
 
 
+def blocks(*content, structured=None):
+    return {"content": content, "structuredContent": structured}
+
+
+def blob(uri, **more):
+    return {"type": "resource", "resource": {"uri": uri, "blob": "aG\nk=", **more}}
+
+
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
+PNG = Attachment(b"hi", media_type="image/png")
+LINK = {"type": "resource_link", "name": "a", "uri": "http://127.0.0.1:1/a.png"}
 RESULTS = [
     (text("shown") | {"structuredContent": {"result": 1}}, {"result": 1}),
     (text("shown") | {"structuredContent": {}}, {}),
@@ -171,7 +185,19 @@ RESULTS = [
     (text("one", "two"), "one\ntwo"),
     (text("x" * 3_000_000), "x" * 3_000_000),
     (text(), None),
-    ({"content": [IMAGE]}, {"type": "image", "data": "aGk=", "mime_type": "image/png"}),
+    (blocks(IMAGE), PNG),
+    (blocks(*text("Oslo")["content"], IMAGE, IMAGE), ["Oslo", PNG, PNG]),
+    (blocks(IMAGE | {"type": "audio", "mimeType": "audio/wav"}), Attachment(b"hi", media_type="audio/wav")),
+    (
+        blocks(blob("file:///a%20b.pdf?v=1/2")),
+        Attachment(b"hi", media_type="application/pdf", name="a b.pdf"),
+    ),
+    (blocks(blob("db://a/b", mimeType="image/gif")), Attachment(b"hi", media_type="image/gif", name="b")),
+    (blocks(blob("db://a/b")), Attachment(b"hi", media_type="application/octet-stream", name="b")),
+    (blocks(LINK), LINK),
+    (blocks(IMAGE, structured={"n": 1}), {"n": 1, "attachments": [PNG]}),
+    (blocks(IMAGE, structured={"attachments": 1}), {"attachments": 1, "_attachments": [PNG]}),
+    (blocks(IMAGE, structured={"pages": [IMAGE]}), {"pages": [IMAGE | {"data": PNG}]}),
     ({"content": [{"type": "resource", "resource": {"uri": "file:///a", "text": "é"}}]}, "é"),
 ]
 
@@ -180,6 +206,19 @@ async def test_results_become_values(connect):
     async with connect() as tools:
         assert [await named(tools)["reply"](**sent) for sent, _ in RESULTS] == [value for _, value in RESULTS]
         assert values(await run_plan("1. add(1, 2)\n2. add($1, $1)", tools)) == [3, 6]
+
+
+def test_structured_content_that_is_no_object_makes_room_for_attachments():
+    from mcp.types import CallToolResult
+
+    sent = CallToolResult.model_validate(blocks(IMAGE, structured=[1]))
+    assert value_of(sent, None) == {"result": [1], "attachments": [PNG]}
+
+
+async def test_a_damaged_attachment_becomes_a_note_and_the_rest_stands():
+    async with mcp_tools(COMMAND) as tools:
+        kept, note = await named(tools)["reply"](**blocks(IMAGE, IMAGE | {"data": "data:,aGk="}))
+    assert (kept, note.startswith("[an attachment was left out: ")) == (PNG, True)
 
 
 async def test_a_faulty_schema_leaves_the_check_to_the_server():
@@ -246,24 +285,92 @@ async def test_a_timeout_ends_one_call():
     ]
 
 
-async def test_a_write_whose_server_dies_is_unknown_and_is_not_repeated():
-    async with mcp_tools(COMMAND) as tools:
+async def test_a_write_whose_server_dies_is_unknown_and_is_not_repeated(caplog):
+    async with mcp_tools(COMMAND, retries=2) as tools:
         result = await run_calls(tools, ("crash", {}), ("crash", {}), ("add", {"a": 1, "b": 2}))
-    assert (result.status, states(result)) == ("finished", ["unknown", "rejected", "failed"])
-    assert result.tasks[2].error == "the tool's server has stopped"
+        assert (await named(tools)["about"]())["calls"] == ["add", "about"]
+    assert (result.status, states(result)) == ("finished", ["unknown", "rejected", "done"])
+    assert caplog.text.count("has stopped, and is being started again") == 1
 
 
-async def test_a_killed_server_fails_its_calls_and_no_others():
-    async with mcp_tools(COMMAND, trusted=True) as tools:
-        pid = (await named(tools)["about"]())["pid"]
+async def test_a_killed_server_fails_its_calls_and_is_started_again_once_for_all_that_follow():
+    with nothing_left_running():
+        async with mcp_tools(COMMAND, trusted=True) as tools:
+            about = named(tools)["about"]
+            pid = (await about())["pid"]
 
-        async def kill():
-            os.kill(pid, signal.SIGKILL)
+            async def kill():
+                os.kill(pid, signal.SIGKILL)
 
-        result = await run_plan("1. nap(100)\n2. kill()", [*tools, kill])
-        with pytest.raises(ToolError, match="has stopped"):
-            await named(tools)["about"]()
+            result = await run_plan("1. nap(100)\n2. kill()", [*tools, kill])
+            (restarted,) = {each["pid"] for each in await asyncio.gather(*(about() for _ in range(20)))}
     assert (result.status, states(result)) == ("finished", ["failed", "done"])
+    with pytest.raises(ProcessLookupError):
+        os.kill(restarted, 0)
+
+
+class Launcher:
+    """A command that notes its process id, runs a line of shell that a test can change, and then serves."""
+
+    def __init__(self, folder):
+        self._log, self._first = folder / "starts", folder / "first"
+        self.first("")
+        self.command = ["sh", "-c", 'echo $$ >> "$0"; . "$1"; shift; exec "$@"', self._log, self._first]
+        self.command += COMMAND
+
+    def first(self, line):
+        self._first.write_text(line)
+
+    def pids(self):
+        return [int(each) for each in self._log.read_text().split()]
+
+
+async def test_a_server_that_dies_at_once_is_not_started_for_every_call(tmp_path, monkeypatch):
+    launcher = Launcher(tmp_path)
+    async with mcp_tools(launcher.command) as tools:
+        launcher.first("exit 1")
+        result = await run_calls(tools, ("crash", {}), *[("add", {"a": 1, "b": 2})] * 20)
+        assert (states(result), len(launcher.pids())) == (["unknown"] + ["failed"] * 20, 6)
+        assert "cannot connect to the MCP server run by sh" in result.tasks[1].error
+        assert "keeps stopping" in result.tasks[-1].error
+        launcher.first("")
+        monkeypatch.setattr("fanjoin.adapters.mcp.connection._PAUSE_SECONDS", 0)
+        assert await named(tools)["add"](a=1, b=2) == 3
+
+
+@pytest.mark.slow
+async def test_a_server_that_works_between_its_deaths_is_always_started_again():
+    async with mcp_tools(COMMAND, effect="once") as tools:
+        result = await run_calls(tools, *[("crash", {}), ("add", {"a": 1, "b": 2})] * 7)
+    assert states(result) == ["failed", "done"] * 7
+
+
+@pytest.mark.slow
+async def test_a_write_that_gives_up_on_a_slow_start_is_not_in_doubt_and_the_start_goes_on(tmp_path):
+    launcher = Launcher(tmp_path)
+    async with mcp_tools(launcher.command, per_tool={"add": {"timeout": 0.5}}) as tools:
+        launcher.first(f"until [ -e {tmp_path}/go ]; do sleep 0.01; done")
+        _, unsent = (await run_calls(tools, ("crash", {}), ("add", {"a": 1, "b": 2}))).tasks
+        (tmp_path / "go").touch()
+        assert ((await named(tools)["about"]())["calls"], len(launcher.pids())) == (["about"], 2)
+    assert (unsent.state, unsent.cause, "was not sent" in unsent.error) == ("failed", "tool_error", True)
+
+
+async def test_leaving_the_block_ends_a_start_that_is_under_way(tmp_path):
+    async def has_started():
+        return len(launcher.pids()) == 2
+
+    launcher = Launcher(tmp_path)
+    with nothing_left_running():
+        async with mcp_tools(launcher.command) as tools:
+            launcher.first("while read line; do :; done; exit")
+            await run_calls(tools, ("crash", {}))
+            waiting = asyncio.create_task(named(tools)["about"]())
+            await until(has_started)
+        with pytest.raises(ConnectionError, match="was closed"):
+            await waiting
+    with pytest.raises(ProcessLookupError):
+        os.kill(launcher.pids()[1], 0)
 
 
 @pytest.mark.slow
