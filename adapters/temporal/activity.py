@@ -18,8 +18,7 @@ from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
 from fanjoin.kernel.values.convert import shorten
 
-_BEATS_PER_TIMEOUT = 10
-_LONGEST_BEAT_SECONDS = 1.0
+_BEATS_PER_TIMEOUT = 2  # Temporal Cloud bills each one
 _BUSY_SECONDS = 0.5
 _ATTEMPTS_ON_ERROR = 3
 
@@ -43,7 +42,7 @@ class RunActivity:
     @activity.defn(name=ACTIVITY)
     async def work(self, job: Job) -> str:
         async with Nursery() as nursery:  # heartbeats go on while a cancelled run waits for its writes
-            nursery.spawn(_heartbeat(min(job.failover_seconds / _BEATS_PER_TIMEOUT, _LONGEST_BEAT_SECONDS)))
+            nursery.spawn(_heartbeat(job.failover_seconds / _BEATS_PER_TIMEOUT))
             try:
                 return await self._when_free(job)
             except _EditRefused as refusal:
@@ -91,6 +90,7 @@ class RunActivity:
 
 
 async def _heartbeat(seconds: float) -> None:
+    """The start of the activity counts as a sign of life, so a short run sends none."""
     while True:
-        activity.heartbeat()
         await asyncio.sleep(seconds)
+        activity.heartbeat()

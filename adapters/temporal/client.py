@@ -41,7 +41,9 @@ class TemporalRuns:
 
     Args:
         journal: The one that the workers' kernels have. Closing it is left to the caller.
-        failover_seconds: How long a worker may be silent before its runs pass to another.
+        failover_seconds: How long a worker may be silent before its runs pass to another. A working run
+            sends a heartbeat every half of this, and learns only then that it was cancelled. Temporal Cloud
+            bills each heartbeat, so a lower value buys quicker failover and cancellation at a price.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class TemporalRuns:
         journal: Journal,
         *,
         task_queue: str = TASK_QUEUE,
-        failover_seconds: float = 10,
+        failover_seconds: float = 20,
     ) -> None:
         require_instance("journal", journal, Journal)
         require_seconds("failover_seconds", failover_seconds)
@@ -114,7 +116,10 @@ class TemporalRuns:
             raise ValueError(f"no worker is to work on the run {run_id!r}: submit it again, and then decide")
 
     async def cancel(self, run_id: str) -> None:
-        """Ask for the run to be stopped. `wait` tells when it has been. One that has ended is left alone."""
+        """Ask for the run to be stopped. `wait` tells when it has been. One that has ended is left alone.
+
+        A working run goes on until its next heartbeat, for up to half of `failover_seconds`.
+        """
         if not await _workflow_found(self._handle(run_id).cancel()):
             await self._journal.read(run_id)  # raises if there is no such run at all
 

@@ -52,7 +52,7 @@ def temporal_worker(
         activities=[RunActivity(kernel, kernel.journal, options).work],
         max_concurrent_activities=max_runs,
         graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
-        # A cancellation arrives in the reply to a heartbeat.
+        # The activity paces its own heartbeats. The SDK would hold them back until close to their timeout.
         max_heartbeat_throttle_interval=timedelta(seconds=0.5),
         # A workflow that a dead worker had cached waits this long for it. Histories are cheap to replay.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=1),

@@ -209,7 +209,7 @@ async def test_the_first_decision_stands_and_an_edit_that_came_later_is_refused(
 
 @pytest.mark.slow
 async def test_an_edit_that_no_worker_takes_is_reported(office):
-    runs = office.runs
+    runs = TemporalRuns(office.client, office.journal, task_queue=office.queue, failover_seconds=6)
     async with office.worker():
         run_id = await runs.submit("ann hold")
         await office.holding.wait()
@@ -247,8 +247,9 @@ async def test_what_no_retry_can_mend_fails_the_run_at_once(office, monkeypatch,
     assert (state.status, f"raised {kind}" in state.reason, attempts) == ("failed", True, [run_id])
 
 
+@pytest.mark.slow
 async def test_cancellation_reaches_the_tools(office):
-    runs = office.runs
+    runs = TemporalRuns(office.client, office.journal, task_queue=office.queue, failover_seconds=6)
     async with office.worker():
         working, paused = await runs.submit("hold"), await runs.submit("ann")
         await office.holding.wait()
