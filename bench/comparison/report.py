@@ -123,7 +123,7 @@ def guesses(comparison: Comparison) -> Iterator[str]:
 
 
 def faults(comparison: Comparison) -> Iterator[str]:
-    """Why runs failed, and why tool calls did."""
+    """Why runs failed, why tool calls did, and which marks are in doubt."""
     for name, summary in comparison.planners.items():
         for reason, count in _commonest(summary.failures):
             yield f"{count} failed under {name}: {reason}"
@@ -134,6 +134,14 @@ def faults(comparison: Comparison) -> Iterator[str]:
                 f"Tool calls under {name}: {summary.failed_calls} failed and {summary.rejected_calls} "
                 f"rejected, of {summary.tool_calls}. {reasons}"
             )
+    if unclear := comparison.ambiguities:
+        more = f"; and {len(unclear) - _MOST_REASONS} more, which --json lists" * (
+            len(unclear) > _MOST_REASONS
+        )
+        yield (
+            f"Ambiguous numbers, marked right in either reading: {'; '.join(unclear[:_MOST_REASONS])}{more}. "
+            "To settle an expected one, write it like 1234, 1.234e0 or -5."
+        )
 
 
 def seconds(time: float) -> str:

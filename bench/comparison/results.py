@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from fanjoin.bench.comparison.calls import Call, calls_of
 from fanjoin.bench.comparison.estimates import NEVER, interval_of_median, median_ratio, percentile, ratio
+from fanjoin.bench.questions.marking import ambiguities
 from fanjoin.bench.questions.question import Question
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.trace.result import Result
@@ -183,12 +184,23 @@ class Comparison:
         return cls(planners=summaries, speedups=speedups, trials=list(trials))
 
     @property
+    def ambiguities(self) -> list[str]:
+        """The numbers, such as 1.234, that marking could read in two ways. Each names its question."""
+        found = {
+            (trial.number, phrase): None
+            for trial in self.trials
+            for phrase in ambiguities(trial.question, trial.result.answer if trial.right else None)
+        }
+        return [f"question {number}: {phrase}" for number, phrase in found]
+
+    @property
     def report(self) -> dict[str, Any]:
         """All but the traces, in JSON's types. What is infinite is `None`."""
         return {
             "planners": {name: _finite(summary) for name, summary in self.planners.items()},
             "speedups": [_finite(speedup) for speedup in self.speedups],
             "runs": [_run_json(trial) for trial in self.trials],
+            "ambiguities": self.ambiguities,
         }
 
 

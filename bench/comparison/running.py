@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from fanjoin.bench.comparison.estimates import NEVER
 from fanjoin.bench.comparison.results import WITH_PREFETCHER, Comparison, Prefetch, Trial
 from fanjoin.bench.questions.marking import is_right
-from fanjoin.bench.questions.question import WARM_UP, FollowUp, Question, conversations
+from fanjoin.bench.questions.question import WARM_UP, FollowUp, Question, answer_text, conversations
 from fanjoin.bench.simulation.transports import InProcessModel
 from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.kernel.budget import Budget
@@ -193,9 +193,9 @@ def _read(questions: Iterable[str | tuple[str, Any]]) -> list[Question]:
             case str(text) | [str(text), None] if text.strip():
                 asked.append(kind(text))
             case [str(text), [*answers]] if text.strip():
-                asked.append(kind(text, tuple(map(str, answers)) or None))
+                asked.append(kind(text, tuple(map(answer_text, answers)) or None))
             case [str(text), answer] if text.strip():
-                asked.append(kind(text, str(answer)))
+                asked.append(kind(text, answer_text(answer)))
             case _:
                 raise ValueError(f"a question must be text, or a pair of text and its answer, not {each!r}")
     if not asked:

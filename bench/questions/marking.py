@@ -1,20 +1,17 @@
 """Whether an answer, which may be a whole sentence, gives the expected one."""
 
 import re
-import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from itertools import product
 
-from fanjoin.bench.questions.question import Question
+from fanjoin.bench.questions.numbers import NUMBER, Number, as_number, numbers_in, plain, respellings
+from fanjoin.bench.questions.question import NumericAnswer, Question
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.toolkit.extraction import extract_answer
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each sign counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+[+#]*")
-_NUMBER = re.compile(
-    r"(?<![A-Za-z\d.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
-)
-_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _RESTATED = re.compile(r"(?i)\A\W*(?:between|of|out of|among)\b[^:\n]{0,200}?\b(?:and|or)\b[^,:\n]*[,:]")
 _CONCLUDES = re.compile(r"(?i)[.\n]\s|\b(?:so|therefore|thus|hence)\b")
 _ARTICLES = ("a", "an", "the")
@@ -22,15 +19,55 @@ _VERDICTS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 def is_right(question: Question, answer: object, *, tolerance: float = 0) -> bool:
-    """A number may be off by the share `tolerance`, or else by what rounding to its last digit hides."""
-    said = _plain(extract_answer(to_text(answer)))
-    accepted = [question.answer] if isinstance(question.answer, str) else question.answer or ()
-    return any(_gives(said, _plain(each), _plain(question.text), tolerance) for each in accepted)
+    """A number may be off by the share `tolerance`, or else by what rounding to its last digit hides.
+
+    An expected number with two readings is right in either. `ambiguities` names those.
+    """
+    said, asked = _said(answer), plain(question.text)
+    return any(
+        _gives_number(said, number, asked, tolerance)
+        if (number := _expected_number(each))
+        else _gives_text(said, plain(each), asked)
+        for each in _accepted(question)
+    )
 
 
-def _gives(said: str, expected: str, asked: str, tolerance: float) -> bool:
-    if readings := _readings(expected):
-        return any(_gives_number(said, each, asked, tolerance) for each in readings)
+def ambiguities(question: Question, answer: object = None) -> Iterator[str]:
+    """A phrase for each number that has two readings: in the expected answer, or in one that may give it."""
+    for each in _accepted(question):
+        expected = _expected_number(each)
+        unclear = [
+            number for number in ([expected] if expected else numbers_in(plain(each))) if number.is_ambiguous
+        ]
+        for number in unclear:
+            yield f"the expected {number.spelling} may be {_either(number)}"
+        if expected and not unclear and not expected.has_decimal_comma:
+            for number in numbers_in(_said(answer)):
+                if number.is_ambiguous and _same_digits(number.readings[1], expected.readings[0]):
+                    yield f"a reply's {number.spelling} may be {_either(number)}"
+
+
+def _either(number: Number) -> str:
+    return " or ".join(map(str, sorted(number.readings)))
+
+
+def _said(answer: object) -> str:
+    text = plain(extract_answer(to_text(answer)))
+    # A float's dot is a decimal point. With an exponent, it cannot be read as anything else.
+    return f"{text}e0" if isinstance(answer, float) and re.fullmatch(r"-?\d+\.\d{3}", text) else text
+
+
+def _accepted(question: Question) -> tuple[str, ...]:
+    return (question.answer,) if isinstance(question.answer, str) else question.answer or ()
+
+
+def _expected_number(expected: str) -> Number | None:
+    if isinstance(expected, NumericAnswer):
+        return Number(expected, (Decimal(expected),))
+    return as_number(plain(expected).strip())
+
+
+def _gives_text(said: str, expected: str, asked: str) -> bool:
     words, wanted = _words(said), _words(expected)
     if not wanted:  # such as the option "A"
         return said.casefold().strip("(). ") == expected.casefold().strip("(). ")
@@ -38,7 +75,8 @@ def _gives(said: str, expected: str, asked: str, tolerance: float) -> bool:
         verdict = next((_VERDICTS[word] for word in words[:1] + words[-1:] if word in _VERDICTS), None)
         return verdict == _VERDICTS[wanted[0]]
     if _find(wanted, _words(asked)) is None:
-        return _find(wanted, words) is not None
+        pairs = product(set(respellings(expected)), set(respellings(said)))
+        return any(_find(_words(part), _words(whole)) is not None for part, whole in pairs)
     return _chooses(said, wanted, asked)
 
 
@@ -55,34 +93,35 @@ def _chooses(said: str, wanted: list[str], asked: str) -> bool:
 
 def _conclusion(said: str) -> str:
     """What follows the figures in "A has 5 and B has 7, so B is larger"."""
-    figures = list(_NUMBER.finditer(said))
+    figures = list(NUMBER.finditer(said))
     mark = _CONCLUDES.search(said, figures[-1].end()) if len(figures) > 1 else None
     return said[mark.end() :] if mark else ""
 
 
-def _gives_number(said: str, expected: Decimal, asked: str, tolerance: float) -> bool:
+def _gives_number(said: str, expected: Number, asked: str, tolerance: float) -> bool:
     """Numbers that repeat the question's are passed over. Of the others, the first or the last must fit."""
-    numbers, given = _numbers(said), _numbers(asked)
-    numbers = [each for each in numbers if each not in given or each == expected] or numbers
-    rounding = Decimal(5).scaleb(int(expected.as_tuple().exponent) - 1)
-    margin = max(abs(expected) * Decimal(tolerance), rounding)
-    return any(abs(each - expected) <= margin for each in numbers[:1] + numbers[-1:])
+    numbers = numbers_in(said)
+    given = {value for each in numbers_in(asked) for value in each.readings} - set(expected.readings)
+    numbers = [each for each in numbers if each.readings[0] not in given] or numbers
+    return any(_fits(each, expected, tolerance) for each in numbers[:1] + numbers[-1:])
 
 
-def _readings(expected: str) -> list[Decimal]:
-    """The numbers that the text may mean. A spreadsheet's 1,339 may be 1339 or 1.339."""
-    text = expected.strip("$€£% ")
-    readings = _numbers(text) if _NUMBER.fullmatch(text) else []
-    return readings + ([Decimal(text.replace(",", "."))] if _DECIMAL_COMMA.fullmatch(text) else [])
+def _fits(number: Number, expected: Number, tolerance: float) -> bool:
+    """Models mostly write English, so a reply's 2,400 must not pass for 2 by being read as 2.4.
+
+    Its other reading counts only if the file has decimal commas, or if that is the expected digit for digit.
+    """
+    values = number.readings if expected.has_decimal_comma else number.readings[:1]
+    for wanted in expected.readings:
+        rounding = Decimal(5).scaleb(int(wanted.as_tuple().exponent) - 1)
+        margin = max(abs(wanted) * Decimal(tolerance), rounding)
+        if any(abs(each - wanted) <= margin for each in values) or _same_digits(number.readings[-1], wanted):
+            return True
+    return False
 
 
-def _numbers(text: str) -> list[Decimal]:
-    return [Decimal(each.replace(",", "")) for each in _NUMBER.findall(text)]
-
-
-def _plain(text: str) -> str:
-    letters = unicodedata.normalize("NFKD", text.replace("−", "-"))
-    return "".join(each for each in letters if not unicodedata.combining(each))
+def _same_digits(one: Decimal, other: Decimal) -> bool:
+    return one.as_tuple() == other.as_tuple()
 
 
 def _words(text: str, case: Callable[[str], str] = str.casefold) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
 # The likeliest first: a file with both "input" and "question" asks the latter.
@@ -22,6 +23,18 @@ class Question(NamedTuple):
     text: str
     answer: str | tuple[str, ...] | None = None
     """The right one, or several of which any is right, if that is known."""
+
+
+class NumericAnswer(str):
+    """An expected answer that was a number in JSON or Python, so that its dot is surely a decimal point."""
+
+    __slots__ = ()
+
+
+def answer_text(answer: object) -> str:
+    if isinstance(answer, float | Decimal) and Decimal(answer).is_finite():
+        return NumericAnswer(answer)
+    return answer if isinstance(answer, NumericAnswer) else str(answer).strip()
 
 
 class FollowUp(Question):

@@ -13,6 +13,7 @@ from fanjoin.bench.questions.question import (
     BadLine,
     Question,
     Row,
+    answer_text,
     places_of,
 )
 
@@ -67,7 +68,7 @@ def _question(record: Any, line: int) -> Question:
     answers = [each for each in (answer if isinstance(answer, list) else [answer]) if each is not None]
     if not all(isinstance(each, str | bool | Decimal) for each in answers):
         raise BadLine(line, "an answer is text, a number or a list of those")
-    right = tuple(filter(None, (str(each).strip() for each in answers)))
+    right = tuple(filter(None, map(answer_text, answers)))
     return Question(text.strip(), right[0] if len(right) == 1 else right or None)
 
 

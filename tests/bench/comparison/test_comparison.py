@@ -17,7 +17,7 @@ from fanjoin.bench import Faults, FollowUp, SimulatedProvider, Workload, compare
 from fanjoin.bench.cases.ablations import ABLATIONS, measure
 from fanjoin.bench.comparison.calls import calls_of
 from fanjoin.bench.comparison.estimates import interval_of_median
-from fanjoin.bench.comparison.report import guesses, summary_row, times
+from fanjoin.bench.comparison.report import faults, guesses, summary_row, times
 from fanjoin.kernel.models.price import Price
 from fanjoin.kernel.records import Task
 from support import REPOSITORY
@@ -38,6 +38,20 @@ def sleeper(factor, fails=lambda seconds: False):
 
 async def race(questions=SECONDS, *, planners, **options):
     return await compare(questions, model=SimulatedProvider(str).model(), planners=planners, **options)
+
+
+async def test_the_report_names_each_ambiguous_number_once():
+    async def solve(run, question):
+        return "1.234"
+
+    questions = [("?", "1,234"), ("?", 1.234), ("?", 1234), ("?", 7)]
+    found = await race(questions, planners={"a": solve, "b": solve}, repeats=2)
+    named = [
+        "question 1: the expected 1,234 may be 1.234 or 1234",
+        "question 3: a reply's 1.234 may be 1.234 or 1234",
+    ]
+    assert (found.planners["a"].accuracy, found.report["ambiguities"]) == (0.75, named)
+    assert "; ".join(named) in "".join(faults(found))
 
 
 async def test_times_and_a_paired_speedup():

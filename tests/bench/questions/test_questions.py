@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fanjoin.bench import FollowUp, read_questions
-from fanjoin.bench.questions.marking import is_right
+from fanjoin.bench.questions.marking import ambiguities, is_right
 from fanjoin.bench.questions.question import Question
 from support import REPOSITORY
 from support.data import PUBLIC, public
@@ -173,6 +173,71 @@ def test_the_paper_s_sets_are_read_and_their_answers_are_marked_right(name, tmp_
 )
 def test_marking(asked, expected, right, wrong):
     assert [each for each in right + wrong if is_right(Question(asked, expected), each)] == right
+
+
+SPELLINGS = {
+    "34200000": [
+        *(f"34{gap}200{gap}000" for gap in ".,'’ʼ_ \xa0\u2007\u2009\u202f\u3000"),
+        *("3,42,00,000", "Rs.3,42,00,000", "₹ ३,४२,००,०००", "٣٤٬٢٠٠٬٠٠٠", "３４，２００，０００円"),
+        *("34.200.000,00 €", "34.200.000,-", "34200000.", "+34 200 000", "3,4200000E+07"),
+    ],
+    "1234.75": [
+        *("1 234,75", "1.234,75", "1,234.75", "1'234.75", "1’234,75", "1234,75", "1\u202f234.75", "١٢٣٤٫٧٥"),
+        *("US$1,234.75", "CHF 1'234.75", "R$ 1.234,75", "1 234,75 zł", "1 234,75 Kč", "EUR1.234,75"),
+    ],
+    "-1234.5": ["−1 234,5", "–1.234,5", "-$1,234.5", "$-1,234.5", "-€ 1.234,5", "\u200e-1234,5", "－1234.5"],
+    "12.5": ["12,5 %", "12.5%", "%12,5", "12,5\xa0％", "١٢٫٥٪"],
+    "0.125": ["0,125", ".125", "1,25e-1"],
+    "123456789": ["1,2345,6789", "12,34,56,789"],
+}
+
+
+@pytest.mark.parametrize("value", SPELLINGS)
+def test_a_number_is_the_same_in_every_spelling_and_differs_from_its_parts(value):
+    spellings = [value, *SPELLINGS[value]]
+    others = ["34", "200", "34.2", "1", "234.75", "75", "125", "5", "12", str(-float(value))]
+    for expected in spellings:
+        question = Question("How much?", expected)
+        assert [each for each in spellings if not is_right(question, f"It comes to {each} in all.")] == []
+        assert [each for each in others if is_right(question, each)] == []
+        assert list(ambiguities(question, expected)) == []
+    for other in set(others) - {"12"}:  # to which 12.5 rounds
+        assert [each for each in spellings if is_right(Question("How much?", other), each)] == []
+
+
+@pytest.mark.parametrize(
+    ("expected", "right", "wrong"),
+    [
+        ("1.234", ["1234", "1.234", "1,234", "1.2341"], ["1.3", "12340"]),
+        ("1,234", ["1234", "1.234", "1 234"], ["234"]),
+        ("1234", ["1,234", "1.234"], [1.234, "1.2340"]),
+        ("1.234e0", ["1.234", "1,234", 1.234], ["1234"]),
+        ("2", ["2.400"], ["2,400"]),
+        ("1.5", ["1,5", "1.500"], ["1,500"]),
+        ("3,14", ["3,142", "3.142"], ["3142"]),
+        ("($1,234.50)", ["-1234.5", "(1,234.50)"], ["1234"]),
+        ("3", ["1,2,3", "2–3", "3, 100"], ["3 100", "3,100"]),
+        ("300", ["In 2020 300 came.", "5\n300"], ["5 300"]),
+        ("1 234,75 km", ["1,234.75 km", "It is 1234,75 KM."], ["1234.75 m", "234.75 km"]),
+        ("Python 3.10", ["python 3.10"], ["Python 3.1"]),
+        ("12.05.2020", ["On 12.05.2020."], ["12.05"]),
+    ],
+)
+def test_marking_numbers_that_could_be_misread(expected, right, wrong):
+    assert [each for each in right + wrong if is_right(Question("?", expected), each)] == right
+
+
+def test_a_number_with_two_readings_is_named_unless_json_settles_it(tmp_path):
+    answers = ['"1.234"', "1.234", '"1,234 km"', "1234"]
+    (path := tmp_path / "a.jsonl").write_text("\n".join(f'{{"q": "?", "a": {each}}}' for each in answers))
+    questions = read_questions(path)
+    assert [list(ambiguities(each, "1.234")) for each in questions] == [
+        ["the expected 1.234 may be 1.234 or 1234"],
+        [],
+        ["the expected 1,234 may be 1.234 or 1234"],
+        ["a reply's 1.234 may be 1.234 or 1234"],
+    ]
+    assert [is_right(each, "1234 km") for each in questions] == [True, False, True, True]
 
 
 def test_a_tolerance_widens_numbers():
