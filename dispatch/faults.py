@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-FaultKind = Literal["stale", "throttled", "transient", "unavailable", "refused", "final"]
+FaultKind = Literal["stale", "malformed", "throttled", "transient", "unavailable", "refused", "final"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,6 +13,7 @@ class Fault:
     """The kind of a call's failure, which decides what happens next.
 
     stale        a dead connection, a refused option  try again at once, without it
+    malformed    the model wrote an unusable reply    tell it so, and ask again at once
     throttled    the quota is full for now            wait, under an allowance of its own
     transient    it may work next time                retry
     unavailable  a wrong key, a spent quota           only another model can help
@@ -26,6 +27,8 @@ class Fault:
     """The limits that the provider says it has, by their names in `Limits`."""
     context_full: bool = False
     """Whether the request was too long for the model, so that a shorter one may work."""
+    feedback: str = field(default="", repr=False)
+    """What to tell the model about its malformed reply."""
 
 
 class Throttled(Exception):

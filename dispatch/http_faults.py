@@ -38,17 +38,18 @@ def advertised_limits(headers: Mapping[str, str]) -> dict[str, int]:
     for name, spellings in _LIMIT_HEADERS.items():
         for spelling in spellings:
             limit, left = (_number(headers.get(spelling.format(each))) for each in ("limit", "remaining"))
-            if (
-                limit
-                and limit >= 1
-                and _is_per_minute(limit, left, headers.get(spelling.format("reset"), ""))
-            ):
+            if not limit or limit < 1:
+                continue
+            if period := _number(headers.get(spelling.format("renewalperiod"))):  # Azure's, in seconds
+                if 1 <= period <= 60:  # a longer one allows its whole limit within a minute
+                    found[name] = int(limit) * 60 // int(period)
+            elif _is_per_minute(limit, left, headers.get(spelling.format("reset"), "")):
                 found[name] = int(limit)
     return found
 
 
 def _is_per_minute(limit: float, left: float | None, reset: str) -> bool:
-    """The headers do not say. Groq counts requests by the day, and some gateways by the second."""
+    """Most headers do not say. Groq counts requests by the day, and some gateways by the second."""
     units = re.findall(r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h)", reset)
     seconds = _number(reset) or sum(float(number) * _UNIT_SECONDS[unit] for number, unit in units)
     if not units and _number(reset) is None:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 8.0
 _THROTTLE_RETRIES = 25
-_STALE_RETRIES = 8
+_AT_ONCE = {"stale": 8, "malformed": 3}  # the next request differs, so waiting would not help
 
 
 class Counts(Protocol):
@@ -68,7 +68,7 @@ class Retries:
 
     def __init__(self, retries: int, deadline: float, *, waits_if_throttled: bool) -> None:
         throttles = max(_THROTTLE_RETRIES, 2 * retries) if waits_if_throttled else 0
-        self._allowed = {"transient": retries, "throttled": throttles, "stale": _STALE_RETRIES}
+        self._allowed = {"transient": retries, "throttled": throttles, **_AT_ONCE}
         self._used: dict[str, int] = {}
         self._deadline = deadline
         self.out_of_time = False
@@ -78,7 +78,7 @@ class Retries:
         if (used := self._used.get(fault.kind, 0)) >= self._allowed.get(fault.kind, 0):
             return None
         self._used[fault.kind] = used + 1
-        if fault.kind == "stale":
+        if fault.kind in _AT_ONCE:
             return 0
         left = self._deadline - asyncio.get_running_loop().time()
         if fault.retry_after:

@@ -119,6 +119,15 @@ class ModelCall:
     purpose: str
     state: Literal["pending", "done", "cut", "failed", "cancelled"] = "pending"
     reply: str = ""
+    commentary: str = ""
+    """What the model marked as no part of its reply. No planner reads it."""
+    response_id: str = ""
+    response_model: str = ""
+    """The provider's name for the model that answered, which may be more exact than `model`."""
+    finish_reason: str = ""
+    """In the provider's words."""
+    address: str = ""
+    """The server's host and port."""
     error: str | None = None
     usage: Usage = Usage()
     logprob: float | None = None

@@ -7,14 +7,24 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from fanjoin.adapters.anthropic.reader import MessageReader
+from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, document_text, is_image, labelled
 from fanjoin.adapters.http.conversation import cache_points, wire_name
 from fanjoin.adapters.http.model import HttpModel
 from fanjoin.adapters.http.schemas import strict_schema
 from fanjoin.adapters.http.thinking import ordered_parts
+from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.kernel.models.model import Message, Request, ToolCall
+from fanjoin.kernel.values.attachment import Attachment
 
-_DEFAULT_CAP = 8192  # the API requires one
+_ROOM_AFTER_THINKING = 8192
 _EAGER = "eager_input_streaming"
+_ACCEPTS = Accepts(
+    types=(*IMAGES, PDF, "text/*"),
+    url_types=("image/*", PDF),
+    max_image_bytes=5 * 2**20,
+    max_request_bytes=30_000_000,  # of 32 MB, with the text
+    max_count=100,
+)
 
 
 class Anthropic(HttpModel):
@@ -25,16 +35,22 @@ class Anthropic(HttpModel):
     _reader = MessageReader
     _cap_fields = ("max_tokens",)
     _optional_fields: ClassVar = {"tool_choice": "tool_choice|disable_parallel_tool_use"}
+    _optional_marks: ClassVar = {_EAGER: _EAGER}
     _headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2026-10-21"}
+    _default_cap = 32_000  # it covers thinking too
     _accounting = "anthropic"
     _call_ids = re.compile(r"[A-Za-z0-9_-]+")
 
     def _configure_for_server(self) -> None:
         thinking_tokens = (self._options.get("thinking") or {}).get("budget_tokens", 0)
         self._min_cap = thinking_tokens + 1
-        self.max_tokens = self.max_tokens or thinking_tokens + _DEFAULT_CAP
+        if thinking_tokens:
+            self.max_tokens = self.max_tokens or thinking_tokens + _ROOM_AFTER_THINKING
         # The models that still take a thinking budget sign only the thinking, and want it back regardless.
         self._signs_history = self._endpoint.provider == "anthropic" and not thinking_tokens
+
+    def _usual_attachments(self) -> Accepts:
+        return _ACCEPTS
 
     def _fields(self, request: Request) -> dict[str, Any]:
         marked = () if "cache_control" in self._options else cache_points(request)
@@ -55,7 +71,7 @@ class Anthropic(HttpModel):
                 {
                     "name": wire_name(tool.name),
                     "description": tool.description,
-                    "input_schema": {"type": "object", **tool.schema},
+                    "input_schema": tool_schema(tool.schema),
                     # Without this, the API holds back each argument until it is whole.
                     **(
                         {_EAGER: True}
@@ -71,22 +87,33 @@ class Anthropic(HttpModel):
             fields["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         return fields
 
-    def _adapt(self, request: Request, body: Mapping[str, Any], reason: str) -> bool:
-        if _EAGER in reason and any(_EAGER in tool for tool in body.get("tools", ())):
-            self._unsupported.add(_EAGER)
-            return True
-        return super()._adapt(request, body, reason)
-
 
 def _blocks(message: Message) -> Iterator[dict[str, Any]]:
     if message.role == "tool":
-        yield {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": message.text}
+        content = list(map(_block, labelled(message))) if message.attachments else message.text
+        failed = {"is_error": True} if message.is_error else {}
+        yield {"type": "tool_result", "tool_use_id": message.tool_call_id, "content": content, **failed}
+        return
+    if message.attachments:
+        yield from map(_block, labelled(message))
         return
     for piece, noted in ordered_parts(message):
         if isinstance(piece, ToolCall):
             yield {"type": "tool_use", "id": piece.id, "name": wire_name(piece.name), "input": _input(piece)}
         else:
             yield noted if piece is None else {"type": "text", "text": piece}
+
+
+def _block(piece: str | Attachment) -> dict[str, Any]:
+    if isinstance(piece, str):
+        return {"type": "text", "text": piece}
+    if piece.url:
+        source = {"type": "url", "url": piece.url}
+    elif (text := document_text(piece)) is not None:
+        source = {"type": "text", "media_type": "text/plain", "data": text}
+    else:
+        source = {"type": "base64", "media_type": piece.media_type, "data": piece.base64}
+    return {"type": "image" if is_image(piece) else "document", "source": source}
 
 
 def _input(call: ToolCall) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class MessageReader(ReplyReader):
             case "content_block_stop":
                 yield from self._close(self._blocks.pop(event["index"]))
             case "message_start":
+                yield from self._describe(event["message"])
                 yield from self._usage(event["message"].get("usage"), final=False)
             case "message_delta":
                 yield from self._stop(event["delta"])

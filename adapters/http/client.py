@@ -7,15 +7,19 @@ with any key in it.
 import asyncio
 import os
 import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from functools import cache, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import httpx
 
 from fanjoin.adapters.http.provider_errors import StaleConnection
 from fanjoin.dispatch.concurrency import shielded
+
+if TYPE_CHECKING:
+    from httpx2 import AsyncClient as Httpx2Client
 
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=60)
 _TIMEOUTS = httpx.Timeout(None, connect=10)  # `Watchdog` times everything after connecting
@@ -66,7 +70,7 @@ class Client:
         url: httpx.URL,
         headers: Mapping[str, str],
         *,
-        client: httpx.AsyncClient | None,
+        client: "httpx.AsyncClient | Httpx2Client | None",
         use_proxies: bool,
     ) -> None:
         """With the caller's own `client`, every request goes through that, and it is never closed."""
@@ -75,6 +79,11 @@ class Client:
         self._extensions = {"timeout": _TIMEOUTS.as_dict()}
         self._shared: _SharedTransport | None = None
         if client is not None:
+            fork = sys.modules.get("httpx2", httpx)  # whoever has such a client has imported it
+            if not isinstance(client, httpx.AsyncClient | fork.AsyncClient):
+                raise TypeError(
+                    f"client must be an AsyncClient of httpx or httpx2, not {type(client).__name__}"
+                )
             return
         self._headers.setdefault("user-agent", "fanjoin")
         try:
@@ -93,19 +102,23 @@ class Client:
         kind = httpx.AsyncHTTPTransport if self._uses_socks else AiohttpTransport  # aiohttp has no SOCKS
         self._new_transport = partial(kind, verify=tls, proxy=proxy, limits=_LIMITS)
 
-    async def post(self, body: bytes) -> OpenResponse:
+    async def post(self, body: bytes, key_headers: Mapping[str, str]) -> OpenResponse:
         """Wait for the response's head. The response must then be closed."""
-        if self._client is not None:
+        headers = httpx.Headers({**key_headers, **self._headers}) if key_headers else self._headers
+        if isinstance(self._client, httpx.AsyncClient):
             request = self._client.build_request(
-                "POST", self._url, headers=self._headers, content=body, timeout=_TIMEOUTS
+                "POST", self._url, headers=headers, content=body, timeout=_TIMEOUTS
             )
             # A redirect would take a key in any header but `authorization` along to another host.
             response = await self._client.send(request, stream=True, follow_redirects=False)
             return OpenResponse(response, _shielded_chunks(response))
+        if self._client is not None:
+            from fanjoin.adapters.http import httpx2_client
 
-        request = httpx.Request(
-            "POST", self._url, headers=self._headers, content=body, extensions=self._extensions
-        )
+            response = await httpx2_client.post(self._client, self._url, headers, body, _TIMEOUTS)
+            return OpenResponse(response, response.aiter_bytes())
+
+        request = httpx.Request("POST", self._url, headers=headers, content=body, extensions=self._extensions)
         shared = await self._shared_transport()
         shared.requests += 1
         try:

@@ -26,7 +26,8 @@ def normalise(messages: Sequence[Message]) -> list[Message]:
         if message.role == "system":
             continue
         if turns and turns[-1].role == message.role != "tool" and not turns[-1].tool_calls:
-            turns[-1] = replace(message, text=_joined([turns[-1].text, message.text]))
+            text, attached = _joined([turns[-1].text, message.text]), turns[-1].attachments
+            turns[-1] = replace(message, text=text, attachments=attached + message.attachments)
         else:
             turns.append(message)
     if not turns or turns[0].role == "assistant":
@@ -35,7 +36,8 @@ def normalise(messages: Sequence[Message]) -> list[Message]:
         turns.append(Message("user", "Continue."))
     system = _joined(message.text for message in messages if message.role == "system")
     return ([Message("system", system)] if system else []) + [
-        turn if turn.tool_calls or turn.text.strip() else replace(turn, text=NOTHING) for turn in turns
+        turn if turn.tool_calls or turn.attachments or turn.text.strip() else replace(turn, text=NOTHING)
+        for turn in turns
     ]
 
 
@@ -66,6 +68,18 @@ def cache_points(request: Request) -> set[int]:
     roles = [message.role for message in request.messages]
     ends = {role: index for index, role in enumerate(roles) if role in ("system", "assistant")}
     return {*ends.values(), *([len(roles) - 1] if request.tools else [])}
+
+
+def breakpoints(request: Request) -> set[int]:
+    """The same for OpenAI, which marks the last message itself, and takes no mark on an assistant's.
+
+    They are the system prompt and the messages before the last two replies. A prefix is found only where
+    the request has a mark, so the earlier of those finds what the previous turn wrote.
+    """
+    roles = [message.role for message in request.messages]
+    before_replies = [index - 1 for index, role in enumerate(roles) if role == "assistant"]
+    ends = [index for index in before_replies if roles[index] != "assistant"][-2:]
+    return {*ends, *([0] if roles[0] == "system" else [])}
 
 
 def _joined(texts: Iterable[str]) -> str:

@@ -3,16 +3,18 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import httpx
 
+from fanjoin.adapters.attachments import Accepts, Refusals, fit_attachments
+from fanjoin.adapters.http.caps import CapCeiling
 from fanjoin.adapters.http.client import Client, OpenResponse
 from fanjoin.adapters.http.conversation import normalise, with_call_ids
-from fanjoin.adapters.http.endpoint import Endpoint
+from fanjoin.adapters.http.endpoint import ApiKey, Endpoint
 from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.provider_errors import status_error, transport_error
 from fanjoin.adapters.http.reply_reader import ReplyReader
@@ -20,6 +22,7 @@ from fanjoin.adapters.http.schemas import with_own_root
 from fanjoin.adapters.http.slots import Slots
 from fanjoin.adapters.http.sse import MAX_EVENT_CHARS
 from fanjoin.adapters.http.thinking import filter_opaque
+from fanjoin.adapters.http.truncation import TruncationWatch
 from fanjoin.adapters.http.watchdog import Watchdog
 from fanjoin.dispatch.checks import require_count, require_seconds
 from fanjoin.dispatch.faults import Fault
@@ -29,12 +32,17 @@ from fanjoin.kernel.models.model import Accepted, Model, ModelOptions, Part, Req
 from fanjoin.kernel.models.tokens import Accounting
 from fanjoin.kernel.records import Usage
 
+if TYPE_CHECKING:
+    from httpx2 import AsyncClient as Httpx2Client
+
 # Once a reply is whole, all that is worth waiting for is its usage, and then the connection's reuse.
 _USAGE_SECONDS = 1.0
 _DRAIN_SECONDS = 0.02
 _ERROR_BODY_SECONDS = 10
 
 _HAS_SLOTS = "llama.cpp"
+_OLLAMA_PORT = 11434
+_GROQ_MAX_TOOLS = 128
 
 _ABOUT_THE_SCHEMA = re.compile(r"schema|grammar|response.format|text\.format|output_config", re.IGNORECASE)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -52,11 +60,15 @@ class HttpModel(Model):
     _cap_fields: ClassVar[tuple[str, ...]]
     _optional_fields: ClassVar[dict[str, str]]
     """Fields that may be left out, each with a pattern for the error by which a server refuses it."""
+    _optional_marks: ClassVar[dict[str, str]]
+    """The same for fields of messages and tools. A subclass leaves out those that are `_unsupported`."""
     _headers: ClassVar[Mapping[str, str]] = {}
     _accounting: ClassVar[Accounting | None] = None
     _use_proxies = True
     _call_ids: re.Pattern[str] | None = None
     _min_cap = 1
+    _default_cap: int | None = None
+    """For an API that requires one. Unlike `max_tokens`, budgets do not keep room for it."""
     _signs_history = False
 
     def __init__(
@@ -65,21 +77,25 @@ class HttpModel(Model):
         *,
         provider: str | None = None,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey | None = None,
         max_tokens: int | None = None,
         timeout: float | None = None,
         options: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
-        client: httpx.AsyncClient | None = None,
+        client: "httpx.AsyncClient | Httpx2Client | None" = None,
+        media_types: Iterable[str] | None = None,
         **calling: Unpack[ModelOptions],
     ) -> None:
         """
         Args:
             provider: Such as "groq". It gives the base URL and the key's variable their defaults.
+            api_key: A key, or a function that gives one for each request. A sync one runs in a thread.
             max_tokens: A cap on every reply.
             timeout: Seconds that a reply may make no progress. By default 180, and 60 in mid-text.
             options: More fields for every request, such as `{"temperature": 0}`. `None` removes a field.
             client: The caller's own client, which is never closed.
+            media_types: The attachments that the model takes, such as `["image/*"]`, in place of the
+                provider's usual ones. Others become a note, or text if they are text.
             calling: `limits`, `retries`, `hedge`, `fallbacks`, `accounting` and `price`.
         """
         if timeout is not None:
@@ -95,7 +111,11 @@ class HttpModel(Model):
         self._options: dict[str, Any] = json.loads(json.dumps(dict(options or {})))
         self._unsupported = {field for field, value in self._options.items() if value is None}
         self._refused_schemas: set[str] = set()
-        self._slots = Slots()
+        self._refusals = Refusals(name)
+        self._accepts = self._usual_attachments().with_types(media_types)
+        self._ceiling, self._slots = CapCeiling(), Slots()
+        is_ollama = endpoint.provider == "ollama" or endpoint.url.port == _OLLAMA_PORT
+        self._truncation = TruncationWatch(name) if is_ollama else None
         self._cap_field = ""
         for field in self._cap_fields:
             if (cap := self._options.pop(field, None)) is not None:
@@ -103,6 +123,8 @@ class HttpModel(Model):
         calling.setdefault("accounting", self._accounting or ("openai" if endpoint.at_openai else "strict"))
         super().__init__(name, max_tokens=max_tokens, **calling)
         self.provider = endpoint.server.provider
+        port = endpoint.url.port or (443 if endpoint.url.scheme == "https" else 80)
+        self.address = f"{endpoint.url.host}:{port}"
         self.price = self.price or listed_price(name, endpoint.url)
         self._origin = f"{name} at {endpoint.url.host}{self._route}"
         self._configure_for_server()
@@ -122,11 +144,14 @@ class HttpModel(Model):
         await self._slots.wait_for_own(asked := request.messages)
         request, origin = self._as_sent(request)
         body, reader = self._body(request), self._reader(request, origin)
-        watchdog, opened, slot = Watchdog(self._timeout), None, None
+        watchdog, opened, slot, key = Watchdog(self._timeout), None, None, ""
         try:
-            self._endpoint.require_key()
+            self._require_room_for_tools(request)
+            key = await watchdog.wait(self._endpoint.fresh_key())
             # A lone surrogate in some result must not fail the request.
-            opened = await watchdog.wait(self._client.post(_encode(body).encode(errors="replace")))
+            opened = await watchdog.wait(
+                self._client.post(_encode(body).encode(errors="replace"), self._endpoint.key_headers(key))
+            )
             await self._require_success(opened, watchdog, request, body)
             if _HAS_SLOTS in (self.provider, opened.response.headers.get("server")):
                 slot = self._slots.take(asked)
@@ -137,6 +162,8 @@ class HttpModel(Model):
                         slot.note_chunk()
                     part: Part | None = None
                     for part in reader.feed(chunk):
+                        if self._truncation and isinstance(part, Usage):
+                            self._truncation.check(request, part)
                         yield part
                     if part is None:
                         watchdog.keep_alive()
@@ -148,13 +175,15 @@ class HttpModel(Model):
                 if not (reader.done or reader.stop_reason):
                     raise
             for part in reader.end():
+                if self._truncation and isinstance(part, Usage):
+                    self._truncation.check(request, part)
                 yield part
             return
         except CutOff:
             raise
         except Exception as error:  # of any kind, since the caller's client may quote the key too
             failure = self._endpoint.failure(
-                self.name, error if isinstance(error, ModelError) else transport_error(error)
+                self.name, error if isinstance(error, ModelError) else transport_error(error), key
             )
         finally:
             watchdog.stop()
@@ -173,6 +202,10 @@ class HttpModel(Model):
         """Apply what is known of this provider and model before any request."""
 
     @abstractmethod
+    def _usual_attachments(self) -> Accepts:
+        """What this provider takes over this API."""
+
+    @abstractmethod
     def _fields(self, request: Request) -> dict[str, Any]:
         """The request's body, but for the model's name and the cap. A field that is `None` is left out."""
 
@@ -185,23 +218,39 @@ class HttpModel(Model):
             and body[field] != self._options.get(field)
             and re.search(words, reason, re.IGNORECASE)
         }
+        refused |= {
+            mark
+            for mark, words in self._optional_marks.items()
+            if re.search(words, reason, re.IGNORECASE) and f'"{mark}":' in _encode(body)
+        }
         self._unsupported |= refused
         if not refused and request.output_schema and _ABOUT_THE_SCHEMA.search(reason):
             self._refused_schemas.add(_encode(request.output_schema))
             return True
         return bool(refused)
 
+    def _require_room_for_tools(self, request: Request) -> None:
+        if self._endpoint.provider == "groq" and len(request.tools) > _GROQ_MAX_TOOLS:
+            raise ModelError(
+                f"Groq takes at most {_GROQ_MAX_TOOLS} native tools, and this request has "
+                f'{len(request.tools)}: give fewer, or use a planner with protocol="text"',
+                fault=Fault("refused"),
+            )
+
     def _as_sent(self, request: Request) -> tuple[Request, str]:
+        refused = self._refusals.among(request.messages)
+        fitted = fit_attachments(request.messages, self._accepts, refused=refused)
         messages, origin = filter_opaque(
-            normalise(request.messages), request.tools, self._origin, bound=self._signs_history
+            normalise(fitted), request.tools, self._origin, bound=self._signs_history
         )
         schema = request.output_schema and with_own_root(request.output_schema)
         if schema and (schema.get("type") != "object" or _encode(schema) in self._refused_schemas):
             schema = None  # the prompt still asks for it
         if self._call_ids is not None:
             messages = with_call_ids(messages, self._call_ids)
-        cap = request.max_tokens or self.max_tokens
-        return replace(request, messages=tuple(messages), output_schema=schema, max_tokens=cap), origin
+        request = replace(request, messages=tuple(messages), output_schema=schema)
+        cap = request.max_tokens or self.max_tokens or self._default_cap
+        return replace(request, max_tokens=cap and self._ceiling.apply(cap, request)), origin
 
     def _body(self, request: Request) -> dict[str, Any]:
         fields = {"model": self.name, "stream": True, **self._fields(request)}
@@ -230,15 +279,33 @@ class HttpModel(Model):
         if not response.is_success:
             watchdog.shorten_deadline(_ERROR_BODY_SECONDS)
             error = status_error(response.status_code, response.headers, await _error_body(opened, watchdog))
-            # llama-cpp-python answers a field that it does not know with 500.
-            may_be_a_field = response.status_code in (400, 422, 500) and not error.fault.context_full
-            if may_be_a_field and self._adapt(request, body, error.reason):
+            if self._learn_from(response.status_code, error, request, body):
                 error.fault = Fault("stale")
             raise error
         if "html" in response.headers.get("content-type", ""):
             raise ModelError(
                 "the reply is a web page, not a completion (check the base URL)", fault=Fault("unavailable")
             )
+
+    def _learn_from(self, status: int, error: ModelError, request: Request, body: Mapping[str, Any]) -> bool:
+        """Tell whether the next request would differ from this refused one."""
+        if error.fault.kind == "malformed":
+            return False
+        may_be_a_field = status in (
+            400,
+            422,
+            500,
+        )  # llama-cpp-python answers one that it does not know with 500
+        if may_be_a_field and not error.fault.context_full and self._adapt(request, body, error.reason):
+            return True
+        if (may_be_a_field or status == 413) and not self.max_tokens and self._ceiling.learn(request, error):
+            return True
+        if error.fault.context_full:
+            return False
+        # OpenRouter answers 404 if no route to the model takes images.
+        return (may_be_a_field or status in (404, 415)) and self._refusals.learn(
+            request.messages, error.reason
+        )
 
 
 async def _error_body(opened: OpenResponse, watchdog: Watchdog) -> bytes:

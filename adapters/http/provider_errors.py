@@ -20,6 +20,7 @@ _HINTS = {
     405: "check the base URL",
 }
 _MAX_MESSAGE_CHARS = 400
+_MAX_FEEDBACK_CHARS = 4000
 
 _OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit.balance|billing_(?:not_active|error)|spend_limit|usage_limit_exceeded"
@@ -37,6 +38,7 @@ _OVERFLOW = re.compile(
 )
 _BAD_REQUEST = re.compile(r"invalid_request|context_length|exceed_context")
 _FORBIDDEN = re.compile(r"invalid_prompt|_policy|content_filter|request_too_large|residency_mismatch")
+_BAD_CALL = re.compile(r'"tool_use_failed"')
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d{1,9}(?:\.\d+)?)s"')
 
 
@@ -71,6 +73,11 @@ def stream_error(error: Any) -> ModelError:
 
 
 def _fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
+    if _BAD_CALL.search(body):  # Groq checks calls itself. Its error quotes the call, so it may say anything.
+        said = shorten(body, _MAX_FEEDBACK_CHARS)
+        return Fault(
+            "malformed", feedback=f"Your tool call was refused, and did not run. Correct it.\n{said}"
+        )
     if _OUT_OF_CREDIT.search(body) or (status == 400 and _WRONG_KEY.search(body)):
         return Fault("unavailable")  # whatever the status, no wait will help, but another model may
     if status in (413, 429) and _NEVER_FITS.search(body):

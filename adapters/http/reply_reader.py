@@ -13,7 +13,7 @@ from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.sse import MAX_EVENT_CHARS, EventReader
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import CutOff, ModelError
-from fanjoin.kernel.models.model import LogProbs, Part, Reasoning, Request, TokenCap
+from fanjoin.kernel.models.model import LogProbs, Part, Reasoning, Request, ResponseInfo, TokenCap
 from fanjoin.kernel.records import Usage
 
 # The reasons that providers give for ending a reply. Any other is taken for the model's own choice.
@@ -39,6 +39,7 @@ class ReplyReader(ABC):
         self._streams: bool | None = None
         self._body = bytearray()
         self._refusal = ""
+        self._is_described = False
         self.stop_reason: str | None = None
         """Once it is set the reply is whole, though its usage may be still to come."""
         self.done = False
@@ -62,6 +63,8 @@ class ReplyReader(ABC):
             raise ModelError("the reply was empty; some servers answer so when the prompt is too long")
         if not self._streams:
             yield from self._read([("", self._body.decode(errors="replace"))])
+        if self.stop_reason:
+            yield ResponseInfo(finish_reason=self._finish_reason())
         yield from self._last_parts()
         reason = str(self.stop_reason).lower()
         if self._refusal or reason == "refusal":
@@ -86,6 +89,15 @@ class ReplyReader(ABC):
     def _last_parts(self) -> Iterator[Part]:
         yield from ()
 
+    def _finish_reason(self) -> str:
+        return str(self.stop_reason)
+
+    def _describe(self, reply: Any) -> Iterator[ResponseInfo]:
+        """Give the reply's id and model, the first time that they are named."""
+        if not self._is_described and (reply.get("id") or reply.get("model")):
+            self._is_described = True
+            yield ResponseInfo(id=str(reply.get("id") or ""), model=str(reply.get("model") or ""))
+
     def _read(self, events: list[tuple[str, str]]) -> Iterator[Part]:
         for kind, data in events:
             self.done = self.done or data.strip() == "[DONE]"
@@ -100,6 +112,7 @@ class ReplyReader(ABC):
                 elif body.get("error") and "usage" not in body:
                     raise stream_error(body)
                 else:
+                    yield from self._describe(body)
                     yield from self._unstreamed(body)
             except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
                 raise ModelError(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import httpx
 
+from fanjoin.adapters.attachments import IMAGES, PDF, Accepts
 from fanjoin.dispatch.checks import require_choice
 
 
@@ -65,6 +66,18 @@ SERVERS = {
     "llamacpp": Server("llama.cpp", "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",)),
 }
 
+# What providers take over the OpenAI APIs. The rest take images, and may refuse them for some models.
+_ANY_SERVER = Accepts(types=IMAGES, url_types=("*",))
+_OPENAI = Accepts(types=(*IMAGES, PDF), url_types=("*",), max_request_bytes=48_000_000, max_count=500)
+_ACCEPTS = {
+    "openai": _OPENAI,
+    "azure": _OPENAI,
+    "openrouter": _OPENAI,
+    "deepseek": Accepts(url_types=("*",)),
+    "groq": Accepts(types=IMAGES, url_types=("*",), max_request_bytes=4_000_000, max_count=5),
+    "ollama": Accepts(types=IMAGES),
+}
+
 _FIRST_PARTY_KEY = re.compile(r"sk-(?:proj|svcacct|admin|ant)-|sk-\w+T3BlbkFJ")
 _LOOPBACK = re.compile(r"localhost|127(?:\.\d+){3}|::1")
 
@@ -83,6 +96,10 @@ def locate(provider: str, base_url: str | None) -> tuple[str, httpx.URL]:
         raise ValueError("the base URL must look like http://host:port/v1 or https://host/v1")
     provider = next((name for name, each in SERVERS.items() if each.hosts(url)), provider)
     return provider, url.copy_with(path="/openai/v1") if provider == "azure" and url.path == "/" else url
+
+
+def accepted_by(provider: str) -> Accepts:
+    return _ACCEPTS.get(provider, _ANY_SERVER)
 
 
 def key_from_environment(server: Server, url: httpx.URL) -> str:

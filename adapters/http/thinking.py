@@ -24,8 +24,10 @@ def filter_opaque(
         if message.opaque:
             message = replace(message, opaque=tuple(each for each in message.opaque if each.origin == origin))
         if bound:
+            # Attachments come last, so that a conversation without any keeps the origins in its journal.
+            calls, attached = message.tool_calls, [each.id for each in message.attachments]
             origin = digest(
-                [origin, message.role, message.text, [each.arguments for each in message.tool_calls]]
+                [origin, message.role, message.text, [each.arguments for each in calls], *attached]
             )
         sent.append(message)
     return sent, origin
@@ -42,7 +44,12 @@ class PartOrder:
     def note(
         self, kind: str, fields: dict[str, Any], *, chars: int = 0, needed: bool = False
     ) -> list[Opaque]:
-        """Give the notes so far, once any is `needed`. `kind` is "text", "call" or "thinking"."""
+        """Give the notes so far, once any is `needed`.
+
+        Args:
+            kind: "text", "call", "thinking" or "commentary". The last is no part of the reply's text, so
+                `fields` has its "text".
+        """
         self._notes.append(Opaque(self._origin, json.dumps([kind, chars, fields], ensure_ascii=False)))
         self._needed |= needed
         if not self._needed:
@@ -52,7 +59,10 @@ class PartOrder:
 
 
 def ordered_parts(message: Message) -> list[tuple[str | ToolCall | None, dict[str, Any]]]:
-    """A reply's text, calls and thinking (`None`) in their first order, each with the fields noted for it."""
+    """A reply's text, calls and thinking (`None`) in their first order, each with the fields noted for it.
+
+    Thinking is wanted back only with calls.
+    """
     pieces = [each for each in _pieces(message) if not isinstance(each[0], str) or each[0].strip()]
     while pieces and pieces[-1][0] is None:
         pieces.pop()  # providers refuse thinking that no text or call follows
@@ -65,7 +75,10 @@ def _pieces(message: Message) -> Iterator[tuple[str | ToolCall | None, dict[str,
     text, calls = message.text, iter(message.tool_calls)
     for kind, chars, fields in notes:
         if kind == "thinking":
-            yield None, fields
+            if message.tool_calls:
+                yield None, fields
+        elif kind == "commentary":
+            yield fields.pop("text"), fields
         elif kind == "text":
             texts_left -= 1
             end = chars if texts_left else len(text)

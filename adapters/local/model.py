@@ -65,6 +65,7 @@ async def local_model(source: str = DEMO_MODEL) -> AsyncIterator[OpenAIChat]:
             max_tokens=_MAX_REPLY_TOKENS,
             timeout=_SILENT_SECONDS,
             options={"temperature": 0},
+            media_types=(),
         )
         try:
             if not await _comes_up(process, port):

@@ -80,6 +80,8 @@ class ChatReader(ReplyReader):
         self._only_usage = False
 
     def _event(self, event: Any) -> Iterator[Part]:
+        if not self._is_described:  # or every token would pay for a generator
+            yield from self._describe(event)
         groq = event.get("x_groq") or {}
         error, choices = event.get("error") or groq.get("error"), event.get("choices") or ()
         for choice in choices:

@@ -12,7 +12,7 @@ from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.kernel.records import EXPRESSION, GuessedRead, ModelCall, Task, Usage, is_expression
 from fanjoin.kernel.values.convert import preview
 
-Attributes = dict[str, str | int | float | bool]
+Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 Record = Task | ModelCall
 
 _MAX_CHARS = 32_000  # of one text; a collector refuses a whole batch of spans that is too large
@@ -86,7 +86,15 @@ def facts(record: Record, request: Request | None) -> Attributes:
         return _given(found)
     if record.first_token is not None and record.started is not None:
         found["gen_ai.response.time_to_first_chunk"] = record.first_token - record.started
+    host, port = record.address, ""
+    if ":" in host:
+        host, _, port = host.rpartition(":")
     found |= {
+        "server.address": host or None,
+        "server.port": int(port) if port.isdecimal() else None,
+        "gen_ai.response.id": text_of(record.response_id) or None,
+        "gen_ai.response.model": text_of(record.response_model) or None,
+        "gen_ai.response.finish_reasons": (text_of(record.finish_reason),) if record.finish_reason else None,
         "gen_ai.request.stream": True,
         "gen_ai.request.max_tokens": record.max_tokens,
         "gen_ai.request.temperature": request and request.temperature,
@@ -138,6 +146,7 @@ def _message(message: Message) -> dict[str, Any]:
         parts = [
             {"type": "tool_call_response", "id": message.tool_call_id, "response": text_of(message.text)}
         ]
+    parts += (part for each in message.attachments for part in _texts(str(each)))  # labels, never data
     return {"role": message.role, "parts": parts}
 
 

@@ -36,6 +36,10 @@ class ReplyBuffer:
     def text(self) -> str:
         return "".join([each for each in self.parts if isinstance(each, str)])
 
+    @property
+    def opaque(self) -> tuple[Opaque, ...]:
+        return tuple(each for each in self.parts if isinstance(each, Opaque))
+
     def add_text(self, text: str, *, merge: bool) -> None:
         """With `merge`, it joins the text before it if neither the reader nor the journal has had that."""
         self.chars += len(text)

@@ -18,12 +18,15 @@ from fanjoin.kernel.model_calls.fallbacks import FallbackChain
 from fanjoin.kernel.model_calls.hooked import HookedStream
 from fanjoin.kernel.models.model import (
     BYTES_PER_TOKEN,
+    Commentary,
     LogProbs,
+    Message,
     Model,
     Opaque,
     Part,
     Reasoning,
     Request,
+    ResponseInfo,
     ToolCall,
     estimate_input_tokens,
 )
@@ -54,6 +57,8 @@ class LiveReply(RetriedCall[bool]):
         """How many characters had come when the reader had enough."""
         self._reader: asyncio.Task[bool] | None = None
         self._linger: asyncio.TimerHandle | None = None
+        self._responses: list[tuple[Racer, ResponseInfo]] = []
+        self._winner: Racer | None = None
         self._arrival = Notifier()
         self._listening: tuple[Listener, asyncio.Future[object]] | None = None
 
@@ -79,6 +84,7 @@ class LiveReply(RetriedCall[bool]):
         if (delay := self._chain.delay_after(error.fault)) is None:
             return False
         call.state, call.ended, call.first_token = "pending", None, None
+        self._add_feedback(error)
         self._start_reading(delay)
         self.scope.record(self._entry(call))  # so that the journal knows that there was another attempt
         return True
@@ -140,10 +146,19 @@ class LiveReply(RetriedCall[bool]):
         if not isinstance(error, ModelError) or self.buffer.is_visible:
             return None
         if (delay := self._chain.delay_after(error.fault)) is not None:
+            self._add_feedback(error)
             self.buffer, self.call.error, self.call.first_token = ReplyBuffer(), error.reason, None
             self._choose_hedging()
             self._services.recorder.model_call_changed(self.call)
         return delay
+
+    def _add_feedback(self, error: ModelError) -> None:
+        """After a malformed reply, the next attempt shows the model what it wrote, and what was wrong."""
+        if feedback := error.fault.feedback:
+            text, opaque = self.buffer.text, self.buffer.opaque
+            written = [Message("assistant", text, opaque=opaque)] if text or opaque else []
+            messages = (*self._request.messages, *written, Message("user", feedback))
+            self._request = replace(self._request, messages=messages)
 
     def _choose_hedging(self) -> None:
         # Under a cap on tokens or cost, a hedge would spend what the run may yet need.
@@ -157,6 +172,7 @@ class LiveReply(RetriedCall[bool]):
     def _note_start(self) -> None:
         call, model, recorder = self.call, self._chain.model, self._services.recorder
         call.model, call.provider, call.max_tokens = model.name, model.provider, model.max_tokens
+        call.address = model.address
         if call.started is None:
             call.started = recorder.now()
             recorder.model_call_changed(call)
@@ -181,6 +197,10 @@ class LiveReply(RetriedCall[bool]):
             case Reasoning() if part.text:
                 self._note_token(racer)
                 buffer.chars += 1
+                if isinstance(part, Commentary):
+                    self.call.commentary += part.text
+            case ResponseInfo():
+                self._responses.append((racer, part))
             case Opaque():
                 racer.win()
                 buffer.parts.append(part)
@@ -202,6 +222,7 @@ class LiveReply(RetriedCall[bool]):
     def _note_token(self, racer: Racer) -> None:
         racer.win()
         if self.call.first_token is None:
+            self._winner = racer
             self._note_start()  # a hook may answer without a request
             self.call.first_token, self.call.error = self._services.recorder.now(), None
             self._services.recorder.model_call_changed(self.call)
@@ -215,6 +236,7 @@ class LiveReply(RetriedCall[bool]):
         self._reader = self._listening = None  # the reply may stay open for as long as its planner runs
         call.reply = buffer.text
         call.logprob = sum(buffer.logprobs) / len(buffer.logprobs) if buffer.logprobs else None
+        self._note_response()
         if self._linger is not None:
             self._linger.cancel()
         self._take_outcome(reader)
@@ -233,6 +255,16 @@ class LiveReply(RetriedCall[bool]):
         services.recorder.model_call_changed(call)
         services.idle.end(self)
         self._arrival.notify_all()
+
+    def _note_response(self) -> None:
+        """Record what the provider said of the attempt that gave the reply, or else of the last one."""
+        call, responses, self._responses = self.call, self._responses, []
+        chosen = responses[-1][0] if responses and call.first_token is None else self._winner
+        said = [info for racer, info in reversed(responses) if racer is chosen]
+        call.response_id = next((each.id for each in said if each.id), "")
+        call.response_model = next((each.model for each in said if each.model), "")
+        call.finish_reason = next((each.finish_reason for each in said if each.finish_reason), "")
+        self._winner = None
 
     def _take_outcome(self, reader: asyncio.Task[bool]) -> None:
         call, buffer = self.call, self.buffer

@@ -56,7 +56,8 @@ class FallbackChain:
         )
         if (delay := self._retries.delay_after(fault)) is not None or fault.kind == "final":
             return delay
-        if fault.kind != "refused" and not self._retries.out_of_time:  # those are about this call alone
+        is_about_this_call = fault.kind in ("refused", "malformed") or self._retries.out_of_time
+        if not is_about_this_call:
             self.state.down_until = self._now() + _DOWN_SECONDS
         if not self._untried:
             return None

@@ -54,7 +54,7 @@ class Reply:
     @property
     def opaque(self) -> tuple[Opaque, ...]:
         """What the provider wants back, in the `Message` that repeats this reply to it."""
-        return tuple(each for each in self._source.buffer.parts if isinstance(each, Opaque))
+        return self._source.buffer.opaque
 
     @property
     def recorded_format(self) -> int | None:

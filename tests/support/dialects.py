@@ -10,11 +10,16 @@ from fanjoin.kernel.models.model import Message, Reasoning, Request, TokenCap
 from support.provider import DONE, event
 
 ADAPTERS = (OpenAIChat, OpenAIResponses, Anthropic)
+NAMED = {"id": "r", "model": "m-2026"}
 
 
 class Thought(NamedTuple):
     text: str
     signature: str = "signed"
+
+
+class Remark(str):
+    """Text that the Responses API marks as commentary."""
 
 
 def named(type, **fields):
@@ -36,7 +41,7 @@ def chat_events(*blocks, ending="stop"):
             function = {"name": block.name, "arguments": first}
             yield event({"tool_calls": [{"index": index, "id": block.id, "function": function}]})
             yield event({"tool_calls": [{"index": index, "function": {"arguments": second}}]})
-    yield event(finish={"cap": "length"}.get(ending, ending))
+    yield event(finish={"cap": "length"}.get(ending, ending), **NAMED)
     details = {"cached_tokens": 60, "cache_write_tokens": 30}
     yield event(
         choices=[], usage={"prompt_tokens": 100, "completion_tokens": 7, "prompt_tokens_details": details}
@@ -46,7 +51,7 @@ def chat_events(*blocks, ending="stop"):
 
 def message_events(*blocks, ending="end_turn", **details):
     usage = {"input_tokens": 10, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 30}
-    yield named("message_start", message={"content": [], "usage": usage | {"output_tokens": 1}})
+    yield named("message_start", message={**NAMED, "content": [], "usage": usage | {"output_tokens": 1}})
     for index, block in enumerate(blocks):
         if isinstance(block, str):
             start = {"type": "text", "text": ""}
@@ -69,13 +74,14 @@ def message_events(*blocks, ending="end_turn", **details):
 
 
 def response_events(*blocks, ending="completed"):
-    yield named("response.created", response={"id": "r", "status": "in_progress", "output": []})
+    yield named("response.created", response={**NAMED, "status": "in_progress", "output": []})
     output = []
     for index, block in enumerate(blocks):
         at = {"output_index": index, "item_id": f"item{index}"}
         if isinstance(block, str):
             kind, text, at = "output_text", block, at | {"content_index": 0, "logprobs": []}
-            start = {"type": "message", "role": "assistant", "content": [], "phase": "commentary"}
+            phase = "commentary" if isinstance(block, Remark) else "final_answer"
+            start = {"type": "message", "role": "assistant", "content": [], "phase": phase}
             end = {
                 "content": [{"type": "output_text", "text": text, "annotations": []}],
                 "status": "completed",

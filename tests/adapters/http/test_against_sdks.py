@@ -15,7 +15,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from fanjoin import Compiler, Message, ModelError, ReAct, SelfConsistency
 from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses, ToolCall
 from support import data
-from support.dialects import ADAPTERS, Thought, Wire, gist, named, parts_of, written
+from support.attached import WITH_EVERY_KIND
+from support.dialects import ADAPTERS, Remark, Thought, Wire, gist, named, parts_of, written
 from support.provider import event
 from support.runs import solve
 
@@ -120,7 +121,7 @@ async def assert_read_alike(adapter, response):
 @every_adapter
 @pytest.mark.parametrize(
     ("blocks", "ending"),
-    [(["Så\u2028🙂"], {}), (["It is"], {"ending": "cap"}), ([*CALLS, Thought("Hm."), "One.", "Two."], {})],
+    [(["Så\u2028🙂"], {}), (["It is"], {"ending": "cap"}), ([*CALLS, Thought("Hm."), "One."], {})],
 )
 async def test_written_replies(adapter, blocks, ending):
     await assert_read_alike(adapter, streamed(*written(adapter, *blocks, **ending)))
@@ -196,8 +197,8 @@ async def test_every_kind_of_request_fits_the_sdk_s_type(adapter, shop):
     history = [Message("assistant", "Hello."), Message("user", ""), Message("system", "Be brief.")]
     bodies, thinking = [], [] if adapter is OpenAIChat else [Thought("Hm.")]  # OpenAI's own chat shows none
     for planner, reply in (
-        (Compiler(), ['1. search("a")']),
-        (ReAct(), [*thinking, "Look.", *CALLS]),
+        (Compiler(), [Remark("Look.\n"), '1. search("a")']),
+        (ReAct(), [*thinking, Remark("Look."), *CALLS]),
         (SelfConsistency(samples=2), ["Final Answer: 4"]),
         (lambda run, q: run.solve(lambda run, q: run.ask(q, output=Verdict), q, logprobs=True), [""]),
     ):
@@ -205,6 +206,9 @@ async def test_every_kind_of_request_fits_the_sdk_s_type(adapter, shop):
         result = await solve(planner, wire.model(adapter, max_tokens=99), shop.tools, history=history)
         assert (result.status, len(wire.bodies) >= 2) == ("finished", True)
         bodies += wire.bodies
+    wire = Wire(written(adapter, Remark("Look."), "ok"))
+    await parts_of(wire.model(adapter, "gpt-6-luna"), *WITH_EVERY_KIND)
+    bodies += wire.bodies
     validator = request_validator(adapter)
     validator.validate(bodies)
     conversation = "input" if adapter is OpenAIResponses else "messages"

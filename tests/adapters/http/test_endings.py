@@ -219,7 +219,7 @@ async def test_a_stall_is_found_within_the_default_budget(adapter, keep_alive, s
 async def test_a_model_may_think_long_and_write_slowly(adapter):
     steps = [step for each in written(adapter, *["so"] * 5) for step in (50 * (b'"o"' in each), each)]
     result = await solve(ask, Wire(paced(170, *steps)).model(adapter), budget=Budget(seconds=900))
-    assert (result.answer, result.seconds >= 420) == ("so" * 5, True)
+    assert (result.answer.replace("\n", ""), result.seconds >= 420) == ("so" * 5, True)
 
 
 @every_adapter

@@ -47,7 +47,7 @@ def test_a_response_s_kind(status, headers, said, kind):
         ({"code": 429}, "throttled"),
         ({"type": "rate_limit_error"}, "throttled"),
         ({"type": "overloaded_error"}, "transient"),
-        ({"type": "invalid_request_error", "code": "tool_use_failed"}, "final"),
+        ({"type": "invalid_request_error", "code": "tool_use_failed"}, "malformed"),
         ({"code": "insufficient_quota"}, "unavailable"),
         ({"type": "authentication_error"}, "unavailable"),
         ({"code": "bio_policy"}, "final"),
@@ -114,7 +114,8 @@ def test_only_limits_per_minute_are_learnt(limit, remaining, reset, rpm):
 def test_recorded_errors_are_retried_only_if_they_are_throttles():
     for row in data.public("provider_wire/errors.jsonl"):
         kind = status_error(row["status"], row["headers"], row["body"].encode()).fault.kind
-        assert kind in (("throttled",) if row["status"] == 429 else ("final", "unavailable")), row["body"]
+        others = ("malformed",) if "tool_use_failed" in row["body"] else ("final", "unavailable")
+        assert kind in (("throttled",) if row["status"] == 429 else others), row["body"]
 
 
 def test_a_full_context_is_told_from_every_other_recorded_error():

@@ -56,7 +56,10 @@ async def sent(adapter, *messages, settings=None, **request):
         (
             Anthropic,
             "/v1/messages",
-            {"messages": [{"role": "user", "content": [{"type": "text", "text": "?"}]}], "max_tokens": 8192},
+            {
+                "messages": [{"role": "user", "content": [{"type": "text", "text": "?"}]}],
+                "max_tokens": 32_000,
+            },
         ),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from fanjoin import Kernel, ReAct, tool
 from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses, SQLiteJournal, ToolCall
 from support import real_time
-from support.dialects import ADAPTERS, Thought, Wire, error, written
+from support.dialects import ADAPTERS, Remark, Thought, Wire, error, written
 from support.provider import DONE, event
 from support.runs import solve
 
@@ -54,7 +54,7 @@ async def test_anthropic_gets_its_blocks_back_in_their_order(shop):
 
 async def test_responses_gets_its_reasoning_items_and_phases_back(shop):
     body = await second_request(
-        OpenAIResponses, written(OpenAIResponses, Thought("Hm."), "Look.", CALL), shop.tools
+        OpenAIResponses, written(OpenAIResponses, Thought("Hm."), Remark("Look."), CALL), shop.tools
     )
     reasoning, message, call, output = body["input"][2:]
     assert (reasoning["encrypted_content"], message["phase"]) == ("signed", "commentary")

@@ -14,8 +14,18 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import SpanKind, StatusCode
 
 from fanjoin import Budget, Compiler, Kernel, Limits, ReAct, Throttled, ToolContext, as_tool, tool
-from fanjoin.adapters import FunctionModel, OpenTelemetry, SQLiteJournal, ToolCall, Usage
+from fanjoin.adapters import (
+    Anthropic,
+    FunctionModel,
+    OpenAIChat,
+    OpenAIResponses,
+    OpenTelemetry,
+    SQLiteJournal,
+    ToolCall,
+    Usage,
+)
 from support import real_time
+from support.dialects import Wire, error, written
 from support.models import Scripted
 from support.orders import OPENING, QUESTION, Clerk, Orders, calling, taught
 
@@ -483,3 +493,16 @@ async def test_priority_and_tenant_label_a_run_and_its_metrics_keep_only_so_many
         counts = {point.attributes["fanjoin.tenant"]: point.count for point in host.points(name, priority=2)}
         assert counts == {f"t{number}": 1 for number in range(100)} | {"other": 3}
     assert host.gauges() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("adapter", "reason"), [(OpenAIChat, "stop"), (OpenAIResponses, "completed"), (Anthropic, "end_turn")]
+)
+async def test_a_model_s_span_names_the_response_and_the_server(adapter, reason, host):
+    wire = Wire(error(503, "busy"), written(adapter, "ok"))
+    async with host.kernel(ask, wire.model(adapter, base_url="https://llm.invalid/v1", retries=1)) as kernel:
+        await kernel.run("?")
+    (span,) = host.spans("chat")
+    said = [span.attributes[f"gen_ai.response.{name}"] for name in ("id", "model", "finish_reasons")]
+    assert said == ["r", "m-2026", (reason,)]
+    assert (span.attributes["server.address"], span.attributes["server.port"]) == ("llm.invalid", 443)

@@ -316,3 +316,19 @@ async def test_prefetching_needs_a_tool_that_is_marked_for_it(files):
     async with provider(agent) as (url, requests):
         outcome = await execute(*COMPARE, *own(url), "--prefetch", cwd=files)
     assert (outcome.code, 'tool(effect="read", prefetch=True)' in outcome.err, requests) == (2, True, [])
+
+
+@pytest.mark.slow
+@real_time
+@pytest.mark.parametrize("name", ["gpt-6-luna", "our-deployment"])
+async def test_no_planner_reasons_where_react_cannot(name, files):
+    def gpt(request):
+        if "tools" in request.json and "reasoning_effort" not in request.json:
+            return refuses(400, "Function tools with reasoning_effort are not supported")
+        return "Final Answer: 4"
+
+    async with provider(gpt) as (url, requests):
+        flags = (*own(url), "--model", f"openai:{name}", "--limit", "1")
+        code, _, err = await execute(*COMPARE, *flags, cwd=files)
+    assert [each.json.get("reasoning_effort") for each in requests[-3:]] == ["none"] * 3
+    assert (code, f"openai-responses:{name}" in err) == (0, True)

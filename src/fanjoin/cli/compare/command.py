@@ -17,6 +17,7 @@ from fanjoin.bench.simulation.virtual_time import in_virtual_time
 from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.cli.compare import jobs, output
 from fanjoin.cli.compare.assumptions import Assumptions
+from fanjoin.cli.compare.effort import with_one_effort
 from fanjoin.cli.compare.progress import CompareProgress
 from fanjoin.cli.options import models, strategies, toolkits
 from fanjoin.cli.terminal import display
@@ -116,7 +117,7 @@ def compare(
         except (ValueError, toolkits.BadToolkit, ModelError) as error:
             stop(str(error), BAD_INPUT)
         running = progress.run(
-            serving,
+            with_one_effort(serving, chosen.values()),
             instructions=instructions,
             budget=Budget(seconds=timeout),
             mark=partial(is_right, tolerance=tolerance),
