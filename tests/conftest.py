@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import random
+import secrets
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -79,3 +80,17 @@ def shop():
     from support.tools import Workshop
 
     return Workshop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One cluster, since making it takes a second. Each test keeps to its own `schema`."""
+    from support.servers import postgres_server
+
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def schema():
+    return f"test_{secrets.token_hex(4)}"

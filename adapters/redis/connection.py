@@ -1,8 +1,4 @@
-"""The connection to Redis, whose errors never show its password.
-
-The client is the blocking one, used from threads. So it belongs to no event loop, and leases are renewed
-while the loop is busy.
-"""
+"""The connection to Redis, whose errors never show its password."""
 
 import re
 import weakref
@@ -13,32 +9,21 @@ from secrets import token_hex
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from fanjoin.dispatch.checks import require_instance, require_seconds
+from fanjoin.adapters.stores.server import ServerFailure
+from fanjoin.dispatch.checks import require_instance
 
 OUTAGE_SECONDS = 5.0
 """For how long a Redis that does not answer is retried."""
-RETRY_SECONDS = 0.2
 
 _SOCKET_SECONDS = 3.0
-_LEASE_RANGE = (0.1, 86_400)
 _BAD_URL = (
     "the URL must be redis://[user:password@]host[:port][/database number], rediss://... or unix://...,"
     " with special characters in the password percent-encoded"
 )
 
 
-class RedisFailure(Exception):
-    """An error from Redis, without any password. `transient` tells whether a retry may help."""
-
-    def __init__(self, message: str, *, transient: bool) -> None:
-        super().__init__(message)
-        self.transient = transient
-
-
-def require_lease(seconds: float) -> None:
-    require_seconds("lease_seconds", seconds)
-    if not _LEASE_RANGE[0] <= seconds <= _LEASE_RANGE[1]:
-        raise ValueError(f"lease_seconds must be between {_LEASE_RANGE[0]} and a day, not {seconds!r}")
+class RedisFailure(ServerFailure):
+    """An error from Redis."""
 
 
 def require_name(what: str, name: str) -> None:

@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary
 from fanjoin.adapters.redis import connection
 from fanjoin.adapters.redis.connection import Connection
 from fanjoin.adapters.redis.quota_client import Claim, QuotaClient
+from fanjoin.adapters.stores.server import require_lease
 from fanjoin.dispatch.faults import Fault
 from fanjoin.dispatch.limits.caller import Group
 from fanjoin.dispatch.limits.limits import LimitOptions, Limits
@@ -46,7 +47,7 @@ class RedisLimits(Limits):
         self, url: str, name: str, *, lease_seconds: float = 15, **settings: Unpack[LimitOptions]
     ) -> None:
         connection.require_name("name", name)
-        connection.require_lease(lease_seconds)
+        require_lease(lease_seconds)
         redis = Connection(url, "quota.lua")
         self._quota, self._settings = SharedQuota(redis, f"fanjoin:quota:{name}", lease_seconds), {}
         self._identity = [repr(redis.address), repr(name)]

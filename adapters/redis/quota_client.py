@@ -19,6 +19,7 @@ from typing import Any
 
 from fanjoin.adapters.redis import connection
 from fanjoin.adapters.redis.connection import Connection, RedisFailure
+from fanjoin.adapters.stores.server import RETRY_SECONDS
 from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.limits import pause
 from fanjoin.dispatch.limits.caller import Group
@@ -262,10 +263,10 @@ class QuotaClient:
         for claim in list(self._pending):
             if claim.only_if_spare:
                 self._answer(claim, False)
-            elif outage > connection.OUTAGE_SECONDS or claim.deadline < now + 2 * connection.RETRY_SECONDS:
+            elif outage > connection.OUTAGE_SECONDS or claim.deadline < now + 2 * RETRY_SECONDS:
                 self._answer(claim, Refused(f"the shared quota's {error}"))
         self._unsent = self._changed or outage < WINDOW  # after that, reports wait for the next call
-        return min(connection.RETRY_SECONDS, self._lease / 3)
+        return min(RETRY_SECONDS, self._lease / 3)
 
     def _answer(self, claim: Claim, outcome: bool | Refused) -> None:
         if claim in self._pending:

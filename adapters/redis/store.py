@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from fanjoin.adapters.redis import connection
 from fanjoin.adapters.redis.connection import Connection, RedisFailure
 from fanjoin.adapters.redis.losses import EXPLANATIONS, LastSeen, RunLost
 from fanjoin.adapters.stores import stored
+from fanjoin.adapters.stores.server import Write
 from fanjoin.kernel.journal.store import JournalError, StoredRun
 
 _RUNS_A_CALL = 200
@@ -15,12 +17,19 @@ _RUNS_A_CALL = 200
 class Store:
     """The blocking operations of a journal in Redis."""
 
+    threads = 16
+    group_chars = 0  # Redis itself syncs the writes that arrive together at once
+
     def __init__(self, url: str, prefix: str, lease_seconds: float, trust_restarts: bool) -> None:
         self.connection, self.lease_seconds = Connection(url, "journal.lua"), lease_seconds
         self._trust_restarts = trust_restarts
         self._last_seen = LastSeen()
         self._prefix = f"{prefix}:journal".encode()
         self._place = f"the journal {prefix!r} at {self.connection.address}"
+
+    @property
+    def outage_seconds(self) -> float:
+        return connection.OUTAGE_SECONDS
 
     def read(self, run_id: str) -> list[str]:
         return self._entries(run_id, self._on_run("read", run_id))
@@ -37,15 +46,17 @@ class Store:
                 raise RedisFailure(f"Redis at {self.connection.address} has just restarted", transient=True)
         return self._entries(run_id, reply)
 
-    def append(
-        self, run_id: str, lease: str, write: int, first: int, entries: list[str], status: str
-    ) -> None:
+    def append(self, writes: Sequence[Write]) -> dict[str, JournalError]:
+        (write,) = writes
+        run_id, first, entries = write.run_id, write.first, write.entries
         values = [_with_checksum(run_id, number, entry) for number, entry in enumerate(entries, first)]
-        head = (lease, self.lease_seconds, f"{lease}.{write}", first, status)
+        head = (write.lease, self.lease_seconds, write.id, first, write.status)
         reply = self._on_run("append", run_id, *head, *values)
-        self._require_ok(run_id, reply)
+        if reply[0] != b"ok":
+            return {write.id: self._refusal(run_id, reply[0])}
         if entries:
             self._record_seen(run_id, reply[1], first + len(entries) - 1, entries[-1])
+        return {}
 
     def renew(self, leases: dict[str, str]) -> None:
         ids = [stored.encoded(run_id) for run_id in leases.values()]
@@ -56,13 +67,18 @@ class Store:
     def release(self, run_id: str, lease: str) -> None:
         self._call("release", [stored.encoded(run_id)], lease)
 
-    def runs(self) -> Iterator[StoredRun]:
-        for key, owned, (question, status, created, updated) in self._on_every_run("describe"):
-            run_id, question, status = (stored.decoded(each or b"") for each in (key, question, status))
-            yield stored.listed(run_id, question, status, created, updated, bool(owned))
+    def runs(self, status: str | None) -> Iterator[StoredRun]:
+        for key, owned, (question, state, created, updated) in self._on_every_run("describe"):
+            run_id, question, state = (stored.decoded(each or b"") for each in (key, question, state))
+            run = stored.listed(run_id, question, state, created, updated, bool(owned))
+            if status in (None, run.status):
+                yield run
 
     def prune(self, seconds: float, unfinished: bool) -> int:
         return sum(self._on_every_run("prune", seconds, int(unfinished)))
+
+    def close(self) -> None:
+        self.connection.close()
 
     def _on_run(self, step: str, run_id: str, *arguments: Any) -> Any:
         key = stored.encoded(run_id)
@@ -101,7 +117,8 @@ class Store:
         return "yes" if always and settings.get("no-appendfsync-on-rewrite") != "yes" else "no"
 
     def _entries(self, run_id: str, reply: Any) -> list[str]:
-        self._require_ok(run_id, reply)
+        if reply[0] != b"ok":
+            raise self._refusal(run_id, reply[0])
         fields = dict(zip(reply[1][::2], reply[1][1::2], strict=True))
         found = [_split_checksum(fields[name]) for name in sorted(filter(bytes.isdigit, fields), key=int)]
         length = fields.get(b"length", b"")
@@ -113,10 +130,6 @@ class Store:
     def _record_seen(self, run_id: str, updated: bytes, number: int, entry: str) -> None:
         with suppress(ValueError):  # a damaged time does not make the entries unreadable
             self._last_seen.record(run_id, float(updated), number, stored.checksum(run_id, number, entry))
-
-    def _require_ok(self, run_id: str, reply: Any) -> None:
-        if reply[0] != b"ok":
-            raise self._refusal(run_id, reply[0])
 
     def _refusal(self, run_id: str, verdict: bytes) -> JournalError:
         run = f"run {run_id!r} in {self._place}"

@@ -1,4 +1,4 @@
-"""Runs of a scripted agent on a SQLite journal, killed with SIGKILL at seeded points, and resumed."""
+"""Runs of a scripted agent, killed with SIGKILL at seeded points, and resumed from SQLite and Postgres."""
 
 import asyncio
 import math
@@ -14,13 +14,16 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import count, cycle
 from pathlib import Path
 
+from fanjoin.adapters.postgres.journal import PostgresJournal
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
 from fanjoin.bench.cases.support.crash_agent import EFFECTS, CallLog, crash_kernel, faults, recorded_marks
 from fanjoin.bench.cases.support.load import Table
-from fanjoin.kernel.journal.store import UnknownRun
+from fanjoin.bench.cases.support.servers import PostgresServer, find_program
+from fanjoin.kernel.journal.store import Journal, UnknownRun
 from fanjoin.kernel.kernel import Kernel
 
 KILLS = 200
@@ -28,6 +31,7 @@ STRATEGIES = {"Compiler": False, "Nested": True}
 
 _RUN = "order"
 _SECONDS = 0.02
+_LEASE_SECONDS = 0.3
 _LONGEST_SECONDS = 60
 _MOMENTS = {
     "plan": "while a plan streamed",
@@ -40,13 +44,22 @@ _MOMENTS = {
 }
 
 
-def _kernel(folder: Path, nested: bool) -> tuple[Kernel, CallLog, SQLiteJournal]:
-    call_log, journal = CallLog(folder / "call_log"), SQLiteJournal(folder / "runs.db")
+def _kernel(folder: Path, nested: bool, url: str | None) -> tuple[Kernel, CallLog, Journal]:
+    """Each folder has a new journal, so that kills also land in the making of its tables."""
+    call_log = CallLog(folder / "call_log")
+    journal = (
+        PostgresJournal(url, schema=folder.name, lease_seconds=_LEASE_SECONDS)
+        if url
+        else SQLiteJournal(folder / "runs.db")
+    )
     return crash_kernel(call_log, journal, nested=nested, seconds=_SECONDS), call_log, journal
 
 
 def _in_child(kernel: Kernel, step: Callable[..., None] | None) -> int:
     """Fork a process for the run. `step` is called at each call and return of a function, in any thread."""
+    for thread in threading.enumerate():  # those of a closed journal are about to end
+        if thread is not threading.current_thread():
+            thread.join()
     if child := os.fork():
         return child
 
@@ -107,10 +120,13 @@ def _moments(call_log: CallLog) -> set[str]:
     return {"with no call under way" if call_log.calls() else "before the first call"}
 
 
-async def _recover(folder: Path, nested: bool) -> Counter[str]:
-    kernel, call_log, journal = _kernel(folder, nested)
+async def _recover(folder: Path, nested: bool, url: str | None) -> Counter[str]:
+    kernel, call_log, journal = _kernel(folder, nested, url)
     tally = Counter(f"Killed {moment}" for moment in _moments(call_log))
     async with kernel:
+        await asyncio.sleep(_LEASE_SECONDS if url else 0)  # the server may still be carrying out a last claim
+        while await journal.runs(status="running"):  # noqa: ASYNC110 - the dead owner's lease runs out
+            await asyncio.sleep(0.01)
         try:
             recorded = recorded_marks(_RUN, await journal.read(_RUN))
         except UnknownRun:
@@ -126,35 +142,46 @@ async def _recover(folder: Path, nested: bool) -> Counter[str]:
     return tally
 
 
-def measure(kills: int, *, nested: bool, seed: int = 0) -> Counter[str]:
+def measure(kills: int, *, nested: bool, url: str | None = None, seed: int = 0) -> Counter[str]:
     """One kill falls in each of `kills` equal stretches of the run, measured by turns in steps and in time.
 
-    This process must have no threads.
+    The journal is in Postgres if there is a `url`. This process must have no other threads.
     """
     rng, tally = random.Random(seed), Counter[str]()
     with tempfile.TemporaryDirectory() as root:
         folders = (Path(tempfile.mkdtemp(dir=root)) for _ in count())
-        asyncio.run(_recover(next(folders), nested))  # so that no child spends its run on imports
+        asyncio.run(_recover(next(folders), nested, url))  # so that no child spends its run on imports
         lengths = {
-            kill: kill(_kernel(next(folders), nested)[0], math.inf) or 0
+            kill: kill(_kernel(next(folders), nested, url)[0], math.inf) or 0
             for kill in (_kill_at_step, _kill_at_time)
         }
         for stretch, kill in zip(range(kills), cycle(lengths)):
             share = (stretch + rng.random()) / kills
-            while shorter := kill(_kernel(folder := next(folders), nested)[0], share * lengths[kill]):
+            while shorter := kill(_kernel(folder := next(folders), nested, url)[0], share * lengths[kill]):
                 lengths[kill] = min(shorter, 0.99 * lengths[kill])
-            tally.update(asyncio.run(_recover(folder, nested)))
+            tally.update(asyncio.run(_recover(folder, nested, url)))
             tally["Kills"] += 1
     return tally
 
 
 def report(kills: int = KILLS) -> Table:
-    tallies = [measure(kills // len(STRATEGIES), nested=nested) for nested in STRATEGIES.values()]
+    with ExitStack() as stack:
+        urls: dict[str, str | None] = {"SQLite": None}
+        if find_program("initdb"):
+            urls["Postgres"] = stack.enter_context(PostgresServer()).url
+        else:
+            print("Left out: Postgres is not installed.", file=sys.stderr)
+        columns = {
+            f"{strategy}, {store}": measure(kills // len(STRATEGIES), nested=nested, url=url)
+            for store, url in urls.items()
+            for strategy, nested in STRATEGIES.items()
+        }
+    tallies = columns.values()
     names = dict.fromkeys(name for tally in tallies for name in tally)
     firsts = ("Kills", "Killed", "Finished", "Paused")
     rows = [name for first in firsts for name in sorted(names) if name.startswith(first)]
     return [
-        ["", *STRATEGIES],
+        ["", *columns],
         *([name, *(f"{tally[name]:,}" for tally in tallies)] for name in dict.fromkeys([*rows, *names])),
     ]
 

@@ -1,7 +1,6 @@
-"""Two `fanjoin worker` processes on Temporal and a Redis journal. One is killed during a side effect."""
+"""Two `fanjoin worker` processes on Temporal, with Postgres or Redis. One is killed during a side effect."""
 
 import asyncio
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,18 +9,19 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from fanjoin.adapters.postgres.journal import PostgresJournal
 from fanjoin.adapters.redis.journal import RedisJournal
 from fanjoin.adapters.temporal.client import TemporalRuns
 from fanjoin.bench.cases.support.crash_agent import EFFECTS, CallLog, crash_kernel, faults, recorded_marks
 from fanjoin.bench.cases.support.load import Table
-from fanjoin.bench.cases.support.servers import redis_server, temporal_server
+from fanjoin.bench.cases.support.servers import PostgresServer, find_program, redis_server, temporal_server
 
 _AGENT = """
 from pathlib import Path
-from fanjoin.adapters import RedisJournal
+from {kind.__module__} import {kind.__name__}
 from fanjoin.bench.cases.support.crash_agent import CallLog, crash_kernel
 
-journal = RedisJournal({url!r}, lease_seconds={lease})
+journal = {kind.__name__}({url!r}, lease_seconds={lease})
 kernel = crash_kernel(CallLog(Path("call_log")), journal, nested=False, seconds=0.3)
 """
 _TIMEOUT_SECONDS = 240
@@ -44,10 +44,11 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
     """A `lease` that is longer than `failover` has the surviving worker wait for it."""
     from temporalio.client import Client
 
+    kind = RedisJournal if url.startswith("redis") else PostgresJournal
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (folder / "agent.py").write_text(_AGENT.format(url=url, lease=lease))
-        call_log, journal = CallLog(folder / "call_log"), RedisJournal(url)
+        (folder / "agent.py").write_text(_AGENT.format(kind=kind, url=url, lease=lease))
+        call_log, journal = CallLog(folder / "call_log"), kind(url)
         logs = [folder / "first.log", folder / "second.log"]
         # Neither has room for all the runs, so both get some.
         options = ("--address", address, "--max-runs", str(max(runs // 3, 1)))
@@ -100,16 +101,15 @@ async def measure(address: str, url: str, *, runs: int, failover: float, lease: 
 
 
 def report() -> Table:
-    table = [["", "Count"]]
-    if missing := [name for name in ("redis-server", "temporal") if shutil.which(name) is None]:
+    table = [["", "Postgres", "Redis"]]
+    if missing := [name for name in ("initdb", "redis-server", "temporal") if find_program(name) is None]:
         print(f"Left out: {missing[0]} is not installed.", file=sys.stderr)
         return table
-    with (
-        temporal_server() as temporal,
-        redis_server("--appendonly", "yes", "--appendfsync", "always") as redis,
-    ):
-        tally = asyncio.run(measure(temporal.address, redis.url, runs=60, failover=10, lease=15))
-    return [*table, *([name, f"{number:,}"] for name, number in tally.items())]
+    tallies = []
+    for server in (PostgresServer(), redis_server("--appendonly", "yes", "--appendfsync", "always")):
+        with temporal_server() as temporal, server:
+            tallies.append(asyncio.run(measure(temporal.address, server.url, runs=60, failover=10, lease=15)))
+    return [*table, *([name, *(f"{tally[name]:,}" for tally in tallies)] for name in tallies[0])]
 
 
 if __name__ == "__main__":

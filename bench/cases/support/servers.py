@@ -1,6 +1,10 @@
 """Server programs on loopback, for the length of a benchmark or a test."""
 
 import asyncio
+import os
+import secrets
+import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -12,6 +16,7 @@ from pathlib import Path
 from typing import Self
 
 _START_SECONDS = 60
+_NOT_ROOT = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root
 _TEMPORAL = (
     "env TEMPORAL_VERSION_CHECK_DISABLED=1 temporal server start-dev --ip 127.0.0.1 --headless"
     " --dynamic-config-value frontend.enableServerVersionCheck=false --port"
@@ -28,6 +33,10 @@ class Server:
         ready: What the program prints once it serves.
     """
 
+    user: str | None = None
+    """Whom it runs as, if not this process's user."""
+    stop_signal = signal.SIGKILL
+
     def __init__(self, scheme: str, command: Callable[[int], Sequence[str]], *, ready: str) -> None:
         self._command, self._ready = command, ready
         with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -38,6 +47,9 @@ class Server:
     def __enter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory()
         try:
+            if self.user:
+                shutil.chown(self._folder.name, self.user)
+            self.prepare(Path(self._folder.name))
             self.start()
         except BaseException:
             self._folder.cleanup()
@@ -47,6 +59,9 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self.kill()
         self._folder.cleanup()
+
+    def prepare(self, folder: Path) -> None:
+        """Make the files that it needs, before its first start."""
 
     def start(self) -> None:
         """Start it and wait until it is ready. After `kill`, it has the same port and files again."""
@@ -58,6 +73,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                user=self.user,
             )
         while self._ready not in (said := log.read_text(errors="replace")):
             if self.process.returncode is not None or time.monotonic() > deadline:
@@ -67,8 +83,37 @@ class Server:
                 self.process.wait(0.01)
 
     def kill(self) -> None:
-        self.process.kill()
+        self.process.send_signal(self.stop_signal)
         self.process.wait()
+
+
+def find_program(name: str) -> str | None:
+    """Debian keeps Postgres off the `PATH`, and PgBouncer off that of ordinary users."""
+    folders = [*os.get_exec_path(), *map(str, Path("/usr/lib/postgresql").glob("*/bin")), "/usr/sbin"]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+class PostgresServer(Server):
+    """A new cluster. `url` logs in as its superuser, and `kill` stops it as a crash would."""
+
+    user = _NOT_ROOT
+    stop_signal = signal.SIGQUIT  # unlike SIGKILL, this ends its child processes too
+
+    def __init__(self) -> None:
+        options = ("-D", "data", "-h", "127.0.0.1", "-k", "", "-c", "lc_messages=C")
+        super().__init__(
+            "postgresql",
+            lambda port: [find_program("postgres") or "postgres", *options, "-p", str(port)],
+            ready="ready to accept connections",
+        )
+        self.password = secrets.token_hex(8)
+        self.url = f"postgresql://postgres:{self.password}@{self.address}/postgres"
+
+    def prepare(self, folder: Path) -> None:
+        (folder / "password").write_text(self.password)
+        options = "--username postgres --pwfile password --auth scram-sha-256 --no-locale --no-sync data"
+        command = [find_program("initdb") or "initdb", *options.split()]
+        subprocess.run(command, cwd=folder, user=self.user, stdout=subprocess.DEVNULL, check=True)
 
 
 def redis_server(*options: str) -> Server:

@@ -1,33 +1,42 @@
-"""The contract of a journal, which both stores keep. It runs in virtual time, as a user's tests may."""
+"""The contract of a journal, which every store keeps. It runs in virtual time, as a user's tests may."""
 
 import asyncio
 import os
+import random
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from subprocess import PIPE, Popen
 
 import pytest
 
 from fanjoin import Kernel, RunBusy, UnknownRun, tool
 from fanjoin.adapters import RedisJournal, SQLiteJournal
+from fanjoin.adapters.postgres.journal import PostgresJournal
 from support.models import Scripted
 from support.runs import nothing_left_running, now
-from support.servers import redis_server
+from support.servers import PgBouncer, redis_server
 
 NEW = ("Why?", "first")
 LEASE = 1
+LONG = random.Random(0).randbytes(5000).hex()  # too long for an index, even compressed
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def journal(request, tmp_path):
+@pytest.fixture(params=["sqlite", "redis", "postgres", pytest.param("pgbouncer", marks=pytest.mark.slow)])
+def journal(request, tmp_path, schema):
     """Makes another object on the same store with each call, as another process would."""
-    if request.param == "sqlite":
-        yield lambda: SQLiteJournal(tmp_path / "runs #1?.db")
-    else:
-        with redis_server() as server:
-            yield lambda: RedisJournal(server.url, lease_seconds=LEASE)
+    with ExitStack() as stack:
+        if request.param == "sqlite":
+            yield partial(SQLiteJournal, str(tmp_path / "runs #1?.db"))
+        elif request.param == "redis":
+            yield partial(RedisJournal, stack.enter_context(redis_server()).url, lease_seconds=LEASE)
+        else:
+            server = request.getfixturevalue("postgres")
+            if request.param == "pgbouncer":
+                server = stack.enter_context(PgBouncer(server))
+            yield partial(PostgresJournal, server.url, schema=schema, lease_seconds=LEASE)
 
 
 @asynccontextmanager
@@ -50,7 +59,7 @@ async def statuses(journal, **options):
 
 async def when_free(journal, run_id="a"):
     """SQLite must not need a second try."""
-    for _ in range(300 if isinstance(journal, RedisJournal) else 0):
+    for _ in range(0 if isinstance(journal, SQLiteJournal) else 300):
         if await journal.runs(status="interrupted"):
             break
         await asyncio.to_thread(time.sleep, 0.05)
@@ -58,12 +67,11 @@ async def when_free(journal, run_id="a"):
 
 
 def program(journal, body):
-    lease = f", lease_seconds={LEASE})" if isinstance(journal, RedisJournal) else ")"
     source = f"""
 import asyncio, os, sys
-from {type(journal).__module__} import *
+from {journal.func.__module__} import {journal.func.__name__} as Journal
 from fanjoin import RunBusy
-journal = {repr(journal)[:-1]}{lease}
+journal = Journal(*{journal.args}, **{journal.keywords})
 lease = asyncio.run(journal.claim("a", create={NEW}))
 {body}"""
     return Popen([sys.executable, "-u", "-c", source], stdin=PIPE, stdout=PIPE, text=True)
@@ -82,7 +90,9 @@ async def test_entries_come_back_in_order(journal):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "007", "'; DROP TABLE runs; --", "*\r\n{a}", "nul\0here", "日本 \ud83d"], ids=ascii
+    "text",
+    ["", "007", "\\'; DROP TABLE runs; --", "*\r\n{a} %s", "nul\0here", "日本 \ud83d", LONG],
+    ids=lambda text: ascii(text[:30]),
 )
 async def test_any_text_stays_as_it_is(journal, text):
     async with claimed(journal(), text, (text, text)) as lease:
@@ -129,7 +139,7 @@ async def test_a_lease_that_was_given_back_can_neither_write_nor_free_the_next(j
 
 @pytest.mark.slow
 async def test_a_killed_owner_keeps_its_entries_and_loses_its_lease(journal):
-    with program(journal(), "asyncio.run(lease.append(['last'], 'running')); print(); input()") as owner:
+    with program(journal, "asyncio.run(lease.append(['last'], 'running')); print(); input()") as owner:
         owner.stdout.readline()
         assert await statuses(journal()) == [("a", "running")]
         with pytest.raises(RunBusy):
@@ -143,7 +153,7 @@ async def test_a_killed_owner_keeps_its_entries_and_loses_its_lease(journal):
 @pytest.mark.slow
 async def test_an_owner_whose_loop_is_blocked_keeps_its_lease(journal):
     async with claimed(journal()):
-        time.sleep(LEASE * 1.3 * isinstance(journal(), RedisJournal))  # noqa: ASYNC251
+        time.sleep(0 if journal.func is SQLiteJournal else LEASE * 1.3)  # noqa: ASYNC251
         with pytest.raises(RunBusy):
             await journal().claim("a")
 
@@ -164,7 +174,7 @@ if not os.fork():
     asyncio.run(child())
     print()
 sys.stdin.read()"""
-    with program(journal(), forking) as parent:
+    with program(journal, forking) as parent:
         assert parent.stdout.readline() == "busy busy \n"
         assert await statuses(journal()) == [("b", "finished"), ("a", "running")]
         parent.kill()

@@ -10,7 +10,7 @@ from fanjoin.bench.cases.support.crash_agent import Call, faults
 from support import real_time
 from support.command import execute
 from support.journals import Notebook
-from support.servers import DURABLE, redis_server
+from support.servers import DURABLE, postgres_server, redis_server, require
 from support.temporal import temporal_server
 
 FAULTS = [*faults([], set(), []), "Runs that did not finish"]
@@ -25,12 +25,13 @@ def test_the_witness_finds_each_kind_of_fault():
 @pytest.mark.slow
 @real_time
 async def test_killed_runs_repeat_and_lose_nothing():
+    require("initdb")
     code, out, err = await execute(sys.executable, "-m", "fanjoin.bench.cases.crashes", 24)
     assert code == 0, err
     rows = {name: counts for name, *counts in (line.split(" | ") for line in out.splitlines())}
     assert (rows["Kills"], {name: rows[name] for name in FAULTS}) == (
-        ["12", "12"],
-        {name: ["0", "0"] for name in FAULTS},
+        ["12"] * 4,
+        {name: ["0"] * 4 for name in FAULTS},
     )
     assert {"Killed while a plan streamed", "Finished on resuming", "Paused, naming an unknown call"} < set(
         rows
@@ -40,9 +41,12 @@ async def test_killed_runs_repeat_and_lose_nothing():
 @pytest.mark.alone
 @real_time
 @pytest.mark.slow
-async def test_a_killed_worker_s_runs_pass_to_another_that_waits_out_its_leases():
-    with temporal_server() as temporal, redis_server(*DURABLE) as redis:
-        tally = await failover.measure(temporal.address, redis.url, runs=9, failover=4, lease=9)
+@pytest.mark.parametrize(
+    "server", [postgres_server, lambda: redis_server(*DURABLE)], ids=["postgres", "redis"]
+)
+async def test_a_killed_worker_s_runs_pass_to_another_that_waits_out_its_leases(server):
+    with temporal_server() as temporal, server() as store:
+        tally = await failover.measure(temporal.address, store.url, runs=9, failover=4, lease=9)
     assert {name: tally[name] for name in FAULTS} == dict.fromkeys(FAULTS, 0)
     assert tally["Finished"] + tally["Paused, naming an unknown call"] == 9
     assert tally["Calls on record at the kill"] > 0

@@ -1,11 +1,12 @@
 """The choices of `--journal`, and how a journal's errors end a command."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import typer
 
 from fanjoin import JournalError, RunBusy, UnknownRun
+from fanjoin.adapters.postgres.journal import PostgresJournal
 from fanjoin.adapters.redis.journal import RedisJournal
 from fanjoin.adapters.sqlite.journal import SQLiteJournal
 from fanjoin.cli.terminal.exits import BAD_INPUT, BUSY, INTERRUPTED, JOURNAL_FAILED, stop
@@ -16,13 +17,21 @@ OPTION = typer.Option(
     metavar="PATH|URL",
     envvar="FANJOIN_JOURNAL",
     show_default=False,
-    help="Where runs are kept: a SQLite file, or a Redis URL.",
+    help="Where runs are kept: a SQLite file, or a Postgres or Redis URL.",
 )
+
+_SERVERS: dict[str, Callable[[str], Journal]] = {
+    **dict.fromkeys(("redis", "rediss", "unix"), RedisJournal),
+    **dict.fromkeys(("postgresql", "postgres"), PostgresJournal),
+}
 
 
 def choose(place: str) -> Journal:
+    scheme, is_url, _ = place.partition("://")
+    if is_url and scheme not in _SERVERS:
+        stop(f"--journal: the URL must be {' or '.join(f'{each}://' for each in _SERVERS)}", BAD_INPUT)
     try:
-        return RedisJournal(place) if "://" in place else SQLiteJournal(place)
+        return _SERVERS[scheme](place) if is_url else SQLiteJournal(place)
     except (ValueError, ImportError) as error:
         stop(f"--journal: {error}", BAD_INPUT)
 
