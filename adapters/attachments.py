@@ -111,7 +111,7 @@ def fit_attachments(
 
 def labelled(message: Message) -> Iterator[str | Attachment]:
     """The message's text, and then each attachment after the label by which the text may refer to it."""
-    if message.text.strip():
+    if message.text.strip() not in ("", *map(str, message.attachments[:1])):
         yield message.text
     for each in message.attachments:
         yield str(each)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
+from fanjoin.kernel.models.model import Request
 
 # A call in any planner's notation. One that is only mentioned in a sentence is prose.
 _CALL = re.compile(
@@ -30,10 +31,16 @@ _UNREAD = (
 )
 
 
+def has_warning(request: Request) -> bool:
+    return request.messages[-1].text.endswith(_UNREAD)
+
+
 class CommentaryCheck:
     """The commentary of one reply, and the text that has to make up for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_warned: bool = False) -> None:
+        """A model that `is_warned` knows that the calls in its commentary do not run, so those are drafts."""
+        self._is_warned = is_warned
         self._remarks: list[str] = []
         self._calls: list[str] = []
         self._text: list[str] = []
@@ -43,6 +50,7 @@ class CommentaryCheck:
     def add_remark(self, text: str) -> None:
         if text.strip():
             self._remarks.append(text)
+        if not self._is_warned:
             self._calls += (found["call"].strip(" \t\r`*") for found in _CALL.finditer(text))
 
     def add_text(self, text: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.reply_reader import ReplyReader, count, log_probs, reported_usage
 from fanjoin.adapters.http.thinking import PartOrder
-from fanjoin.adapters.openai_responses.commentary import CommentaryCheck
+from fanjoin.adapters.openai_responses.commentary import CommentaryCheck, has_warning
 from fanjoin.kernel.models.model import Commentary, Part, Reasoning, Request, ToolCall
 
 
@@ -25,7 +25,7 @@ class ResponseReader(ReplyReader):
         self._call_ids: dict[int, str] = {}
         self._chars_given = Counter[int]()
         self._streamed = self._reasoned = False
-        self._commentary = CommentaryCheck()
+        self._commentary = CommentaryCheck(is_warned=has_warning(request))
         self._remarks: set[int] = set()
         """The indexes of the messages that are commentary."""
         self._last_text: int | None = None

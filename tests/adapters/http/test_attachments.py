@@ -90,6 +90,7 @@ async def test_chat_shows_those_of_tools_after_all_the_results():
 @every_adapter
 async def test_merged_and_blank_turns_keep_them(adapter):
     (turn,) = await turns(adapter, *(Message("user", "", attachments=[each]) for each in (IMAGE, PDF)))
+    assert [turn] == await turns(adapter, Message("user", str(IMAGE), attachments=[IMAGE, PDF]))
     assert [block.get("text") for block in turn["content"]] == [str(IMAGE), None, str(PDF), None]
 
 

@@ -76,6 +76,12 @@ async def test_a_draft_that_is_repeated_or_only_prose_costs_no_request(remark, s
     assert (len(wire.bodies), len(shop.calls), shop.sent) == (2, 1, ["hi"])
 
 
+async def test_a_model_that_has_been_told_may_draft_calls_that_it_leaves_out(shop):
+    drafted = [Remark('1. send("draft")'), PLAN]
+    result = await solve(Compiler(), replies(drafted, drafted, PAID).model(OpenAIResponses), shop.tools)
+    assert (result.answer, shop.sent) == ("Paid.", ["hi"])
+
+
 async def test_a_model_that_writes_nothing_else_fails_with_its_words():
     result = await solve(Compiler(), (wire := replies([CHECK])).model(OpenAIResponses))
     assert (result.status, len(wire.bodies), result.usage.input_tokens) == ("failed", 4, 400)
