@@ -7,6 +7,7 @@ from fanjoin.adapters.mcp.tools import mcp_tools
 from fanjoin.adapters.openai_chat.model import OpenAIChat
 from fanjoin.adapters.openai_responses.model import OpenAIResponses
 from fanjoin.adapters.otel.telemetry import OpenTelemetry
+from fanjoin.adapters.postgres.journal import PostgresJournal
 from fanjoin.adapters.recorded.model import RecordedModel
 from fanjoin.adapters.redis.journal import RedisJournal
 from fanjoin.adapters.redis.limits import RedisLimits
@@ -52,6 +53,7 @@ __all__ = [
     "OpenAIResponses",
     "OpenTelemetry",
     "Part",
+    "PostgresJournal",
     "Reasoning",
     "RecordedModel",
     "RedisJournal",
