@@ -56,6 +56,10 @@ class MemoryJournal(Journal):
         lease = self._runs[run_id] = _MemoryLease(run, first, kept, self._trim)
         return lease
 
+    def kept(self, run_id: str) -> list[Any] | None:
+        """A run's values that JSON cannot hold, for reading it without its lease."""
+        return self._find(run_id).kept
+
     async def read(self, run_id: str) -> Sequence[str]:
         return tuple(self._find(run_id).entries)
 
