@@ -1,15 +1,13 @@
 """The result of an MCP call as a value that references can index. No I/O."""
 
-import base64
 import json
-import mimetypes
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from fanjoin.kernel.errors import RemoteError
 from fanjoin.kernel.tools.signature import SchemaSignature
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, decode_base64, media_type_of
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock
@@ -72,7 +70,7 @@ def _plain(block: "ContentBlock") -> str | Attachment | dict[str, Any]:
     if block.type != "resource":
         return _attachment(data, block.mime_type)
     name = unquote(block.resource.uri.partition("?")[0].rpartition("/")[2])
-    return _attachment(data, block.resource.mime_type or mimetypes.guess_type(name)[0], name)
+    return _attachment(data, block.resource.mime_type or media_type_of(name), name)
 
 
 def _data_of(block: "ContentBlock") -> str | None:
@@ -85,8 +83,7 @@ def _data_of(block: "ContentBlock") -> str | None:
 def _attachment(data: str, media_type: str | None, name: str = "") -> Attachment | str:
     """One that is refused becomes a note. The call has been made, so the rest of its result must stand."""
     try:
-        decoded = base64.b64decode("".join(data.split()), validate=True)
-        return Attachment(decoded, media_type=media_type or "application/octet-stream", name=name)
+        return Attachment(decode_base64(data), media_type=media_type or "application/octet-stream", name=name)
     except ValueError as error:
         return f"[an attachment was left out: {error}]"
 

@@ -1,12 +1,12 @@
 """An MCP server's tools as fanjoin's."""
 
-import re
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
 from fanjoin.adapters.mcp.results import result_schema, value_of
 from fanjoin.dispatch.checks import require_instance, require_known, require_seconds
+from fanjoin.kernel.tools.names import MAX_NAME_CHARS, is_name_char, is_tool_name
 from fanjoin.kernel.tools.signature import SchemaSignature
 from fanjoin.kernel.tools.tool import AnyTool, Tool, ToolOptions
 from fanjoin.kernel.values.convert import digest
@@ -18,8 +18,7 @@ if TYPE_CHECKING:
 
 CALL_TIMEOUT = 60.0
 
-_LONGEST_NAME = 128
-_OF_ONE_TOOL = ("name", "description", "schema")
+_OF_ONE_TOOL = ("name", "description", "schema", "returns")
 
 
 @asynccontextmanager
@@ -102,7 +101,8 @@ def _make_tool(connection: "Connection", listed: "mcp.Tool", options: Mapping[st
         "timeout": CALL_TIMEOUT,
     }
     made: AnyTool = Tool(call, **{**defaults, **options})
-    made.returns = result_schema(listed.output_schema)
+    if "returns" not in options:
+        made.returns = result_schema(listed.output_schema)
     return made
 
 
@@ -113,11 +113,11 @@ def _effect(listed: "mcp.Tool", trusted: bool) -> str:
 
 def _usable(name: str, taken: set[str]) -> str:
     """The name, or else the nearest that a plan can call. That one is added to `taken`."""
-    usable = re.sub(r"[^\w.-]", "_", name)
-    if not re.match(r"[^\W\d]", usable) or usable in ("join", "finish"):
+    usable = "".join(char if char in ".-" or is_name_char(char) else "_" for char in name)
+    if not is_tool_name(usable[:1]) or usable in ("join", "finish"):
         usable = f"tool_{usable}"
-    if len(usable) > _LONGEST_NAME or (usable != name and usable in taken):
-        usable = f"{usable[: _LONGEST_NAME - 7]}_{digest(name)[:6]}"
+    if len(usable) > MAX_NAME_CHARS or (usable != name and usable in taken):
+        usable = f"{usable[: MAX_NAME_CHARS - 7]}_{digest(name)[:6]}"
     taken.add(usable)
     return usable
 

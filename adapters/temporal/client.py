@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.options import Approvals, Decisions, read_decisions, read_edits
 from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.replay.stored_runs import RunState, queue_run, read_state
+from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.convert import digest
 
 if TYPE_CHECKING:
@@ -67,6 +69,7 @@ class TemporalRuns:
         *,
         run_id: str | None = None,
         history: History = (),
+        attachments: Iterable[Attachment] = (),
         priority: int = 0,
         tenant: str | None = None,
     ) -> str:
@@ -76,7 +79,7 @@ class TemporalRuns:
         run_id = secrets.token_hex(16) if run_id is None else run_id
         if not (isinstance(run_id, str) and run_id.isprintable() and 0 < len(run_id) <= _MAX_ID_CHARS):
             raise ValueError(f"run_id must be 1 to {_MAX_ID_CHARS} printable characters")
-        await queue_run(self._journal, run_id, question, history, priority, tenant)
+        await queue_run(self._journal, run_id, question, history, priority, tenant, attachments)
         await self._client.start_workflow(
             WORKFLOW,
             Job(run_id, self._failover_seconds),

@@ -1,6 +1,6 @@
 """A stored run without its kernel: queueing one, and reading how one stands."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import shielded
 from fanjoin.dispatch.limits.caller import require_priority_and_tenant
+from fanjoin.kernel.conversation.attachments import require_one_request
 from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.journal.entries import RunStarted, dump_first
 from fanjoin.kernel.journal.index import JournalIndex
@@ -15,6 +16,7 @@ from fanjoin.kernel.journal.store import Journal, RunBusy
 from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.records import Pending, Task
 from fanjoin.kernel.replay.decoder import Decoder
+from fanjoin.kernel.values.attachment import Attachment, read_attachments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +52,16 @@ async def queue_run(
     history: History = (),
     priority: int = 0,
     tenant: str | None = None,
+    attachments: Iterable[Attachment] = (),
 ) -> None:
     """Store a run for whichever kernel resumes it. One that exists already is left as it is."""
     require_instance("run_id", run_id, str)
     require_instance("question", question, str)
     require_priority_and_tenant(priority, tenant)
+    require_one_request(attached := read_attachments(attachments))
     started = RunStarted(
         question=question,
+        attachments=attached,
         history=read_messages(history),
         instructions="",
         caps={},

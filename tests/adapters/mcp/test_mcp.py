@@ -11,10 +11,9 @@ import pytest
 import uvicorn
 from pydantic import BaseModel
 
-from fanjoin import Compiler, Kernel, Limits, Prefetcher, ReAct
+from fanjoin import Attachment, Compiler, Kernel, Limits, Prefetcher, ReAct
 from fanjoin.adapters import OpenAIChat, mcp_tools
 from fanjoin.adapters.mcp.results import value_of
-from fanjoin.kernel.values.attachment import Attachment
 from support import REPOSITORY, real_time
 from support.command import execute
 from support.mcp_server import COMMAND, ODD_NAMES, TOOLS, HTTPServer
@@ -92,6 +91,7 @@ async def test_every_page_is_listed_and_every_name_can_be_called(connect):
         "tool_join",
         "tool_finish",
     ]
+    assert "मौसम" in named(odd)
 
 
 async def test_a_name_that_providers_refuse_works_in_a_native_call():
@@ -215,10 +215,22 @@ def test_structured_content_that_is_no_object_makes_room_for_attachments():
     assert value_of(sent, None) == {"result": [1], "attachments": [PNG]}
 
 
-async def test_a_damaged_attachment_becomes_a_note_and_the_rest_stands():
+async def test_an_attachment_that_is_refused_becomes_a_note_and_the_rest_stands(monkeypatch):
+    monkeypatch.setattr("fanjoin.kernel.values.attachment.MAX_ATTACHMENT_BYTES", 2)
+    faults = [{"data": "data:,aGk="}, {"data": ""}, {"data": "aGlp"}, {"mimeType": "png"}]
     async with mcp_tools(COMMAND) as tools:
-        kept, note = await named(tools)["reply"](**blocks(IMAGE, IMAGE | {"data": "data:,aGk="}))
-    assert (kept, note.startswith("[an attachment was left out: ")) == (PNG, True)
+        kept, *notes = await named(tools)["reply"](**blocks(IMAGE, *(IMAGE | each for each in faults)))
+    assert (kept, [each.partition(":")[0] for each in notes]) == (PNG, ["[an attachment was left out"] * 4)
+
+
+async def test_the_model_is_shown_an_image_that_comes_with_structured_content():
+    model = Scripted(f"1. reply(content=[{IMAGE}], structuredContent={{'n': 1}})", "Finish(done)")
+    async with mcp_tools(COMMAND, only=["reply"]) as tools:
+        await solve(Compiler(), model, tools)
+    assert (model.requests[1].messages[-1].attachments, "aGk=" in model.requests[1].messages[-1].text) == (
+        (PNG,),
+        False,
+    )
 
 
 async def test_a_faulty_schema_leaves_the_check_to_the_server():

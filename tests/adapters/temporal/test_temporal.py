@@ -14,7 +14,7 @@ import pytest
 from temporalio.client import Client, WorkflowHistory, WorkflowUpdateFailedError
 from temporalio.worker import Replayer
 
-from fanjoin import Budget, Kernel, Message, ToolContext, UnknownRun, tool
+from fanjoin import Attachment, Budget, Compiler, Kernel, Message, ToolContext, UnknownRun, tool
 from fanjoin.adapters import FunctionModel, OpenTelemetry, SQLiteJournal, TemporalRuns, temporal_worker
 from fanjoin.adapters.redis.losses import RunLost
 from fanjoin.adapters.temporal.workflow import RunWorkflow
@@ -119,6 +119,19 @@ async def test_decisions_come_in_any_order_and_only_ids_travel(office):
     assert await runs.state(run_id) == state
     with pytest.raises(ValueError, match="the other way"):
         await runs.decide(run_id, deny=[ann])
+
+
+async def test_attachments_reach_the_worker_through_the_journal(office):
+    class Look:
+        async def around_model(self, request, context, call):
+            office.seen.extend(each.data for message in request.messages for each in message.attachments)
+            async for part in call(request):
+                yield part
+
+    run_id = await office.runs.submit("?", attachments=[Attachment(b"secret", media_type="image/png")])
+    async with office.worker(Compiler(), hooks=[Look()]):
+        assert ((await office.runs.wait(run_id)).status, set(office.seen)) == ("finished", {b"secret"})
+    assert b"image/png" not in await office.history(run_id)
 
 
 async def test_a_decision_that_comes_while_the_run_works_is_kept(office):
