@@ -1,5 +1,6 @@
 """All outside I/O: models, journals, limits and telemetry, and the types for writing more of them."""
 
+from fanjoin.adapters.ag_ui.events import AGUIEvents, ag_ui_events
 from fanjoin.adapters.anthropic.model import Anthropic
 from fanjoin.adapters.function_model import FunctionModel
 from fanjoin.adapters.local.model import local_model
@@ -37,6 +38,7 @@ from fanjoin.kernel.replay.stored_runs import RunState
 from fanjoin.kernel.trace.observer import Observer, Watch
 
 __all__ = [
+    "AGUIEvents",
     "Accepted",
     "Anthropic",
     "CallPiece",
@@ -70,6 +72,7 @@ __all__ = [
     "Usage",
     "Watch",
     "WrapperModel",
+    "ag_ui_events",
     "local_model",
     "mcp_tools",
     "temporal_worker",

@@ -1,6 +1,6 @@
 """A kernel behind FastAPI. The model is simulated, unless MODEL names one at OPENAI_BASE_URL.
 
-pip install fastapi uvicorn
+pip install fastapi uvicorn ag-ui-protocol
 python examples/service.py
 curl localhost:8000/ask -H 'Authorization: Bearer acme-token' --json '{"question": "Orders 1 and 2?"}'
 """
@@ -10,13 +10,15 @@ import json
 import os
 import re
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import anyio
 import uvicorn
+from ag_ui.core import RunAgentInput
+from ag_ui.encoder import EventEncoder
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.encoders import jsonable_encoder
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -37,7 +39,7 @@ from fanjoin import (
     UnknownRun,
     tool,
 )
-from fanjoin.adapters import OpenAIChat, SQLiteJournal
+from fanjoin.adapters import AGUIEvents, OpenAIChat, SQLiteJournal, ag_ui_events
 from fanjoin.bench import SimulatedProvider
 
 MAX_RUNS, MAX_QUEUED = 200, 400
@@ -230,37 +232,41 @@ async def ask(turn: Started, request: Request) -> Response:
 
 @app.post("/ask/stream")
 async def ask_streaming(turn: Started) -> Response:
-    unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(server_sent(turn), media_type="text/event-stream", headers=unbuffered)
+    return server_sent(turn, encode)
 
 
-async def server_sent(turn: Turn) -> AsyncIterator[str]:
-    while True:
-        message = ": keep-alive\n\n"  # or a proxy would close a quiet stream, and so cancel its run
+def encode(event) -> str:
+    match event.type:
+        case "task":
+            data = {"path": event.path, "tool": event.task.tool, "state": event.task.state}
+        case "progress":
+            data = {"path": event.path, "text": event.text}
+        case "answer_delta":
+            data = {"text": event.text}
+        case "answer_reset":
+            data = {}
+        case "result":
+            data = summary(event.result)
+        case _:
+            return ""
+    return f"event: {event.type}\ndata: {json.dumps(data)}\n\n"
+
+
+def server_sent(events: AsyncIterator, encode: Callable[[Any], str]) -> Response:
+    async def next_message() -> str | None:
         with anyio.move_on_after(KEEP_ALIVE_SECONDS):  # no event is lost when this wait is given up
-            message = await next_message(turn)
-        if message is None:
-            return
-        yield message
+            async for event in events:
+                if message := encode(event):
+                    return message
+            return None
+        return ": keep-alive\n\n"  # or a proxy would close a quiet stream, and so cancel its run
 
+    async def messages() -> AsyncIterator[str]:
+        while message := await next_message():
+            yield message
 
-async def next_message(turn: Turn) -> str | None:
-    async for event in turn:
-        match event.type:
-            case "task":
-                data = {"path": event.path, "tool": event.task.tool, "state": event.task.state}
-            case "progress":
-                data = {"path": event.path, "text": event.text}
-            case "answer_delta":
-                data = {"text": event.text}
-            case "answer_reset":
-                data = {}
-            case "result":
-                data = summary(event.result)
-            case _:
-                continue
-        return f"event: {event.type}\ndata: {json.dumps(data)}\n\n"
-    return None
+    unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(messages(), media_type="text/event-stream", headers=unbuffered)
 
 
 @app.post("/runs/{run_id}/resume")
@@ -281,6 +287,18 @@ async def resume(run_id: str, body: Decisions, tenant: Caller, request: Request)
         raise HTTPException(422, str(error)) from None
     remember(run_id, result.messages, tenant)
     return respond(result)
+
+
+async def start_chat(body: RunAgentInput, tenant: Caller, request: Request):
+    """Only this tenant can resume the run. If a tenant has several users, pass `user` too."""
+    async with ag_ui_events(request.state.kernel, body, context=tenant, tenant=tenant.name) as events:
+        yield events
+
+
+@app.post("/ag-ui")
+async def chat(events: Annotated[AGUIEvents, Depends(start_chat)]) -> Response:
+    """For a chat front end, which keeps the conversation and asks its user for approvals."""
+    return server_sent(events, EventEncoder().encode)
 
 
 @app.exception_handler(Overloaded)

@@ -102,11 +102,14 @@ class NotDelivered(Exception):
 
 
 class BadDecision(ValueError):
-    """The refusal of what a caller has decided about the pending call `id`."""
+    """The refusal of what a caller has decided about the pending call `id`.
 
-    def __init__(self, id: str, problem: str) -> None:
+    Its `feedback` leaves out the message of a guard's exception, which may hold secrets.
+    """
+
+    def __init__(self, id: str, problem: str, *, feedback: str | None = None) -> None:
         super().__init__(f"the call {id!r} {problem}")
-        self.id = id
+        self.id, self.feedback = id, f"the call {id!r} {feedback or problem}"
 
 
 class Rejected(Exception):

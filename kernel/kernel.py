@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from fanjoin.dispatch.batch.batch import Batch
 from fanjoin.dispatch.batch.pacing import Pacer, Place
-from fanjoin.dispatch.checks import require_count
+from fanjoin.dispatch.checks import require_count, require_instance
 from fanjoin.dispatch.concurrency import Notifier, Nursery, shielded
 from fanjoin.dispatch.limits.admission import Admission, Overloaded
 from fanjoin.dispatch.limits.backpressure import Backpressure
@@ -26,9 +26,10 @@ from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.options import Approvals, BatchItem, Decisions, ResumeOptions, RunOptions, RunSettings
 from fanjoin.kernel.pausing.approvals import Approver
 from fanjoin.kernel.prefetch.prefetcher import Prefetcher
+from fanjoin.kernel.replay.stored_runs import RunState, read_state
 from fanjoin.kernel.run import Planner
 from fanjoin.kernel.runner import KernelServices, Runner, RunSlot, new_run_id
-from fanjoin.kernel.tools.tool import Toolbox, ToolLike
+from fanjoin.kernel.tools.tool import AnyTool, Toolbox, ToolLike
 from fanjoin.kernel.trace.events import Event, Mailbox
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import Listener, Recorder
@@ -108,6 +109,10 @@ class Kernel:
     def journal(self) -> Journal | None:
         return self._journal
 
+    @property
+    def tools(self) -> tuple[AnyTool, ...]:
+        return tuple(self._defaults.tools)
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -182,6 +187,11 @@ class Kernel:
     ) -> Events:
         """Like `resume`, as events. Those of what is replayed come first."""
         return self._stream(self._defaults.to_resume(run_id, approve, deny, options))
+
+    async def state(self, run_id: str) -> RunState:
+        """How a paused or journalled run stands, without resuming it. Raises `UnknownRun`."""
+        require_instance("run_id", run_id, str)
+        return await read_state(self._services.journal, run_id)
 
     async def _serve(self, settings: RunSettings) -> Result:
         slot = self._enter(settings, self._nursery)

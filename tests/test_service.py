@@ -323,6 +323,41 @@ async def test_with_a_journal_a_paused_run_survives_a_restart(service, monkeypat
     assert resumed.json()["answer"] == "Order 4 of acme has been refunded."
 
 
+def chat(client, question, resume=None, **options):
+    messages = [{"id": "1", "role": "user", "content": question}]
+    body = {"threadId": "t", "runId": "r", "messages": messages, "resume": resume}
+    return asyncio.create_task(client.post("/ag-ui", json=body, **options))
+
+
+def last_event(response):
+    return json.loads(response.text.rpartition("data: ")[2])
+
+
+@pytest.mark.slow
+async def test_only_its_own_tenant_can_answer_an_interrupt(service):
+    async with client_of(service) as client:
+        (interrupt,) = last_event(await chat(client, "Refund 4"))["outcome"]["interrupts"]
+        payload = {"approved": True, "editedArgs": {"number": 5}}
+        resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": payload}]
+        theirs = await chat(client, "Refund 4", resume, headers=GLOBEX)
+        elsewhere = await client.post(f"/runs/{interrupt['id'].rpartition('-')[0]}/resume", json={})
+        own = await chat(client, "Refund 4", resume)
+    assert (last_event(theirs)["code"], elsewhere.status_code) == ("unknown_interrupt", 404)
+    assert last_event(own)["result"].endswith("Order 5 of acme has been refunded.")
+    assert [each.refunded for each in service.TENANTS_BY_TOKEN.values()] == [{5}, set()]
+
+
+@pytest.mark.slow
+async def test_a_chat_is_refused_under_overload_and_cancelled_when_its_client_leaves(service):
+    service.MAX_RUNS, service.MAX_QUEUED, orders = 1, 0, HeldOrders(service)
+    async with client_of(service) as client:
+        first = chat(client, "1?")
+        await orders.started.acquire()
+        assert (await chat(client, "2?")).status_code == 503
+        first.cancel()
+        await orders.ended.acquire()
+
+
 @pytest.mark.slow
 async def test_it_runs_as_a_program_with_no_key_and_drains_on_sigterm(service):
     process = await start(sys.executable, EXAMPLES / "service.py", env=os.environ | {"PORT": "0"})

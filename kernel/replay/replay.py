@@ -8,7 +8,7 @@ from typing import Any
 
 from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import WriteGate, is_barred
-from fanjoin.kernel.errors import BadDecision
+from fanjoin.kernel.errors import BadDecision, TaskEnded, feedback
 from fanjoin.kernel.journal.entries import ApprovalAsked, Entry, StepEntry, TaskEntry
 from fanjoin.kernel.journal.index import JournalIndex, PathHistory
 from fanjoin.kernel.journal.store import JournalError
@@ -143,7 +143,9 @@ class Replay:
         )
 
     def refuse_edit(self, id: str, error: Exception) -> None:
-        self._refuse(BadDecision(id, f"cannot be approved with those changes: {error}"))
+        told = error.feedback if isinstance(error, TaskEnded) else feedback(error)
+        problem = "cannot be approved with those changes"
+        self._refuse(BadDecision(id, f"{problem}: {error}", feedback=f"{problem}: {told}"))
 
     def _refuse(self, error: Exception) -> None:
         self._control.hold()

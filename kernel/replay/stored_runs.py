@@ -12,6 +12,7 @@ from fanjoin.kernel.conversation.attachments import require_one_request
 from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.journal.entries import RunStarted, dump_first
 from fanjoin.kernel.journal.index import JournalIndex
+from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal, RunBusy
 from fanjoin.kernel.pausing.approvals import Decision, Edit
 from fanjoin.kernel.records import Pending, Task
@@ -36,6 +37,8 @@ class RunState:
     """By id. True approved, and anything else denied."""
     edits: dict[str, Edit] = field(default_factory=dict, repr=False)
     """By id, the arguments that an approval replaced."""
+    asked: dict[str, Pending] = field(default_factory=dict, repr=False)
+    """By id, every call that has been pending, whether or not it still is."""
     priority: int = field(default=0, repr=False)
     tenant: str | None = field(default=None, repr=False)
     needs_context: bool = field(default=False, repr=False)
@@ -82,12 +85,14 @@ async def queue_run(
 
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:
     """It takes no lease. A value whose class this program has not loaded comes back in JSON's types."""
+    kept = journal.kept(run_id) if isinstance(journal, MemoryJournal) else None
     index = await JournalIndex.load(run_id, await journal.read(run_id))
-    decoder = Decoder(None, (), output, for_replay=False)
+    decoder = Decoder(kept, (), output, for_replay=False)
     ended, histories = index.ended, index.histories.values()
     status = ended.status if ended else "running" if index.started.planner else "queued"
     value = decoder.value(ended.value) if ended else None
-    pending = [decoder.pending(each) for each in _waiting(index)]
+    asked = {id: decoder.pending(each) for id, each in index.asked.items()}
+    pending = [asked[each.id] for each in _waiting(index)]
     asked_about = {each.path for each in pending}
     return RunState(
         run_id=run_id,
@@ -99,6 +104,7 @@ async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunSt
         pending=pending,
         decided=index.decisions,
         edits={id: decoder.arguments(edit) for id, edit in index.edits.items()},
+        asked=asked,
         priority=index.started.priority,
         tenant=index.started.tenant,
         needs_context=bool(index.started.has_context) and not index.is_over,

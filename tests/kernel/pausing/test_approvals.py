@@ -420,3 +420,19 @@ def test_settings_are_checked(bank):
         Kernel(Compiler(), model=Scripted(""), journal="runs.db")
     with pytest.raises(TypeError, match="telemetry must be"):
         Kernel(Compiler(), model=Scripted(""), telemetry=True)
+
+
+async def test_a_paused_run_s_state_can_be_read_without_a_journal():
+    kernel = Kernel(
+        Compiler(),
+        model=Scripted("1. pay(5)", "Finish(paid)"),
+        tools=[tool(lambda amount: None, name="pay", approval=True)],
+    )
+    paused = await kernel.run("Pay?")
+    state, (call,) = await kernel.state(paused.run_id), paused.pending
+    assert (state.status, state.pending) == ("paused", [call])
+    await kernel.resume(paused.run_id, approve=[call.id])
+    state = await kernel.state(paused.run_id)
+    assert (state.answer, state.pending, state.asked) == ("paid", [], {call.id: call})
+    with pytest.raises(UnknownRun):
+        await kernel.state("another")

@@ -1,0 +1,148 @@
+"""Pending calls as interrupts, and a client's answers as decisions.
+
+The server makes each run's id, from a random part and a digest that ties it to its owner. An interrupt's id
+is its run's and its pending call's. So nothing need be stored to find the run, and whoever sends another's
+id, or changes it to fit themselves, names no run.
+"""
+
+import secrets
+from typing import Any, NamedTuple
+
+from ag_ui import core
+from pydantic import BaseModel, Field, ValidationError
+
+from fanjoin.adapters.ag_ui.conversation import encodable, text_of, unanswered
+from fanjoin.adapters.ag_ui.errors import BadInput
+from fanjoin.adapters.ag_ui.offered import OfferedTools
+from fanjoin.kernel.errors import list_faults, validation_faults
+from fanjoin.kernel.journal.store import UnknownRun
+from fanjoin.kernel.kernel import Kernel
+from fanjoin.kernel.records import Pending
+from fanjoin.kernel.values.convert import digest, preview, to_json
+
+_MAX_SHOWN_CHARS = 2000
+
+
+class Owner(NamedTuple):
+    """Who may resume a run."""
+
+    tenant: str | None
+    user: str | None
+    thread_id: str
+
+    def new_run_id(self, prefix: str) -> str:
+        return self._sealed(f"{prefix}-{secrets.token_hex(16)}")
+
+    def owns(self, run_id: str) -> bool:
+        return run_id.isprintable() and run_id == self._sealed(run_id.rpartition("-")[0])
+
+    def _sealed(self, start: str) -> str:
+        return f"{start}-{digest([*self, start])}"
+
+
+class Resume(NamedTuple):
+    """What a client has decided, and about which calls."""
+
+    run_id: str
+    calls: list[Pending]
+    approve: dict[str, dict[str, Any]]
+    deny: dict[str, str]
+
+
+# An edit that came under some other key would be ignored, and its call approved as it was.
+class _Answer(BaseModel, extra="forbid", strict=True):
+    approved: bool
+    edited_args: dict[str, Any] | None = Field(default=None, alias="editedArgs")
+    reason: str | None = None
+
+
+def call_id(run_id: str, path: str) -> str:
+    """It stays the same when the run is resumed."""
+    return digest([run_id, path])
+
+
+def interrupt_for(run_id: str, call: Pending, is_private: bool) -> core.Interrupt:
+    shown = call.tool if is_private else f"{call.tool} with {preview(call.args, _MAX_SHOWN_CHARS)}"
+    answer = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
+    if call.reason == "unknown":
+        message = f"{shown} was started, and may have taken effect. Run it again?"
+    else:
+        message = f"Run {shown}?"
+        answer |= {} if is_private else {"editedArgs": {"type": "object"}}
+    return core.Interrupt(
+        id=f"{run_id}-{call.id}",
+        reason="tool_call",
+        message=encodable(message),
+        tool_call_id=call_id(run_id, call.path),
+        response_schema={
+            "type": "object",
+            "properties": answer,
+            "required": ["approved"],
+            "additionalProperties": False,
+        },
+        metadata={"fanjoin": {"reason": call.reason}},
+    )
+
+
+async def read_resume(
+    kernel: Kernel, run_input: core.RunAgentInput, owner: Owner, offered: OfferedTools
+) -> Resume | None:
+    """`None` if it only cancels the interrupts of a run that is gone, which its thread must get past."""
+    entries = run_input.resume or []
+    run_id, *others = {each.interrupt_id.rpartition("-")[0] for each in entries}
+    if others or len({each.interrupt_id for each in entries}) < len(entries):
+        raise BadInput("it must answer the interrupts of one run, once each")
+    if not owner.owns(run_id):
+        raise UnknownRun(run_id)
+    try:
+        state = await kernel.state(run_id)
+    except UnknownRun:
+        if all(each.status == "cancelled" for each in entries):
+            return None
+        raise
+
+    # A user may write a new message instead of answering. The model then hears of it as the reason.
+    last = unanswered(run_input.messages)
+    instead = text if last and (text := text_of(last.content)) != state.question else ""
+    resume = Resume(run_id, [], {}, {})
+    for entry in entries:
+        if (call := state.asked.get(entry.interrupt_id.rpartition("-")[2])) is None:
+            raise UnknownRun(run_id)
+        resume.calls.append(call)
+        answer = _Answer(approved=False) if entry.status == "cancelled" else _read_answer(entry.payload)
+        if not answer.approved:
+            resume.deny[call.id] = answer.reason or instead
+        else:
+            edited = answer.edited_args
+            resume.approve[call.id] = {} if edited is None else _changes(call, edited, offered)
+    return resume
+
+
+def _read_answer(payload: object) -> _Answer:
+    if not isinstance(payload, dict):
+        raise BadInput('a payload must be an object, such as {"approved": true}')
+    try:
+        return _Answer.model_validate(payload)
+    except ValidationError as error:
+        raise BadInput(
+            f"a payload does not fit its schema: {list_faults(validation_faults(error))}"
+        ) from None
+
+
+def _changes(call: Pending, edited: dict[str, Any], offered: OfferedTools) -> dict[str, Any]:
+    """The protocol replaces all the arguments, where the kernel takes only those that change."""
+    if offered.is_private(call):
+        if edited:
+            raise BadInput(f"the call of {call.tool} cannot be edited")
+        return {}
+    if (tool := offered.by_name.get(call.tool)) is not None:
+        defaults, required = tool.signature.defaults, tool.signature.schema.get("required", ())
+        for name in [each for each in call.args if each not in edited and each not in required]:
+            if name not in defaults:
+                raise BadInput(f"editedArgs must give {name}, which has no fixed default to go back to")
+            edited = edited | {name: defaults[name]}
+    # What comes back as it was shown keeps its own value, which may hold more than its JSON.
+    shown = {name: to_json(value) for name, value in call.args.items()}
+    return {
+        name: value for name, value in edited.items() if name not in shown or shown[name] != to_json(value)
+    }
