@@ -43,8 +43,9 @@ class RecordedModel(Model):
 
     The file holds prompts and replies, and so whatever secrets they do, but no key, header or attachment's
     data. It is saved after each reply, and several models and processes may share it. Failures are not
-    recorded, except for a full context. Nothing is ever removed: delete the file to start afresh. Replies
-    replay without delays, so a race between two different requests may have another winner.
+    recorded, except for a full context or a malformed reply. Nothing is ever removed: delete the file to
+    start afresh. Replies replay without delays, so a race between two different requests may have another
+    winner.
 
     Args:
         model: Its settings apply, and replies of its fallbacks are recorded as its own.
@@ -85,6 +86,8 @@ class RecordedModel(Model):
                 raise CutOff(reply.reason)
             if reply.ending == "context_full":
                 raise ModelError(reply.reason, fault=Fault("final", context_full=True))
+            if reply.ending == "malformed":
+                raise ModelError(reply.reason, fault=Fault("malformed", feedback=reply.feedback))
             await asyncio.sleep(_STOP_SECONDS)
         if take is None:
             raise ModelError(
@@ -182,8 +185,10 @@ class RecordedModel(Model):
             self._save(takes, take, replace(reply, ending="cut_off", reason=error.reason))
             raise
         except ModelError as error:
-            if error.fault.context_full:  # the planner goes on with a shorter request, and must again
-                self._save(takes, take, replace(reply, ending="context_full", reason=error.reason))
+            # After these two the next request differs, so a replay must meet them too.
+            if (fault := error.fault).context_full or fault.kind == "malformed":
+                reply.ending = "context_full" if fault.context_full else "malformed"
+                self._save(takes, take, replace(reply, reason=error.reason, feedback=fault.feedback))
             raise
         if had:
             raise self._start_over(takes, take)

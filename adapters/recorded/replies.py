@@ -16,7 +16,7 @@ from fanjoin.adapters.recorded.requests import as_lines, as_text
 from fanjoin.kernel.models.model import Accepted, Commentary, LogProbs, Part, ResponseInfo, ToolCall
 from fanjoin.kernel.records import Usage
 
-Ending = Literal["whole", "stopped", "cut_off", "context_full"]
+Ending = Literal["whole", "stopped", "cut_off", "context_full", "malformed"]
 
 _KINDS: dict[str, Any] = {
     "Text" if kind is str else kind.__name__: kind
@@ -33,6 +33,8 @@ class Reply:
     ending: Ending = "whole"
     reason: str = ""
     """The words of the error that ended it, if one did."""
+    feedback: str = ""
+    """What the model is told about a malformed reply."""
     cap: int | None = None
     """The cap on its tokens, if it reached that."""
 

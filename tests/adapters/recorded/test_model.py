@@ -201,6 +201,12 @@ async def test_a_full_context_replays_since_the_planner_goes_on_from_it(path):
     assert raised.value.fault.context_full
 
 
+async def test_a_malformed_reply_replays_since_its_correction_is_another_request(path):
+    malformed = ModelError("bad call", fault=Fault("malformed", feedback="Correct it."))
+    await run(ask, RecordedModel(path, Scripted([malformed], "Snow")))
+    assert (await run(ask, RecordedModel(path))).answer == "Snow"
+
+
 async def test_a_reply_that_reached_a_cap_is_recorded_again_under_a_higher_one(path):
     await parts_of(RecordedModel(path, Scripted(["Sn", TokenCap()])), request("?", max_tokens=1))
     assert await parts_of(RecordedModel(path, Scripted("Snow")), request("?")) == ["Snow"]
