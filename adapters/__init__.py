@@ -9,6 +9,7 @@ from fanjoin.adapters.openai_chat.model import OpenAIChat
 from fanjoin.adapters.openai_responses.model import OpenAIResponses
 from fanjoin.adapters.otel.telemetry import OpenTelemetry
 from fanjoin.adapters.postgres.journal import PostgresJournal
+from fanjoin.adapters.pydantic_ai.model import PydanticAIModel
 from fanjoin.adapters.recorded.model import RecordedModel
 from fanjoin.adapters.redis.journal import RedisJournal
 from fanjoin.adapters.redis.limits import RedisLimits
@@ -56,6 +57,7 @@ __all__ = [
     "OpenTelemetry",
     "Part",
     "PostgresJournal",
+    "PydanticAIModel",
     "Reasoning",
     "RecordedModel",
     "RedisJournal",

@@ -1,0 +1,194 @@
+"""A request in pydantic-ai's types. No I/O."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic_ai import messages as ai
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
+
+from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, fit_attachments, is_image, labelled
+from fanjoin.adapters.http.conversation import normalise, wire_name, with_call_ids
+from fanjoin.adapters.http.thinking import filter_opaque, ordered_parts
+from fanjoin.adapters.http.tool_schemas import tool_schema
+from fanjoin.kernel.models.model import Message, Request, ToolCall
+from fanjoin.kernel.values.attachment import Attachment
+
+_CALL_IDS = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NO_SAMPLING = (
+    "anthropic_disallows_sampling_settings",
+    "bedrock_disallows_sampling_settings",
+    "google_ignores_sampling_params",
+)
+
+# For each kind of file: the profile's flag, its list of types, and the types to assume without such a list.
+_FILE_KINDS = (
+    ("supports_image_input", "supported_image_media_types", IMAGES),
+    ("supports_document_input", "supported_document_media_types", (PDF,)),
+    ("supports_audio_file_input", "supported_audio_media_types", ()),
+    ("supports_video_input", "supported_video_media_types", ()),
+)
+_TAKE_SMALL_IMAGES = ("AnthropicModel", "BedrockConverseModel")
+_SMALL_IMAGE_BYTES = 5 * 2**20  # of base64
+
+# The URLs that each class hands to its provider. pydantic-ai would download any other, on this machine.
+_URL_TYPES = {
+    "AnthropicModel": ("image/*", PDF),
+    "GroqModel": ("image/*",),
+    "MistralModel": ("image/*", PDF),
+    "OpenAIChatModel": ("image/*",),
+    "OpenAIResponsesModel": ("image/*", PDF),
+}
+
+
+class SentRequest(NamedTuple):
+    """The arguments of one request, and the origin of its reply's opaque parts."""
+
+    messages: list[Any]
+    settings: dict[str, Any]
+    parameters: Any
+    origin: str
+    fitted: list[Message]
+    """Our messages, with only the attachments that are sent."""
+
+
+class RequestWriter:
+    """The writer of requests that every one of `members` can take."""
+
+    def __init__(
+        self,
+        members: Sequence[Any],
+        origin: str,
+        settings: Mapping[str, Any],
+        media_types: Iterable[str] | None,
+    ) -> None:
+        self._members, self._origin, self._settings = members, origin, settings
+        types = set.intersection(*(set(_types(each)) for each in members))
+        url_types = set.intersection(*(set(_url_types(each)) for each in members))
+        is_strict = any(is_a(each, name) for each in members for name in _TAKE_SMALL_IMAGES)
+        self._accepts = Accepts(
+            types=sorted(types),
+            url_types=sorted(url_types),
+            max_image_bytes=_SMALL_IMAGE_BYTES if is_strict else math.inf,
+        ).with_types(media_types)
+        self._signs_history = any(each.profile.get("anthropic_binds_thinking_blocks") for each in members)
+        self._takes_temperature = not all(any(map(each.profile.get, _NO_SAMPLING)) for each in members)
+
+    def write(self, request: Request, cap: int | None, refused: Sequence[str]) -> SentRequest:
+        fitted = normalise(fit_attachments(request.messages, self._accepts, refused=refused))
+        messages, origin = filter_opaque(fitted, request.tools, self._origin, bound=self._signs_history)
+        tools = [
+            ToolDefinition(
+                name=wire_name(tool.name),
+                description=tool.description or None,
+                parameters_json_schema=tool_schema(tool.schema),
+            )
+            for tool in request.tools
+        ]
+        return SentRequest(
+            _messages(with_call_ids(messages, _CALL_IDS)),
+            self._settings_for(request, cap),
+            ModelRequestParameters(function_tools=tools),
+            origin,
+            fitted,
+        )
+
+    def _settings_for(self, request: Request, cap: int | None) -> dict[str, Any]:
+        # Writing to a cache costs extra, and only a conversation with tools is sure to be continued.
+        settings: dict[str, Any] = {"cache": {"messages": bool(request.tools)}}
+        if request.pieces_of:
+            settings["anthropic_eager_input_streaming"] = True
+        settings |= self._settings
+        if request.temperature and "seed" in settings:
+            settings["seed"] = None  # or every sample would be the same
+        asked = {
+            "max_retries": 0,
+            "max_tokens": cap,
+            "temperature": request.temperature if self._takes_temperature else None,
+            "parallel_tool_calls": False if request.tools and not request.parallel_tool_calls else None,
+        }
+        for name, value in asked.items():
+            if value is not None and any(name not in each.unsupported_settings for each in self._members):
+                settings[name] = value
+        return settings
+
+
+def is_a(value: object, class_name: str) -> bool:
+    """By name, since importing a provider's class needs its SDK."""
+    return any(each.__name__ == class_name for each in type(value).__mro__)
+
+
+def _types(model: Any) -> Iterator[str]:
+    """Text documents are left out: any model reads them as a part of its message."""
+    # Gemini's profile lists Office documents, of which its API takes none.
+    left_out = ("text/", "application/msword", "application/vnd.") if is_a(model, "GoogleModel") else "text/"
+    for flag, listing, usual in _FILE_KINDS:
+        if model.profile.get(flag, True):
+            listed = model.profile.get(listing)
+            yield from (it for it in (usual if listed is None else listed) if not it.startswith(left_out))
+
+
+def _url_types(model: Any) -> Sequence[str]:
+    if is_a(model, "GoogleModel") and model.client.vertexai:
+        return ("image/*", PDF)
+    return next((types for name, types in _URL_TYPES.items() if is_a(model, name)), ())
+
+
+def _messages(messages: Iterable[Message]) -> list[Any]:
+    sent: list[Any] = []
+    called: dict[str | None, str] = {}
+    for message in messages:
+        if message.role == "assistant":
+            called |= {call.id: wire_name(call.name) for call in message.tool_calls}
+            sent.append(_response(message))
+            continue
+        if not sent or isinstance(sent[-1], ai.ModelResponse):
+            sent.append(ai.ModelRequest(parts=[]))
+        sent[-1].parts.append(_request_part(message, called.get(message.tool_call_id)))
+    return sent
+
+
+def _request_part(message: Message, tool_name: str | None) -> Any:
+    if message.role == "system":
+        return ai.SystemPromptPart(_encodable(message.text))
+    content: Any = _encodable(message.text)
+    if message.attachments:
+        content = [_encodable(each) if isinstance(each, str) else _file(each) for each in labelled(message)]
+    if message.role == "user" or tool_name is None:
+        return ai.UserPromptPart(content)
+    outcome = "failed" if message.is_error else "success"
+    return ai.ToolReturnPart(tool_name, content, message.tool_call_id, outcome=outcome)
+
+
+def _file(attachment: Attachment) -> Any:
+    kind = attachment.media_type
+    if not attachment.url:
+        return ai.BinaryContent(attachment.data, media_type=kind, identifier=attachment.id)
+    if not is_image(attachment):
+        return ai.DocumentUrl(attachment.url, media_type=kind, identifier=attachment.id)
+    # A URL may not tell the image's type. Vertex wants one all the same.
+    return ai.ImageUrl(attachment.url, media_type=kind.replace("*", "jpeg"), identifier=attachment.id)
+
+
+def _response(message: Message) -> Any:
+    """An earlier reply, with the signatures that `EventReader` noted for its parts."""
+    parts: list[Any] = []
+    source: dict[str, Any] = {}
+    for piece, noted in ordered_parts(message):
+        source, fields = noted.get("response", source), noted.get("part", {})
+        if piece is None:
+            parts.append(ai.ThinkingPart(**fields))
+        elif isinstance(piece, ToolCall):
+            parts.append(
+                ai.ToolCallPart(wire_name(piece.name), _encodable(piece.arguments), piece.id, **fields)
+            )
+        else:
+            parts.append(ai.TextPart(_encodable(piece), **fields))
+    return ai.ModelResponse(parts=parts, **source)
+
+
+def _encodable(text: str) -> str:
+    """A lone surrogate in some result must not fail the request."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
