@@ -176,7 +176,8 @@ class Scope:
 
     def path_for(self, kind: CallKind, request: object) -> str:
         """The path of a call that is known by what it asks for."""
-        return self.services.namer.name(self, kind, digest(request)[:12])
+        namer = self.services.namer
+        return namer.name(self, kind, namer.request_digest(request))
 
     def find_path(self, kind: CallKind, request: object) -> Awaitable[str]:
         """The path of a call that is known by its place, since a deploy may change what it asks for."""
@@ -215,6 +216,9 @@ class Namer:
     A model call from a scope's own asyncio task is numbered. Concurrent calls would swap their numbers, so
     those are named by what they ask for. So is all that leads to a tool, whose idempotency key is its path.
     """
+
+    def request_digest(self, request: object) -> str:
+        return digest(request)[:12]
 
     def name(self, scope: Scope, kind: CallKind, request: str) -> str:
         return self._open(scope, self._fresh(scope, kind, request), kind, request)

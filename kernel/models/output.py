@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from fanjoin.kernel.errors import Exhausted, InvalidOutput, list_faults, validation_faults
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.foreign import all_native, holds_foreign
 
 MAX_REPAIRS = 2
 
@@ -65,6 +67,9 @@ class OutputType:
         if self.kind is str:
             return to_text(answer)
         if not isinstance(answer, str):
+            if self.kind is not Any and holds_foreign(answer):
+                with suppress(ValidationError):  # a row may also be wanted as a tuple, which it is too
+                    return self._adapter.validate_python(all_native(answer), from_attributes=True)
             return self._adapter.validate_python(answer, from_attributes=True)
         text = without_thinking(answer).strip()
         misfit = None

@@ -13,9 +13,11 @@ from fanjoin.kernel.prediction.steps import Called, Said, Step
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.tools.tool import Toolbox
-from fanjoin.kernel.values.convert import preview, to_json, to_text
+from fanjoin.kernel.values.convert import Style, preview, to_json, to_text
+from fanjoin.kernel.values.foreign import Rows
 
 _MAX_MESSAGES = 200
+_LAZILY = Style(keeps=(Rows,))
 _MAX_VALUE_CHARS = 50_000
 _WITHIN_PLAN = re.compile(r"(/[\d-]+)+$")
 
@@ -59,12 +61,14 @@ def _plain(value: Any) -> Any:
     top, room = [value], MAX_FIELDS
     places: list[tuple[Any, Any]] = [(top, 0)]
     for holder, key in places:
-        part = holder[key] if type(holder[key]) in (dict, list, tuple) else to_json(holder[key])
+        part = (
+            holder[key] if type(holder[key]) in (dict, list, tuple) else to_json(holder[key], style=_LAZILY)
+        )
         most = min(room, MAX_ITEMS) + 1 if room > 0 else 0  # one more, so that no item passes for the last
         if isinstance(part, dict):
             part = {to_text(name): each for name, each in islice(part.items(), most)}
             places += [(part, name) for name in part]
-        elif isinstance(part, list | tuple):
+        elif isinstance(part, list | tuple | Rows):
             part = list(part[:most])
             places += [(part, index) for index in range(len(part))]
         room -= min(len(part), MAX_ITEMS) if isinstance(part, dict | list) else 0

@@ -18,6 +18,8 @@ from typing import NamedTuple
 from fanjoin.kernel.journal.entries import CallOpened
 from fanjoin.kernel.journal.index import JournalIndex, NamedCall
 from fanjoin.kernel.scope import MAP, ROUND, CallKind, Namer, Scope
+from fanjoin.kernel.values.convert import earlier_digest
+from fanjoin.kernel.values.foreign import holds_foreign
 
 _AT_ONCE = 0.01  # seconds; code that took longer between two calls was waiting for something of its own
 
@@ -58,6 +60,13 @@ class ReplayNamer(Namer):
         self._renamed: list[str] = []
         """The nested calls that have taken a record of another name, within which only twins match."""
         self.waiters: list[_Waiter] = []
+
+    def request_digest(self, request: object) -> str:
+        if holds_foreign(request):
+            earlier = earlier_digest(request)[:12]
+            if any(f":{earlier}" in path for path in self._unmatched):
+                return earlier
+        return super().request_digest(request)
 
     def name(self, scope: Scope, kind: CallKind, request: str) -> str:
         return self._twin(scope, kind, request) or self._new(scope, kind, request)

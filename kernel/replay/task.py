@@ -12,11 +12,13 @@ from fanjoin.kernel.replay.replay import Replay, is_effect
 from fanjoin.kernel.tasks.lifecycle import LiveTask
 from fanjoin.kernel.tasks.state import PlanState
 from fanjoin.kernel.tools.arguments import Call
+from fanjoin.kernel.tools.names import tool_named
 from fanjoin.kernel.trace.recorder import Position
 from fanjoin.kernel.values.codec import holds_lost
-from fanjoin.kernel.values.convert import digest, to_json, to_text
+from fanjoin.kernel.values.convert import digest, earlier_digest, to_json, to_text
 from fanjoin.kernel.values.digests import digest_arguments
 from fanjoin.kernel.values.fingerprint import fingerprint
+from fanjoin.kernel.values.foreign import holds_foreign
 
 
 class ReplayedTask(LiveTask):
@@ -125,12 +127,21 @@ class ReplayedTask(LiveTask):
 
     def _resolve(self) -> None:
         super()._resolve()
-        if (self._replay.index.has_lost_values or self._replay.decoder.has_stand_ins) and holds_lost(
-            self.task.args
-        ):
+        if (self._replay.index.has_lost_values or self._replay.decoder.has_stand_ins) and self._needs_lost():
             raise Rejected(
                 "it needs a result that could not be kept while the run was stopped; fetch that again"
             )
+
+    def _needs_lost(self) -> bool:
+        """The rows of a table are kept, so it is lost only to a tool that takes the table itself."""
+        if not holds_lost(args := self.task.args):
+            return False
+        if holds_lost(args, or_reading=False):
+            return True
+        try:
+            return not self.each and holds_lost(self.tool.signature.validate(args))
+        except Rejected as error:
+            return "instance of" in str(error)
 
     async def _authorize(self) -> None:
         if self.calls is None and not self.each:
@@ -176,8 +187,12 @@ class ReplayedTask(LiveTask):
 
     def _difference_from(self, called: TaskEntry) -> str | None:
         if called.task.tool != self.task.tool:
+            if called.task.state == "rejected" and tool_named(called.task.tool, [self.task.tool]):
+                return None  # that spelling of its name was not understood then
             return f"calls {self.task.tool}, and the recorded one called {called.task.tool}"
         if called.arguments in ("", self.arguments) or called.written == self.written_digest != "":
+            return None
+        if holds_foreign(self.task.args) and called.arguments == earlier_digest(self.task.args):
             return None
         if self.each:  # each item is compared with its own record
             return "has other items"

@@ -1,6 +1,7 @@
 """Arguments whose values do not exist yet."""
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -10,8 +11,13 @@ from typing import Any
 
 from fanjoin.kernel.errors import Rejected, TaskEnded
 from fanjoin.kernel.tasks.nodes import Node
+from fanjoin.kernel.tools.names import known_name
 from fanjoin.kernel.values.convert import data_fields, shorten
+from fanjoin.kernel.values.foreign import NotKept, Reading, Row, Rows, is_table, native
 from fanjoin.kernel.values.state import is_root_model
+
+LISTS = (list, tuple, deque, Rows)
+"""What a model is shown as a list, in the same order."""
 
 _MAX_FIELDS_SHOWN = 20
 
@@ -74,11 +80,11 @@ class Each:
 
     def resolve(self) -> list[Any]:
         items = unwrapped(resolve(self.items))
-        if not isinstance(items, list | tuple):
+        if not isinstance(items, LISTS):
             raise Rejected(f"each() needs a list, and {shown(self.items)} is {kind_of(items)}")
         if len(items) > self.limit:
             raise Rejected(f"each() got {len(items):,} items, and the limit is {self.limit:,}")
-        return list(items)
+        return list(part_of(items, slice(None)) if isinstance(items, Rows) else items)
 
 
 _SCALARS = frozenset({str, int, float})
@@ -155,28 +161,39 @@ def _copy(value: Any, found: list[Node]) -> Any:
 def field_of(value: Any, key: Any, owner: object) -> Any:
     """An item or a field of `value`. `owner` stands for the value in an error."""
     value = unwrapped(value)
-    if isinstance(value, list | tuple | str) and isinstance(key, int):
+    if isinstance(value, Row) and isinstance(key, int):
+        value = list(value.values())
+    if isinstance(value, (str, *LISTS)) and isinstance(key, int):
         if -len(value) <= key < len(value):
-            return value[key]
+            return part_of(value, key)
         raise Rejected(f"missing field: {owner} has no item {key}; its length is {len(value)}")
     fields = readable_fields(value)
     for spelling in (key, str(key)):  # JSON turns every key into text
         if spelling in fields:
             return fields[spelling]
+    if isinstance(key, str) and (name := known_name(key, [each for each in fields if isinstance(each, str)])):
+        return fields[name]
     names = ", ".join(map(str, islice(fields, _MAX_FIELDS_SHOWN)))
     hint = f"it has {shorten(names, 500)}" if names else f"it is {kind_of(value)}"
     raise Rejected(f"missing field: {owner} has no {shorten(repr(key), 200)}; {hint}")
 
 
+def part_of(items: Any, key: int | slice) -> Any:
+    try:
+        return items[key]
+    except NotKept as error:
+        raise Rejected(f"it needs a table, and {error}") from None
+
+
 def unwrapped(value: Any) -> Any:
-    return value.root if is_root_model(type(value)) else value
+    return native(value.root if is_root_model(type(value)) else value)
 
 
 def readable_fields(value: Any) -> Mapping[Any, Any]:
     """Data only: a path must never reach a method, a module or anything private."""
     if (fields := data_fields(value)) is not None:
         return fields
-    if _is_code(value):
+    if _is_code(value) or is_table(value):
         return {}
     attributes = getattr(value, "__dict__", {}).items()
     return {name: each for name, each in attributes if not name.startswith("_") and not _is_code(each)}
@@ -191,4 +208,5 @@ def _step(key: str | int) -> str:
 
 
 def kind_of(value: object) -> str:
-    return "None" if value is None else f"of type {type(value).__name__}"
+    kind = list if isinstance(value, Rows) else dict if isinstance(value, Reading) else type(value)
+    return "None" if value is None else f"of type {kind.__name__}"

@@ -5,6 +5,7 @@ and a deploy may change it. So two calls are the same if they are equal apart fr
 """
 
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -114,6 +115,9 @@ def without(value: Any, places: Sequence[Place]) -> Any:
 def _defaults_within(valid: Any, written: Any, place: Place) -> Iterator[Place]:
     if valid is written:  # it came whole, by reference
         return
+    if type(written) is str:
+        with suppress(ValueError, RecursionError):
+            written = json.loads(written)
     if type(written) is dict:
         if isinstance(valid, BaseModel):
             yield from _defaults_of_model(valid, written, place)
@@ -143,14 +147,17 @@ def _defaults_of_model(valid: BaseModel, written: dict[Any, Any], place: Place) 
 def _defaults_among(
     valid: Mapping[Any, Any], written: Mapping[Any, Any], declared: Mapping[str, Any], place: Place
 ) -> Iterator[Place]:
-    """A field counts as a default if it was left out, or was given its default's very value."""
+    """A field counts as a default if it was left out, or was given null or its default's very value."""
     keys_are_known = written.keys() <= valid.keys()
     for name, value in valid.items():
         if type(name) is not str:
             continue
-        if (name not in written and keys_are_known) or (name in declared and _equal(value, declared[name])):
+        is_left_out = (name not in written and keys_are_known) or (
+            written.get(name, _ABSENT) is None and value is not None
+        )
+        if is_left_out or (name in declared and _equal(value, declared[name])):
             yield (*place, name)
-        elif isinstance(written.get(name), dict | list | tuple):
+        elif isinstance(written.get(name), dict | list | tuple | str) and type(value) is not str:
             yield from _defaults_within(value, written[name], (*place, name))
 
 

@@ -35,7 +35,7 @@ def parameters_of(fn: Callable[..., Any]) -> list[inspect.Parameter]:
 def result_hint(fn: Callable[..., Any]) -> Any:
     try:
         return _look_up(inspect.signature(fn).return_annotation, fn)
-    except NameError:
+    except (NameError, ValueError):  # a built-in may have no signature
         return Any
 
 

@@ -2,18 +2,34 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
-from functools import lru_cache
-from typing import Annotated, Any, NotRequired, Optional
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, NotRequired, Optional, Unpack, get_args, get_origin, get_type_hints
 
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, with_config
+import typing_extensions
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from fanjoin.kernel.errors import Rejected, fault_at, list_faults, validation_faults
-from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.tools.mending import Expected
+from fanjoin.kernel.tools.names import known_name
+from fanjoin.kernel.tools.schemas import CLASS_TITLE, offered, with_nulls
+from fanjoin.kernel.values.convert import EXACT, to_json
+from fanjoin.kernel.values.foreign import holds_foreign, is_foreign
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_UNPACK = (Unpack, typing_extensions.Unpack)
 _COMPOSITION = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "unevaluatedProperties"}
 
 
@@ -24,15 +40,22 @@ class Signature(ABC):
     defaults: dict[str, Any]
     """The constant ones, by parameter name."""
 
+    @cached_property
+    def _expected(self) -> Expected:
+        return Expected([self.schema], self.schema)
+
     def check_names(self, names: Set[str]) -> None:
         """Find what is wrong with a call before the values of its references exist."""
         known = self.schema.get("properties", {})
         if names == known.keys():
             return
+        names = {known_name(name, known) or name for name in names}
         faults = [f"{name} is missing" for name in self.schema.get("required", ()) if name not in names]
         if self.schema.get("additionalProperties") is False and "patternProperties" not in self.schema:
             choices = ", ".join(known) or "no arguments"
-            faults += [f"{name} is unknown (it takes {choices})" for name in names if name not in known]
+            faults += [
+                f"{name} is unknown (it takes {choices})" for name in sorted(names) if name not in known
+            ]
         if faults:
             raise _bad_arguments(faults)
 
@@ -47,7 +70,12 @@ class HintedSignature(Signature):
     def __init__(self, parameters: list[inspect.Parameter], descriptions: Mapping[str, str]) -> None:
         hints: dict[str, Any] = {}
         self._defaults: dict[str, Any] = {}
+        takes_any = False
         for parameter in parameters:
+            if parameter.kind is parameter.VAR_KEYWORD and get_origin(parameter.annotation) in _UNPACK:
+                hints |= _unpacked(*get_args(parameter.annotation))
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                takes_any = True
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 continue
             hint = parameter.annotation
@@ -62,7 +90,6 @@ class HintedSignature(Signature):
                 self._defaults[parameter.name] = parameter.default
             hints[parameter.name] = hint
 
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         arguments = TypedDict("arguments", hints)  # type: ignore[misc]
         config = ConfigDict(
             extra="allow" if takes_any else "forbid", coerce_numbers_to_str=True, arbitrary_types_allowed=True
@@ -72,7 +99,7 @@ class HintedSignature(Signature):
             self.schema = adapter.json_schema(schema_generator=_PlainSchema)
         except PydanticUserError as error:
             raise TypeError(f"its type hints cannot be checked: {error.message}") from error
-        self._validate = adapter.validator.validate_python
+        self._validate: Callable[[Any], dict[str, Any]] = adapter.validator.validate_python
         self.defaults = _schema_defaults(self.schema) | self._defaults
         self.schema.pop("title", None)
         for name, default in self._defaults.items():
@@ -80,54 +107,88 @@ class HintedSignature(Signature):
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            valid: dict[str, Any] = self._validate(args)
+            if _SCALARS.issuperset(map(type, args.values())) or not holds_foreign(args):
+                valid = self._validate(args)
+            else:  # pydantic would take a table for the list of its columns' names
+                valid = self._validate_mended(args, [name for name in args if holds_foreign(args[name])])
         except ValidationError as error:
-            self.check_names(args.keys())  # its words are clearer than pydantic's
-            mended = args  # a nested model has a config of its own, which does not take a number for text
-            for fault in error.errors():
-                if fault["type"] == "string_type":
-                    mended = _as_text(mended, fault["loc"])
+            faulty = {fault["loc"][0] for fault in error.errors(include_url=False) if fault["loc"]}
             try:
-                valid = self._validate(mended)
+                valid = self._validate_mended(
+                    args, [name for name in args if name in faulty or holds_foreign(args[name])]
+                )
             except ValidationError as error:
+                self.check_names(args.keys())  # its words are clearer than pydantic's
                 raise _bad_arguments(validation_faults(error)) from None
-        if not self._defaults:
-            return valid
         for name, default in self._defaults.items():
             valid.setdefault(name, default)
         return valid
+
+    def _validate_mended(self, args: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+        mended = self._expected.mend({name: args[name] for name in names})
+        try:
+            return self._validate({name: args[name] for name in args if name not in names} | mended)
+        except ValidationError:
+            # A type may take more than its schema says, but must not take a table for its columns' names.
+            if not any(is_foreign(each) and hasattr(each, "columns") for each in args.values()):
+                with suppress(ValidationError):
+                    return self._validate(args)
+            raise
 
 
 class SchemaSignature(Signature):
     """A signature that is given as JSON Schema, and checked by jsonschema."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        import jsonschema  # slow to import, and most programs never need it
-        import referencing
+        import referencing  # slow to import, and most programs never need it
 
-        self.schema = {"type": "object", **schema}
+        self.given = schema
+        whole = with_nulls({"type": "object", **schema})
         if "properties" in schema and not schema.keys() & _COMPOSITION:
             # A misspelt argument would otherwise pass, and its parameter would take its default.
-            self.schema.setdefault("additionalProperties", False)
-        validator = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
-        try:
-            validator.check_schema(self.schema)
-        except jsonschema.SchemaError as error:
-            raise ValueError(f"its schema is not valid at {error.json_path}: {error.message}") from None
-        if self.schema["type"] != "object":
+            whole.setdefault("additionalProperties", False)
+        validator = checked_validator("its schema", whole)
+        if whole.get("type") != "object":
             raise ValueError('its schema must have the type "object"')
+        self.schema = offered(whole)
         self.defaults = _schema_defaults(self.schema)
-        self._validator = validator(self.schema, registry=referencing.Registry())  # fetches no remote $ref
+        self._validator = validator(whole, registry=referencing.Registry())  # fetches no remote $ref
+
+    @cached_property
+    def _expected(self) -> Expected:
+        return Expected([self._validator.schema], self._validator.schema)
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         self.check_names(args.keys())
-        plain = {name: to_json(value, whole=True) for name, value in args.items()}
+        exact = {name: to_json(value, whole=True, style=EXACT) for name, value in args.items()}
+        plain: dict[str, Any] = self._expected.mend(exact, as_json=True)
         if errors := list(self._validator.iter_errors(plain)):
-            for error in filter(_wants_text, errors):
-                plain = _as_text(plain, list(error.absolute_path))
-            if errors := list(self._validator.iter_errors(plain)):
-                raise _bad_arguments([fault_at(error.absolute_path, error.message) for error in errors])
+            raise _bad_arguments([fault for error in errors for fault in _schema_faults(error)])
         return plain
+
+
+def checked_validator(what: str, schema: Any) -> Any:
+    """The class of validator for a schema. Raises `ValueError` if the schema is not valid."""
+    import jsonschema  # slow to import, and most programs never need it
+
+    validator = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    try:
+        validator.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"{what} is not valid at {error.json_path}: {error.message}") from None
+    return validator
+
+
+def _schema_faults(error: Any) -> list[str]:
+    """Where no alternative fits, jsonschema says only that. The model needs to know why not."""
+    causes = dict.fromkeys(fault for each in error.context for fault in _schema_faults(each))
+    return [", or ".join(causes) or fault_at(error.absolute_path, error.message)]
+
+
+def _unpacked(kind: Any) -> dict[str, Any]:
+    """The parameters that `**options: Unpack[kind]` stands for."""
+    hints = get_type_hints(kind, include_extras=True).items()
+    return {name: hint if name in kind.__required_keys__ else NotRequired[hint] for name, hint in hints}
 
 
 def _schema_defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,24 +196,6 @@ def _schema_defaults(schema: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: each["default"] for name, each in properties if isinstance(each, dict) and "default" in each
     }
-
-
-def _as_text(value: Any, path: Sequence[Any]) -> Any:
-    """A copy of `value` with the number at `path` turned into text."""
-    if not path:
-        return str(value) if type(value) in (int, float) else value
-    key, *rest = path
-    if isinstance(value, dict) and key in value:
-        return value | {key: _as_text(value[key], rest)}
-    if isinstance(value, list) and isinstance(key, int):
-        return [*value[:key], _as_text(value[key], rest), *value[key + 1 :]]
-    return _as_text(value, rest)  # pydantic's paths also name the members of unions
-
-
-def _wants_text(error: Any) -> bool:
-    return (error.validator == "type" and "string" in error.validator_value) or any(
-        map(_wants_text, error.context)
-    )
 
 
 class _PlainSchema(GenerateJsonSchema):
@@ -163,6 +206,45 @@ class _PlainSchema(GenerateJsonSchema):
 
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}  # a model cannot write such a value, but it can pass one on by reference
+
+    def is_instance_schema(self, schema: Any) -> dict[str, Any]:
+        return {"title": CLASS_TITLE + schema["cls"].__name__}
+
+    def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_notes(super().typed_dict_schema(schema), schema.get("cls"))
+
+    def dataclass_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_notes(super().dataclass_schema(schema), schema["cls"])
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_notes(super().model_schema(schema), schema["cls"])
+
+
+def _with_notes(schema: dict[str, Any], kind: Any) -> dict[str, Any]:
+    """Pydantic passes over the text in `Annotated[str, "A stop code"]`."""
+    with suppress(NameError, TypeError):  # only pydantic can find a class that is local to a function
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            fields = kind.model_fields.items()
+            hints = {each.alias or name: each.rebuild_annotation() for name, each in fields}
+        else:
+            hints = get_type_hints(kind, include_extras=True)
+        for name, field in schema.get("properties", {}).items():
+            _add_notes(field, hints.get(name))
+    return schema
+
+
+def _add_notes(schema: dict[str, Any], hint: Any) -> dict[str, Any]:
+    if notes := list(_notes_in(hint)):
+        schema["description"] = "; ".join(dict.fromkeys(filter(None, [schema.get("description"), *notes])))
+    return schema
+
+
+def _notes_in(hint: Any) -> Iterator[str]:
+    for each in getattr(hint, "__metadata__", ()):
+        if isinstance(note := getattr(each, "documentation", each), str):  # as `typing_extensions.Doc` has
+            yield note
+    for each in get_args(hint):
+        yield from _notes_in(each)
 
 
 def result_schema(hint: Any) -> dict[str, Any]:
@@ -176,11 +258,12 @@ def result_schema(hint: Any) -> dict[str, Any]:
 def _result_schema(hint: Any, _spelling: str) -> dict[str, Any]:
     """Many tools have the same hint. Its spelling is in the key, since unions are equal in any order."""
     try:
-        return TypeAdapter(hint).json_schema(
+        schema = TypeAdapter(hint).json_schema(
             by_alias=False, schema_generator=_PlainSchema, mode="serialization"
         )
     except (PydanticUserError, NameError):
         return {}
+    return _add_notes(schema, hint)
 
 
 def _bad_arguments(faults: list[str]) -> Rejected:

@@ -13,10 +13,18 @@ from fanjoin.dispatch.checks import require_choice, require_count, require_insta
 from fanjoin.dispatch.hedging import Hedging
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.tools.names import is_tool_name, tool_named
+from fanjoin.kernel.tools.langchain import LangChainTool, is_langchain_tool, original_of, read_langchain_tool
+from fanjoin.kernel.tools.names import folded, is_tool_name, tool_named
 from fanjoin.kernel.tools.nearest import NearestNames
 from fanjoin.kernel.tools.parameters import is_context, parameters_of, result_hint
-from fanjoin.kernel.tools.signature import HintedSignature, SchemaSignature, Signature, result_schema
+from fanjoin.kernel.tools.schemas import with_nulls
+from fanjoin.kernel.tools.signature import (
+    HintedSignature,
+    SchemaSignature,
+    Signature,
+    checked_validator,
+    result_schema,
+)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,6 +49,7 @@ class Tool(Generic[P, R]):
         "_bound",
         "_hints",
         "_positional",
+        "_renamed",
         "approval",
         "context_parameters",
         "delegates_to",
@@ -65,11 +74,12 @@ class Tool(Generic[P, R]):
 
     def __init__(
         self,
-        fn: Callable[P, R],
+        fn: Callable[P, R] | LangChainTool,
         *,
         name: str | None = None,
         description: str | None = None,
         schema: Mapping[str, Any] | None = None,
+        returns: Mapping[str, Any] | None = None,
         effect: Effect = "once",
         timeout: float | None = None,
         limits: Limits | None = None,
@@ -80,10 +90,14 @@ class Tool(Generic[P, R]):
         prefetch: bool = False,
         delegates_to: "Iterable[ToolLike] | None" = None,
     ) -> None:
+        if is_langchain_tool(fn):
+            fn, own_name, own_description, own_schema = read_langchain_tool(fn)
+            name, schema = own_name if name is None else name, own_schema if schema is None else schema
+            description = own_description if description is None else description
         if not callable(fn) or isinstance(fn, type):
             raise TypeError(f"a tool must be a function, not {fn!r}")
         source = fn.func if isinstance(fn, partial) else fn
-        self.fn = fn
+        self.fn: Callable[P, R] = fn
         self.name = name if name is not None else str(getattr(source, "__name__", type(source).__name__))
         self.effect = effect
         self.timeout = WRITE_TIMEOUT if timeout is None and effect == "write" else timeout
@@ -114,6 +128,10 @@ class Tool(Generic[P, R]):
                 self.signature = HintedSignature(visible, notes)
             else:
                 self.signature = SchemaSignature(schema)
+            if returns is not None:
+                require_instance("returns", returns, Mapping)
+                checked_validator("the schema of its result", with_nulls(returns))
+                self.returns = with_nulls(returns)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"tool {self.name!r}: {error}") from None
@@ -121,6 +139,11 @@ class Tool(Generic[P, R]):
         """The names that a model may use, in positional order."""
         self.may_write: bool = effect == "write" or any(each.may_write for each in self.delegates_to or ())
         """Whether it is a write, or delegates to one."""
+        # Python has folded the names in the function's source, and a schema's may be spelt otherwise.
+        own = {each.name for each in parameters}
+        self._renamed = {
+            name: folded(name) for name in self.parameters if name not in own and folded(name) in own
+        }
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.fn(*args, **kwargs)
@@ -143,9 +166,9 @@ class Tool(Generic[P, R]):
 
     def apply(self, args: dict[str, Any]) -> Any:
         fn: Callable[..., Any] = self.fn
-        if not (self._positional or self._bound):
+        if not (self._positional or self._bound or self._renamed):
             return fn(**args)
-        named = args | self._bound
+        named = {self._renamed.get(name, name): each for name, each in args.items()} | self._bound
         return fn(*[named.pop(name) for name in self._positional], **named)
 
     def _check(self, parameters: list[inspect.Parameter]) -> None:
@@ -190,7 +213,7 @@ def _approval_rule(approval: Approval) -> Callable[[dict[str, Any], Any], Any] |
 
 
 AnyTool = Tool[..., Any]
-ToolLike = AnyTool | Callable[..., Any]
+ToolLike = AnyTool | Callable[..., Any] | LangChainTool
 
 
 class ToolOptions(TypedDict, total=False):
@@ -199,6 +222,7 @@ class ToolOptions(TypedDict, total=False):
     name: str | None
     description: str | None
     schema: Mapping[str, Any] | None
+    returns: Mapping[str, Any] | None
     effect: Effect
     timeout: float | None
     limits: Limits | None
@@ -219,14 +243,17 @@ class _Decorator(Protocol):
 @overload
 def tool(fn: Callable[P, R], **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
 @overload
+def tool(fn: LangChainTool, **options: Unpack[ToolOptions]) -> AnyTool: ...
+@overload
 def tool(**options: Unpack[ToolOptions]) -> _Decorator: ...
-def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -> Any:
-    """Make a tool of an async or sync function. Works as a decorator, with or without options.
+def tool(fn: ToolLike | None = None, **options: Unpack[ToolOptions]) -> Any:
+    """Make a tool of an async or sync function, or of LangChain's. Works as a decorator, with options too.
 
     Args:
         name: What the model calls it. By default, the function's name.
         description: By default, the function's docstring.
         schema: A JSON schema of the arguments, in place of one made from the type hints.
+        returns: A JSON schema of the result, likewise. The planner is shown it; results are not checked.
         effect: "write" for anything with a side effect, "read" for what is safe to repeat, else "once".
         timeout: Seconds that one call may work. A write has 60 by default; others have no limit.
         limits: A quota for its calls.
@@ -242,10 +269,10 @@ def tool(fn: Callable[..., Any] | None = None, **options: Unpack[ToolOptions]) -
         return partial(tool, **options)
     if isinstance(fn, Tool):
         inherited: Any = {name: getattr(fn, name) for name in ToolOptions.__annotations__}
-        if not isinstance(fn.signature, SchemaSignature):
-            del inherited["schema"]
+        inherited["schema"] = fn.signature.given if isinstance(fn.signature, SchemaSignature) else None
+        inherited["returns"] = None  # it need not be checked again
         remade = Tool(fn.fn, **inherited | options)
-        if "schema" in inherited:  # the schema of its result may have been given too
+        if "returns" not in options:
             remade.returns = fn.returns
         return remade
     return Tool(fn, **options)
@@ -308,7 +335,7 @@ class Toolbox:
             return wanted
         if not isinstance(wanted, str):
             # A bare function keeps the guard and effect that it was registered with.
-            return next((each for each in self if wanted == each.fn), None) or _wrap(wanted)
+            return next((each for each in self if wanted == original_of(each.fn)), None) or _wrap(wanted)
         if name := tool_named(wanted, self._by_name):
             return self._by_name[name]
         nearest = self._nearest.to(wanted[:128])

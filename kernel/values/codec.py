@@ -20,7 +20,17 @@ from pydantic import BaseModel
 
 from fanjoin.kernel.values.attachment import Attachment, read_attachment
 from fanjoin.kernel.values.classes import Classes, adapter_for, name_class
-from fanjoin.kernel.values.convert import MAX_DEPTH, Lost, data_fields, encode_json, readable_names, to_json
+from fanjoin.kernel.values.convert import (
+    EXACT,
+    MAX_DEPTH,
+    Lost,
+    data_fields,
+    encode_json,
+    measured_json,
+    readable_names,
+    to_json,
+)
+from fanjoin.kernel.values.foreign import Labelled, Reading, Row, Rows, native
 from fanjoin.kernel.values.large import Reader
 from fanjoin.kernel.values.memo import View, current
 from fanjoin.kernel.values.restore import StoredRecord, restore_record, restore_scalar
@@ -159,7 +169,7 @@ class Encoder:
         if view is None and not isinstance(record, BaseModel):
             return {"excluded": [name for name in fields if name.startswith("_")]}
         try:
-            written = to_json(record, whole=True)
+            written = measured_json(record, style=EXACT)[0]
             view = view or View(data_fields(record) or {}, written)
         except Exception:  # it is too large, or a computed field failed
             readable = readable_names(record) or ()
@@ -171,7 +181,7 @@ class Encoder:
             stored["root"] = True
         # As text, since equality overlooks the order of keys, and takes 1 for 1.0.
         usual = view.fields.get("root") if "root" in stored else view.fields
-        if encode_json(to_json(usual)) != encode_json(written):
+        if encode_json(to_json(usual, style=EXACT)) != encode_json(written):
             stored["written"] = written
         if self.memo and (computed or "written" in stored):
             self.memo.fix(record, view)
@@ -181,6 +191,10 @@ class Encoder:
         return None if self._shared is None else self._shared.keep(value)
 
     def _foreign(self, value: Any, depth: int) -> Any:
+        if isinstance(read := native(value), Reading):
+            return self._reading(read, depth)
+        if read is not value:
+            return self._encode(read, depth)
         for base in _BASES:
             if isinstance(value, base):
                 return self._encode(base(value), depth)
@@ -197,18 +211,26 @@ class Encoder:
                 return stored if written == plain else stored | {"written": self._encode(written, 0)}
         return self._lost(value, plain_attributes(value), depth)
 
+    def _reading(self, read: Any, depth: int) -> dict[str, Any]:
+        """The original counts as lost, since only its library could build it again."""
+        if isinstance(read, Rows):
+            return {"$": "lost", "rows": self._encode(read.head(), depth), "length": len(read)}
+        return {"$": "lost", "row" if isinstance(read, Row) else "labelled": self._encode(dict(read), depth)}
+
     def _lost(self, value: Any, fields: dict[str, Any], depth: int) -> dict[str, Any]:
-        written = self._encode(to_json(value), 0)
+        written = self._encode(to_json(value, style=EXACT), 0)
         return {"$": "lost", "written": written, "fields": self._composite(fields, depth)}
 
 
 class _LostFinder(Encoder):
     """An encoder that only looks for stand-ins."""
 
-    found = False
+    def __init__(self, kinds: tuple[type, ...]) -> None:
+        super().__init__()
+        self._kinds, self.found = kinds, False
 
     def _keep(self, value: Any) -> dict[str, Any]:
-        self.found |= type(value) is Lost
+        self.found |= isinstance(value, self._kinds)
         return {"$": "kept"}
 
 
@@ -260,6 +282,12 @@ def decode(
                 return restore_scalar(classes.find(plain["class"]), value, written)
             case "kept" if kept is not None:
                 return kept[plain["index"]]
+            case "lost" if "rows" in plain:
+                return Rows.of(read(plain["rows"]), plain["length"])
+            case "lost" if "row" in plain:
+                return Row(read(plain["row"]))
+            case "lost" if "labelled" in plain:
+                return Labelled(read(plain["labelled"]))
             case "lost":
                 written = read(plain["written"]) if "written" in plain else plain["shown"]  # format 1
                 return Lost(written, read(plain["fields"]))
@@ -269,6 +297,7 @@ def decode(
     return read(stored)
 
 
-def holds_lost(value: Any) -> bool:
-    (finder := _LostFinder()).encode(value)
+def holds_lost(value: Any, *, or_reading: bool = True) -> bool:
+    """Whether it holds a stand-in. A `Reading` is one only to a tool that would have got the original."""
+    (finder := _LostFinder((Lost, Reading) if or_reading else (Lost,))).encode(value)
     return finder.found

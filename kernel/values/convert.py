@@ -9,15 +9,18 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from copy import deepcopy
-from datetime import date, time
+from datetime import date, datetime, time
+from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
 from fanjoin.kernel.values.attachment import Attachment, dumps_labels
 from fanjoin.kernel.values.fingerprint import fingerprint
+from fanjoin.kernel.values.foreign import Rows, is_foreign, native
 from fanjoin.kernel.values.memo import View, current
 from fanjoin.kernel.values.state import State, is_bulky, is_root_model, record_fields, state_of
 
@@ -26,15 +29,42 @@ MAX_DEPTH = 100
 
 _WORTH_REUSING = 10_000
 _LONG_TEXT = 50_000
+_FEW_BYTES = 1000
 _MOST_FIELDS = 100  # a mapping with more is shortened like a list
 _LEAST_SHARE = 60  # characters; in fewer, a shortened value would be all marks
 _COUNT_MARK = re.compile(r"\.\.\. shortened: [\d,]+ of [\d,]+ items")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+_CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a]")  # which no text has, not even a terminal's
+
+
+def _spelt_out(value: object) -> str:
+    """Stored digests are of this text, so it must not change."""
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_spelt_out).encode
+encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False, default=_spelt_out).encode
+_encode_strictly = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 _Converted = dict[State, tuple[Any, int]]
 Seen = dict[int, tuple[Any, Any, int]]
+
+
+class Style(NamedTuple):
+    """How to convert what JSON has no form for."""
+
+    keeps: tuple[type, ...] = ()
+    """The types that are left as they are, instead of becoming text."""
+    is_whole: bool = False
+    """For a tool's argument: a huge table is refused, not shortened, and a few bytes are spelt out."""
+    reads_foreign: bool = True
+
+
+PLAIN = Style()
+EXACT = Style(keeps=(bytes, Decimal, Fraction))
+"""For digests and journals, where a note in the place of bytes would lose them."""
+_AS_FIRST_RELEASED = EXACT._replace(reads_foreign=False)
+_FOR_PROMPTS = Style(keeps=(Decimal, Fraction, Rows))
 
 
 class TooLarge(OverflowError):
@@ -56,7 +86,7 @@ class Lost:
 
 def data_fields(value: object) -> Mapping[Any, Any] | None:
     """The keys or public data fields of a record, or `None` for any other value."""
-    if isinstance(value, Mapping):
+    if isinstance(value := native(value), Mapping):
         return value
     if view := _view_of(value):
         return view.fields
@@ -81,7 +111,7 @@ def readable_names(value: Any) -> list[str] | None:
     return [name for name in names if not name.startswith("_")]
 
 
-def to_json(value: object, *, whole: bool = False) -> Any:
+def to_json(value: object, *, whole: bool = False, style: Style = PLAIN) -> Any:
     """`value` in JSON's types. What has no JSON form becomes text; what cannot be, a note that says so.
 
     With `whole`, raises `TooLarge` instead of giving a note.
@@ -89,23 +119,27 @@ def to_json(value: object, *, whole: bool = False) -> Any:
     if value is None or type(value) is str or _is_small_number(value):
         return value
     if whole:
-        return _convert(value, 0, {}, None)[0]
+        return _convert(value, 0, {}, None, style._replace(is_whole=True))[0]
     try:
-        return _convert(value, 0, {}, None)[0]
+        return _convert(value, 0, {}, None, style)[0]
     except Exception as error:  # reading a tool's value can run its code
         return f"<{type(value).__name__}: {error if isinstance(error, TooLarge) else 'it cannot be read'}>"
 
 
 def measured_json(
-    value: object, depth: int = 0, converted: _Converted | None = None, seen: Seen | None = None
+    value: object,
+    depth: int = 0,
+    converted: _Converted | None = None,
+    seen: Seen | None = None,
+    style: Style = PLAIN,
 ) -> tuple[Any, int]:
-    """`to_json(value, whole=True)`, with the rough length that counts towards `MAX_CHARS`.
+    """`to_json(value)`, with the rough length that counts towards `MAX_CHARS`. Raises `TooLarge`.
 
     Args:
         converted: Takes the large parts, so that another call which is given it need not convert them.
         seen: Takes all the parts, by their ids, for another call that knows them to be unchanged.
     """
-    return _convert(value, depth, {} if seen is None else seen, converted)
+    return _convert(value, depth, {} if seen is None else seen, converted, style)
 
 
 def to_text(value: object, *, whole: bool = False) -> str:
@@ -114,13 +148,18 @@ def to_text(value: object, *, whole: bool = False) -> str:
     return plain if isinstance(plain, str) else encode_json(plain)
 
 
-def digest(value: object) -> str:
+def digest(value: object, style: Style = EXACT) -> str:
     """A name for `value` that is the same in every process."""
     try:
-        written = encode_sorted(to_json(value, whole=True)).encode()
+        written = encode_sorted(measured_json(value, style=style)[0]).encode()
     except Exception:  # a note in its place would be the same for every large value
         return digest_unwritten(value)
     return hashlib.blake2b(written, digest_size=16).hexdigest()
+
+
+def earlier_digest(value: object) -> str:
+    """What a journal has for `digest(value)` if it is from when other libraries' values counted as text."""
+    return digest(value, _AS_FIRST_RELEASED)
 
 
 def digest_unwritten(value: object) -> str:
@@ -135,7 +174,7 @@ def preview(value: object, limit: int) -> str:
     """
     if type(value) is str or _is_small_number(value):
         return shorten(str(value), limit)
-    plain = value if _is_container(value) else to_json(value)
+    plain = value if _is_container(value) else to_json(value, style=_FOR_PROMPTS)
     try:
         return shorten(plain if isinstance(plain, str) else _abridged(plain, limit, 0), limit)
     except Exception:  # reading a tool's value can run its code
@@ -176,6 +215,13 @@ def count_mark(shown: int, length: int, unit: str = "items") -> str:
 
 def has_count_mark(text: str) -> bool:
     return bool(_COUNT_MARK.search(text))
+
+
+def as_text(data: bytes | bytearray) -> str | None:
+    """`None` unless it is text, in UTF-8."""
+    with suppress(UnicodeDecodeError):
+        return None if _CONTROL.search(data) else data.decode()
+    return None
 
 
 def copy_arguments(args: dict[str, Any]) -> dict[str, Any]:
@@ -220,14 +266,14 @@ def _is_small_number(value: Any) -> bool:
 
 
 def _is_container(value: object) -> bool:
-    return isinstance(value, list | tuple | dict) and not hasattr(value, "_fields")
+    return isinstance(value, list | tuple | dict | Rows) and not hasattr(value, "_fields")
 
 
 def _abridged(value: Any, limit: int, depth: int) -> str:
     """JSON, with marks where parts are left out. It is over `limit` only if that is too small for a mark."""
     if (whole := _json_within(value, limit)) is not None:
         return whole
-    if not _is_container(value) and not _is_container(value := to_json(value)):
+    if not _is_container(value) and not _is_container(value := to_json(value, style=_FOR_PROMPTS)):
         return quoted_preview(value, max(limit, _LEAST_SHARE // 4))
     is_record = isinstance(value, dict)
     if is_record and len(value) <= _MOST_FIELDS and depth < MAX_DEPTH:
@@ -242,8 +288,10 @@ def _abridged(value: Any, limit: int, depth: int) -> str:
     brackets, unit = ("{}", "keys") if is_record else ("[]", "items")
     room = limit - len(count_mark(len(value), len(value), unit)) - 2
 
+    items = value.head() if isinstance(value, Rows) and value.is_huge else value
+
     def entries() -> Iterator[tuple[str, Any]]:
-        return ((_key(key), value[key]) for key in value) if is_record else (("", each) for each in value)
+        return ((_key(key), value[key]) for key in value) if is_record else (("", each) for each in items)
 
     texts = first_that_fit(
         ((text := _json_within(each, room)) and key + text for key, each in entries()), room
@@ -258,21 +306,42 @@ def _abridged(value: Any, limit: int, depth: int) -> str:
 
 
 def _key(key: object) -> str:
-    return f"{encode_json(to_text(key))}: "
+    return f"{encode_json(_key_text(key))}: "
 
 
 def _json_within(value: Any, limit: int) -> str | None:
     """Its JSON, if that is not over `limit`. A value that is far larger is not written out to learn that."""
+    if _may_fit(value, limit) and _may_fit(plain := to_json(value, style=_FOR_PROMPTS), limit):
+        return text if len(text := _prompt_json(plain)) <= limit else None
+    return None
+
+
+def _may_fit(value: Any, limit: int) -> bool:
     room, unseen = limit, [value]
     while unseen and room >= 0:
         if isinstance(each := unseen.pop(), str):
             room -= len(each)
+        elif isinstance(each, Rows) and (each.is_huge or 2 * each.cells > room):
+            return False
         elif _is_container(each) and (room := room - 2 * len(each)) >= 0:
             unseen += each.values() if isinstance(each, dict) else each
-    return text if room >= 0 and len(text := encode_json(to_json(value))) <= limit else None
+    return room >= 0
 
 
-def _convert(value: Any, depth: int, seen: Seen, converted: _Converted | None) -> tuple[Any, int]:
+def _prompt_json(plain: Any) -> str:
+    """A decimal is a number here, with all its digits. Python's encoder cannot write that."""
+    with suppress(TypeError):
+        return _encode_strictly(plain)
+    if isinstance(plain, dict):
+        return "{" + ", ".join(_key(key) + _prompt_json(each) for key, each in plain.items()) + "}"
+    if isinstance(plain, list):
+        return "[" + ", ".join(map(_prompt_json, plain)) + "]"
+    return _prompt_json(to_json(plain[:], style=_FOR_PROMPTS)) if isinstance(plain, Rows) else str(plain)
+
+
+def _convert(
+    value: Any, depth: int, seen: Seen, converted: _Converted | None, style: Style
+) -> tuple[Any, int]:
     """Give the JSON form and its rough length.
 
     A plan can double a value at every task by naming it twice. Each shared part is converted once,
@@ -283,12 +352,14 @@ def _convert(value: Any, depth: int, seen: Seen, converted: _Converted | None) -
         return value, len(value) + 3
     if value is None or kind is bool or (kind is int and -1e100 < value < 1e100):
         return value, 5
+    if kind is datetime:  # a table may have one in every row
+        return (text := value.isoformat()), len(text)
     if kind is Lost:
-        return _convert(vars(value)["_shown"], depth, seen, converted)
+        return _convert(vars(value)["_shown"], depth, seen, converted, style)
     is_container = kind is dict or kind is list or kind is tuple
     if not is_container:
         if isinstance(value, Enum):
-            return _convert(value.value, depth, seen, converted)
+            return _convert(value.value, depth, seen, converted, style)
         if isinstance(value, int):
             return (int(value), 5) if value.bit_length() < 14_000 else (hex(value), value.bit_length())
         if isinstance(value, float):
@@ -303,28 +374,48 @@ def _convert(value: Any, depth: int, seen: Seen, converted: _Converted | None) -
         return converted[state]
 
     plain: Any
-    if not is_container and (view := _view_of(value)):
-        plain, size = _convert(view.written, depth, seen, converted)
+    if not style.reads_foreign and is_foreign(value):
+        plain = (
+            sorted(to_json(list(value)), key=encode_sorted) if isinstance(value, Set) else _opaque_text(value)
+        )
+        size = len(plain)
+    elif not is_container and (read := native(value)) is not value:
+        plain, size = _convert(read, depth, seen, converted, style)
+    elif not is_container and isinstance(value, Rows):
+        plain, size = (
+            (value, 2)
+            if Rows in style.keeps
+            else _convert(_listed(value, style), depth, seen, converted, style)
+        )
+    elif not is_container and (view := _view_of(value)):
+        plain, size = _convert(view.written, depth, seen, converted, style)
     elif (fields := value if kind is dict else None if is_container else data_fields(value)) is not None:
         plain, lengths = {}, {}
         for key, each in fields.items():
-            name = key if type(key) is str else to_text(key)
-            plain[name], lengths[name] = _convert(each, depth + 1, seen, converted)
+            name = key if type(key) is str else _key_text(key)
+            plain[name], lengths[name] = _convert(each, depth + 1, seen, converted, style)
         size = 2 + sum(map(len, lengths)) + sum(lengths.values())
         if (
             not is_container and isinstance(value, BaseModel) and size <= MAX_CHARS
         ):  # its own serialisers may mask a field
-            plain, size = _convert(_dump(value), depth, seen, converted)
+            plain, size = _convert(_dump(value), depth, seen, converted, style)
     elif is_container or isinstance(value, list | tuple | deque | Set):
         plain, size = [], 2
         for each in value:
             item, length = (
-                (each, len(each) + 3) if type(each) is str else _convert(each, depth + 1, seen, converted)
+                (each, len(each) + 3)
+                if type(each) is str
+                else _convert(each, depth + 1, seen, converted, style)
             )
             plain.append(item)
             size += length
         if not is_container and isinstance(value, Set):
             plain.sort(key=encode_sorted)
+    elif isinstance(value, style.keeps) or (kind is bytearray and bytes in style.keeps):
+        plain = bytes(value) if kind is bytearray else value
+        size = len(_spelt_out(plain))
+    elif style.is_whole and isinstance(value, bytes | bytearray) and len(value) <= _FEW_BYTES:
+        size = len(plain := _spelt_out(bytes(value)))
     else:
         plain = _opaque_text(value)
         size = len(plain)
@@ -334,6 +425,19 @@ def _convert(value: Any, depth: int, seen: Seen, converted: _Converted | None) -
     if converted is not None and state and size >= _WORTH_REUSING:
         converted[state] = (plain, size)
     return plain, size
+
+
+def _listed(rows: Rows, style: Style) -> list[Any]:
+    if rows.is_huge and style.is_whole:
+        raise TooLarge
+    head = rows.head()
+    return head if len(head) == len(rows) else [*head, count_mark(len(head), len(rows))]
+
+
+def _key_text(key: object) -> str:
+    """Bytes are spelt out, since their notes could be alike."""
+    plain = to_json(key, style=EXACT)
+    return _spelt_out(plain) if isinstance(plain, (str, *EXACT.keeps)) else encode_json(plain)
 
 
 def _dump(model: BaseModel) -> Any:
@@ -369,7 +473,7 @@ def _opaque_text(value: object) -> str:
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes | bytearray):
-        return value.decode(errors="backslashreplace")
+        return text if (text := as_text(value)) is not None else f"<{len(value):,} bytes that are not text>"
     try:
         return _ADDRESS.sub("", str(value))
     except Exception:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from fanjoin.kernel.values.convert import (
+    EXACT,
     MAX_CHARS,
     Seen,
     TooLarge,
@@ -41,7 +42,7 @@ def digest_reader(memo: Memo) -> Reader:
     seen: Seen = {}
     version = memo.version
     return Reader(
-        lambda item, depth: measured_json(item, depth, seen=seen),
+        lambda item, depth: measured_json(item, depth, seen=seen, style=EXACT),
         lambda part, depth: memo.version == version and _piece(part, depth, memo, seen),
     )
 
@@ -79,7 +80,7 @@ def _write(value: Any, depth: int, pieces: list[bytes], memo: Memo) -> int:
 def _piece(value: Any, depth: int, memo: Memo, seen: Seen) -> tuple[bytes, int]:
     def whole() -> tuple[bytes, int]:
         try:
-            plain, length = measured_json(value, depth, seen=seen)
+            plain, length = measured_json(value, depth, seen=seen, style=EXACT)
         except TooLarge:  # that too is worth remembering
             return b"", MAX_CHARS + 1
         return encode_sorted(plain).encode(), length

@@ -14,8 +14,9 @@ from fractions import Fraction
 from types import ModuleType
 from typing import Any
 
+from fanjoin.kernel.values.foreign import Reading, Rows, native
 from fanjoin.kernel.values.large import Reader, is_large
-from fanjoin.kernel.values.state import content_of, is_bulky
+from fanjoin.kernel.values.state import content_of, is_bulky, pickle_hash
 
 _MAX_DEPTH = 100
 _SPELT_MANY_WAYS = (Decimal, Fraction, datetime)
@@ -36,6 +37,8 @@ class _Fingerprinter:
     def of(self, value: Any, depth: int = 0) -> bytes:
         kind = type(value)
         if kind is not str and kind is not dict and kind is not list:
+            if not isinstance(read := native(value), Reading):
+                value, kind = read, type(read)
             if isinstance(value, float) and value.is_integer():
                 value = int(value)
             elif kind in _SPELT_MANY_WAYS:
@@ -73,12 +76,14 @@ class _Fingerprinter:
         if isinstance(value, str):
             return b'"' + value.encode(errors="surrogatepass")
         try:
-            if type(value) is dict or isinstance(value, Mapping):
+            if isinstance(read := native(value), Rows) and read.is_huge:
+                return pickle_hash(value) or hex(id(value)).encode()
+            if type(value := read) is dict or isinstance(value, Mapping):
                 pairs = [self.of(key, depth) + self.of(each, depth) for key, each in value.items()]
                 return b"{" + b"".join(sorted(pairs))
             if isinstance(value, Set):
                 return b"<" + b"".join(sorted(self.of(each, depth) for each in value))
-            if isinstance(value, list | tuple | deque):
+            if isinstance(value, list | tuple | deque | Rows):
                 return b"[" + b"".join([self.of(each, depth) for each in value])
             return type(value).__qualname__.encode() + self.of(_state(value), depth)
         except Exception:

@@ -8,8 +8,10 @@ found, so reading ahead can only waste time, and never gives a stale result.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from fanjoin.kernel.values.foreign import is_foreign, table_cells
 from fanjoin.kernel.values.state import State, is_bulky, is_record, state_of
 
 LARGE_WEIGHT = 2000
@@ -38,6 +40,8 @@ def weight(value: Any) -> int:
         if kind is str or kind is bytes:
             total += len(each) // _CHARS_IN_AN_ITEM
         elif kind not in _SCALARS:
+            if kind is not dict and kind is not list and is_foreign(each):
+                total += _cells(each)
             items = each.values() if kind is dict else each if kind is list else _items(each)
             total += len(items) + (0 if kind is dict or kind is list else _ITEMS_IN_A_RECORD)
             if total >= LARGE_WEIGHT:
@@ -89,6 +93,12 @@ async def read_ahead(part: Any, depth: int, reader: Reader, pause: Pause) -> Non
     if all(state is not None and state == state_of(items) for items, state in read):
         reader.whole(part, depth)
     await pause()
+
+
+def _cells(value: Any) -> int:
+    with suppress(Exception):  # reading a tool's value can run its code
+        return table_cells(value) or 0
+    return 0
 
 
 def _items(value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.round import WIDE_EACHES_IN_A_PLAN
 from fanjoin.kernel.values.convert import MAX_DEPTH, data_fields
+from fanjoin.kernel.values.foreign import MAX_CELLS, native, table_cells
 
 MAX_STEPS = 1_000_000
 """For one line. A step is an operation, or an item of a loop."""
@@ -20,6 +21,7 @@ _ITEMS_IN_A_STEP = 20  # Python's own loops, as in `sum` or `in`, are about this
 _CHARS_IN_A_STEP = 500
 _NUMBERS = {int, float, bool, type(None)}
 _FLOAT_CHARS = 16
+_STEPS_IN_A_TABLE = 4
 _is_short = (1e16).__gt__
 _TOO_MUCH_WORK = f"too much work: a line may take {MAX_STEPS:,} steps; filter or slice its lists first"
 
@@ -105,6 +107,12 @@ class Bounds:
             return 1 + value.bit_length() // 3 if isinstance(value, int) else _FLOAT_CHARS
         if known := self._sizes.get(id(value)):
             return known[1]
+        if (cells := table_cells(value)) is not None:  # it is charged for where it is read
+            self.step(_STEPS_IN_A_TABLE)
+            self._sizes[id(value)] = (value, size := 1 + min(cells, MAX_CELLS))
+            return size
+        if (read := native(value)) is not value and not isinstance(read, dict):
+            return self.size(read, depth)
         fields = None if type(value) is list else data_fields(value)
         if fields is None and not isinstance(value, Collection):
             self.step(4)  # a date or a decimal is slow to write out

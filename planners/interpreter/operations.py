@@ -11,13 +11,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence, Set, Sized
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from numbers import Number, Rational
 from typing import Any
 from uuid import UUID
 
 from fanjoin.kernel.errors import Rejected
-from fanjoin.kernel.tasks.references import field_of, kind_of, readable_fields, unwrapped
+from fanjoin.kernel.tasks.references import LISTS, field_of, kind_of, part_of, readable_fields, unwrapped
 from fanjoin.kernel.values.convert import data_fields, to_json, to_text
+from fanjoin.kernel.values.foreign import MAX_CELLS, is_row, is_table
 from fanjoin.planners.interpreter.bounds import Bounds
 
 Operation = Callable[..., Any]
@@ -25,6 +27,7 @@ Operation = Callable[..., Any]
 _MAX_DIGITS = 1000  # of a number, and for the width and precision of a format
 _TOO_LARGE = 10**_MAX_DIGITS
 _TOO_MANY_DIGITS = f"too large: a number may have {_MAX_DIGITS:,} digits"
+_STEPS_TO_OPEN_A_TABLE = 50
 _PLAIN = (str, int, float, bool, type(None))
 
 
@@ -35,10 +38,30 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, Enum) else unwrapped(value)
 
 
+def is_list(value: Any) -> bool:
+    return isinstance(plain(value), LISTS)
+
+
+def _in_memory(bounds: Bounds, value: Any) -> Any:
+    """`plain`, with all the rows of a table read."""
+    return _table_part(bounds, value, slice(None)) if is_table(value := plain(value)) else value
+
+
+def _table_part(bounds: Bounds, rows: Any, part: slice) -> Any:
+    if (cells := len(range(len(rows))[part]) * rows.width) > MAX_CELLS:
+        raise Rejected(
+            f"too large: {MAX_CELLS:,} cells of a table can be read at once; slice it, or pass it to a tool"
+        )
+    bounds.step(_STEPS_TO_OPEN_A_TABLE + cells // 4)
+    return part_of(rows, part)
+
+
 def items_of(bounds: Bounds, value: Any) -> Sequence[Any]:
     """What a loop over `value` goes through."""
-    if isinstance(value := plain(value), list | tuple | str):
+    if isinstance(value := _in_memory(bounds, value), list | tuple | str):
         return value
+    if is_row(value):
+        return list(value.values())
     if not isinstance(value, Collection):
         raise Rejected(f"a list is needed, and this value is {kind_of(value)}")
     bounds.create(len(value))
@@ -73,11 +96,15 @@ def make_dict(bounds: Bounds, *parts: Any) -> dict[Any, Any]:
 
 
 def index(bounds: Bounds, value: Any, key: Any, owner: str) -> Any:
+    if is_table(value := plain(value)):
+        bounds.step(_STEPS_TO_OPEN_A_TABLE)
     return field_of(value, _key(key), owner)
 
 
 def slice_of(bounds: Bounds, value: Any, *limits: Any) -> Any:
-    if not isinstance(value := plain(value), list | tuple | str):
+    if is_table(value := plain(value)):
+        return _table_part(bounds, value, slice(*limits))
+    if not isinstance(value, list | tuple | str):
         raise Rejected(f"only a list or a text can be sliced, and this value is {kind_of(value)}")
     bounds.create(len(range(len(value))[slice(*limits)]))
     return value[slice(*limits)]
@@ -93,14 +120,14 @@ def _key(key: Any) -> Any:
 
 
 def _add(bounds: Bounds, left: Any, right: Any) -> Any:
-    left, right = _operand(bounds, left), _operand(bounds, right)
+    left, right = _operands(bounds, left, right)
     if isinstance(left, Sized) and isinstance(right, Sized):
         bounds.create(len(left) + len(right))
     return left + right
 
 
 def _multiply(bounds: Bounds, left: Any, right: Any) -> Any:
-    left, right = _operand(bounds, left), _operand(bounds, right)
+    left, right = _operands(bounds, left, right)
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, Sized) and hasattr(times, "__index__"):
             bounds.create(len(repeated) * int(times))
@@ -110,16 +137,27 @@ def _multiply(bounds: Bounds, left: Any, right: Any) -> Any:
 def _remainder(bounds: Bounds, left: Any, right: Any) -> Any:
     if isinstance(plain(left), str | bytes | bytearray):
         raise Rejected("% cannot format text; write an f-string")
-    return _operand(bounds, left) % _operand(bounds, right)
+    return operator.mod(*_operands(bounds, left, right))
 
 
 def _arithmetic(apply: Operation) -> Operation:
-    return lambda bounds, *values: apply(*[_operand(bounds, each) for each in values])
+    return lambda bounds, *values: apply(*_operands(bounds, *values))
+
+
+def _operands(bounds: Bounds, *values: Any) -> Sequence[Any]:
+    return _alike([_operand(bounds, each) for each in values])
+
+
+def _alike(numbers: Sequence[Any]) -> Sequence[Any]:
+    """Python will not mix a decimal with a float, or finds 0.1 unequal. A model sees only numbers."""
+    if Decimal not in (kinds := set(map(type, numbers))) or not kinds & {float, Fraction}:
+        return numbers
+    return [Decimal(str(float(each))) if type(each) in (float, Fraction) else each for each in numbers]
 
 
 def _operand(bounds: Bounds, value: Any) -> Any:
     """Numbers can double their digits at each line, and some operations take the square of that in time."""
-    value = plain(value)
+    value = _in_memory(bounds, value)
     if isinstance(value, int | Rational):
         is_large = max(abs(int(value.numerator)), int(value.denominator)) >= _TOO_LARGE
     else:
@@ -135,7 +173,7 @@ def _comparison(compare: Operation) -> Operation:
     def operation(bounds: Bounds, left: Any, right: Any) -> Any:
         left, right = plain(left), plain(right)
         if type(left) is not type(right):
-            left, right = _as_shown(left, right), _as_shown(right, left)
+            left, right = _alike([_as_shown(left, right), _as_shown(right, left)])
         if not (type(left) in _PLAIN or type(right) in _PLAIN):
             left, right = _data(bounds, left), _data(bounds, right)
         if isinstance(left, Sized) and isinstance(right, Sized):
@@ -147,7 +185,7 @@ def _comparison(compare: Operation) -> Operation:
 
 def _data(bounds: Bounds, value: Any) -> Any:
     """With tuples as lists, and records as dicts, since their own comparisons read their private fields."""
-    if type(value := plain(value)) in _PLAIN:
+    if type(value := _in_memory(bounds, value)) in _PLAIN:
         return value
     if isinstance(value, list | tuple):
         if _are_plain(bounds, value):
@@ -226,7 +264,8 @@ def text_of(bounds: Bounds, value: Any) -> str:
 def formatted(bounds: Bounds, value: Any, conversion: str, spec: str) -> str:
     if any(int(digits) > _MAX_DIGITS for digits in re.findall(r"\d+", spec)):
         raise Rejected(f"too large: a format's width and precision may be {_MAX_DIGITS:,}")
-    value = plain(value)
+    if isinstance(value := plain(value), Fraction) and spec.endswith(tuple("eEfFgG%")):
+        value = float(value)  # a fraction has these formats only from Python 3.12
     if conversion == "r" and isinstance(value, str):
         value = repr(_charged(bounds, value))
     if conversion or not (spec and isinstance(value, Number | date | time)):
@@ -329,10 +368,10 @@ def _length(bounds: Bounds, value: Any) -> int:
 
 def _sum(bounds: Bounds, *values: Any) -> Any:
     has_list = len(values) == 1 or (len(values) == 2 and isinstance(plain(values[0]), Collection))
-    numbers, start = _read(bounds, values[0] if has_list else values), values[1:] if has_list else ()
-    if any(issubclass(kind, Sized) for kind in {*map(type, numbers), *map(type, start)}):
+    numbers = [*map(plain, values[1:]), *_read(bounds, values[0])] if has_list else _read(bounds, values)
+    if any(issubclass(kind, Sized) for kind in set(map(type, numbers))):
         raise Rejected("sum() adds numbers; join texts with join(), and lists with + or a comprehension")
-    return sum(numbers, *start)
+    return sum(_alike(numbers))
 
 
 def _ordering(choose: Operation) -> Operation:

@@ -248,7 +248,7 @@ class Loop(ListTerm):
         return frame.later(go_on, ended, may_write=self.may_write)
 
     def _entries(self, frame: Frame, source: Any) -> Sequence[Any]:
-        if self.each_of and not isinstance(operations.plain(source), list | tuple | Arriving):
+        if self.each_of and not (isinstance(source, Arriving) or operations.is_list(source)):
             raise Rejected(f"each() needs a list, and {self.each_of} is {kind_of(source)}")
         entries, limit = lists.entries_of(frame, source), frame.bounds.plan.max_each
         if len(entries) > limit and isinstance(self.body, Call):

@@ -23,6 +23,7 @@ from fanjoin.cli.demo_tools.calculator import calculate
 from fanjoin.cli.demo_tools.examples import PLACE_EXAMPLES
 from fanjoin.kernel.errors import describe
 from fanjoin.kernel.run import Planner, require_planner
+from fanjoin.kernel.tools.langchain import is_langchain_tool, original_of
 from fanjoin.kernel.tools.tool import Tool, Toolbox, ToolLike
 from fanjoin.planners.toolkit.prompting import read_examples
 
@@ -104,7 +105,7 @@ def built_in() -> Toolkit:
 
 
 def load(source: str) -> Toolkit:
-    """Take the module's `TOOLS`, or else all that `@tool` made, or else its own public functions."""
+    """Take the module's `TOOLS`, or what our `@tool` or LangChain's made, or else its public functions."""
     with loading("tools", source) as module:
         tools = Toolbox(getattr(module, "TOOLS", None) or _tools_in(module))
         examples = read_examples(getattr(module, "EXAMPLES", ()))
@@ -159,9 +160,14 @@ def _source_of(path: Path) -> str:
 
 def _tools_in(module: ModuleType) -> list[ToolLike]:
     public = [value for name, value in vars(module).items() if not name.startswith("_")]
-    marked: list[ToolLike] = [value for value in public if isinstance(value, Tool)]
+    wrapped = {id(original_of(value.fn)) for value in public if isinstance(value, Tool)}
+    marked: list[ToolLike] = [
+        value
+        for value in public
+        if isinstance(value, Tool) or (is_langchain_tool(value) and id(value) not in wrapped)
+    ]
     defined = [value for value in public if inspect.isfunction(value) and value.__module__ == module.__name__]
-    return list(dict.fromkeys(marked or defined))
+    return list({id(each): each for each in marked or defined}.values())
 
 
 def _line_of(error: BaseException, source: str) -> str:

@@ -1,0 +1,252 @@
+"""Mending arguments that are not of the type that a tool asks for, but can mean only one thing.
+
+It goes by the tool's JSON schema, so hints and schemas get the same treatment. A value of an allowed type is
+never changed, and one that cannot be mended is left for validation to reject.
+"""
+
+import ast
+import json
+import math
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import date, time
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+from uuid import UUID
+
+from pydantic_core import SchemaValidator, core_schema
+
+from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.tools.names import known_name
+from fanjoin.kernel.tools.schemas import Schema, alternatives
+from fanjoin.kernel.values.convert import MAX_DEPTH, TooLarge, as_text, to_json
+from fanjoin.kernel.values.foreign import Labelled, NotKept, Row, Rows, native
+
+_MAX_CELLS = 5_000_000
+_MAX_LITERAL_CHARS = 10_000
+_KINDS = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+    list: "array",
+    tuple: "array",
+    dict: "object",
+}
+_SCALAR_READERS = {
+    "integer": SchemaValidator(core_schema.int_schema()).validate_python,
+    "number": SchemaValidator(core_schema.float_schema(allow_inf_nan=False)).validate_python,
+    "boolean": SchemaValidator(core_schema.bool_schema()).validate_python,
+}
+"""Pydantic's own, since that is how it reads them for a type hint."""
+
+
+class Expected:
+    """What may stand at one place in the arguments."""
+
+    def __init__(self, schemas: Iterable[Any], root: Schema) -> None:
+        self._root = root
+        self._options = [each for schema in schemas for each in alternatives(schema, root)]
+        kinds = list(map(_kinds_of, self._options))
+        self._takes_any = not kinds or not all(kinds)
+        self._kinds: set[str] = set().union(*kinds)
+        self._objects = [each for each, own in zip(self._options, kinds, strict=True) if "object" in own]
+        self._arrays = [each for each, own in zip(self._options, kinds, strict=True) if "array" in own]
+        self._texts = [each for each, own in zip(self._options, kinds, strict=True) if "string" in own]
+        self._names = {name for each in self._objects for name in each.get("properties", ())}
+        self._places = max((len(_prefix_of(each)) for each in self._arrays), default=0)
+        self._inner: dict[object, Expected] = {}
+
+    def mend(self, value: Any, *, as_json: bool = False, depth: int = 0) -> Any:
+        """With `as_json`, what is not of JSON's types is converted even where anything is allowed."""
+        if depth > MAX_DEPTH:
+            raise TooLarge
+        if not self._takes_any:
+            value = self._converted(value)
+        elif not as_json:
+            return value
+        if type(value) is dict:
+            return self._mend_fields(value, as_json, depth + 1)
+        if type(value) in (list, tuple):
+            return type(value)(
+                self._item(place).mend(each, as_json=as_json, depth=depth + 1)
+                for place, each in enumerate(value)
+            )
+        if as_json and isinstance(value, bytes) and as_text(value) is None:
+            raise Rejected("bad arguments: it takes JSON, and was given bytes that are not text")
+        return to_json(value) if as_json else value
+
+    def _mend_fields(self, value: dict[Any, Any], as_json: bool, depth: int) -> dict[Any, Any]:
+        value = {self._spelling(name, value): each for name, each in value.items()}
+        forms = tuple(range(len(self._objects)))
+        if len(forms) > 1:
+            forms = tuple(form for form in forms if self._may_be(self._objects[form], value)) or forms
+        mended = {}
+        for name, each in value.items():
+            expected = self._field(name, forms)
+            is_optional = name in self._names and any(
+                name not in self._objects[form].get("required", ()) for form in forms
+            )
+            # Models write null for what they mean to leave out, as some providers' strict modes demand.
+            if not (is_optional and native(each) is None and not expected._allows("null")):
+                mended[name] = expected.mend(each, as_json=as_json, depth=depth)
+        return mended
+
+    def _spelling(self, name: Any, given: Mapping[Any, Any]) -> Any:
+        known = isinstance(name, str) and self._names and known_name(name, self._names)
+        return known if known and known not in given else name
+
+    def _may_be(self, form: Schema, value: Mapping[Any, Any]) -> bool:
+        """Whether it has the form's required fields, and its tags."""
+        return all(name in value for name in form.get("required", ())) and all(
+            value[name] in choices
+            for name, each in form.get("properties", {}).items()
+            if type(value.get(name)) is str and isinstance(each, Mapping) and (choices := _choices_of(each))
+        )
+
+    def _field(self, name: Any, forms: tuple[int, ...]) -> "Expected":
+        is_by_name = name in self._names or any("patternProperties" in each for each in self._objects)
+        if (key := (name if is_by_name else None, forms)) in self._inner:
+            return self._inner[key]
+        owners = [self._objects[form] for form in forms if not self._takes_any]
+        declared = [each["properties"][name] for each in owners if name in each.get("properties", ())]
+        found = Expected(declared or [_undeclared(each, str(name)) for each in owners], self._root)
+        if name in self._names or not is_by_name:  # a model's own keys must not fill the memory
+            self._inner[key] = found
+        return found
+
+    def _item(self, place: int) -> "Expected":
+        if (place := min(place, self._places)) not in self._inner:
+            schemas = [_item_of(each, place) for each in self._arrays if not self._takes_any]
+            self._inner[place] = Expected(schemas, self._root)
+        return self._inner[place]
+
+    def _allows(self, kind: str | None) -> bool:
+        return self._takes_any or kind in self._kinds or (kind == "integer" and "number" in self._kinds)
+
+    def _converted(self, value: Any) -> Any:
+        if type(value) not in _KINDS:
+            value = self._from_object(value)
+        kind = _KINDS.get(type(value))
+        if kind == "string" and self._texts:
+            return self._choice(value)
+        if self._allows(kind) or kind not in ("string", "integer", "number"):
+            return value
+        if kind == "string":
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if self._allows(_KINDS.get(type(parsed := _parsed(value)))):
+                    return parsed
+        elif self._texts and not (kind == "number" and value.is_integer() and "integer" in self._kinds):
+            return str(value)
+        for wanted, read in _SCALAR_READERS.items():
+            with suppress(ValueError):
+                if wanted in self._kinds:
+                    return read(value)
+        return value
+
+    def _from_object(self, given: Any) -> Any:
+        """What a reference has brought, in JSON's types, if the tool asks for one of those."""
+        value = native(given)
+        if isinstance(value, Rows):
+            return _all_of(value) if self._arrays else given
+        if isinstance(value, Row | Labelled):
+            return list(value.values()) if self._arrays and not self._objects else dict(value)
+        if isinstance(value, Decimal | Fraction) and not self._texts and math.isfinite(value):
+            return int(value) if value == int(value) else float(value)
+        if isinstance(value, bytes) and any(map(_is_base64, self._texts)) and as_text(value) is None:
+            return b64encode(value).decode()
+        if (
+            isinstance(value, date | time | UUID)
+            and self._texts
+            and all("format" not in each for each in self._texts)
+        ):
+            return to_json(value)
+        return value
+
+    def _choice(self, text: str) -> str:
+        """The one choice that differs from it only in case, if it is no choice itself."""
+        choices = list(map(_choices_of, self._texts))
+        if not all(choices) or any(text in each for each in choices):
+            return text
+        alike = {
+            each
+            for own in choices
+            for each in own
+            if str(each).casefold() == text.casefold() and type(each) is str
+        }
+        return alike.pop() if len(alike) == 1 else text
+
+
+def _kinds_of(option: Schema) -> set[str]:
+    """Empty if it allows any."""
+    if kind := option.get("type"):
+        return {kind} if isinstance(kind, str) else set(kind)
+    if choices := _choices_of(option):
+        return {_KINDS.get(type(each), "") for each in choices}
+    return {"object"} if "properties" in option else {"array"} if "items" in option else set()
+
+
+def _choices_of(option: Schema) -> list[Any]:
+    return [option["const"]] if "const" in option else list(option.get("enum", ()))
+
+
+def _undeclared(owner: Schema, name: str) -> Any:
+    matching = [
+        each for pattern, each in owner.get("patternProperties", {}).items() if re.search(pattern, name)
+    ]
+    return {"allOf": matching} if matching else owner.get("additionalProperties", True)
+
+
+def _prefix_of(array: Schema) -> list[Any]:
+    return items if isinstance(items := array.get("prefixItems", array.get("items")), list) else []
+
+
+def _item_of(array: Schema, place: int) -> Any:
+    return prefix[place] if place < len(prefix := _prefix_of(array)) else array.get("items", True)
+
+
+def _is_base64(option: Schema) -> bool:
+    return option.get("contentEncoding") == "base64" or option.get("format") in ("byte", "base64")
+
+
+def _all_of(rows: Rows) -> list[Any]:
+    if rows.cells > _MAX_CELLS:
+        raise Rejected(
+            f"bad arguments: a table of over {_MAX_CELLS:,} cells is too large for a list; slice it"
+        )
+    try:
+        return list(rows)
+    except NotKept as error:
+        raise Rejected(f"it needs a table, and {error}") from None
+
+
+def _parsed(text: str) -> Any:
+    """JSON or, where no backslash can be misread, the same as Python writes it."""
+    try:
+        return json.loads(
+            text, object_pairs_hook=_without_repeats, parse_constant=_finite, parse_float=_finite
+        )
+    except json.JSONDecodeError:
+        if "\\" in text or len(text) > _MAX_LITERAL_CHARS or not text.strip().startswith(("[", "{", "None")):
+            raise
+    tree = ast.parse(text.strip(), mode="eval")
+    for each in ast.walk(tree):
+        if isinstance(each, ast.Dict):
+            _without_repeats([(ast.literal_eval(key), None) for key in each.keys if key])
+    return ast.literal_eval(tree)
+
+
+def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a key has two values")
+    return fields
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError("JSON has no such number")
+    return number
