@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -95,6 +95,22 @@ class Run:
     def exhausted(self) -> str | None:
         """Why the budget has refused a call, if it has. An answer given after that is only `partial`."""
         return self._scope.ledger.exhausted
+
+    @property
+    def is_last_model_call(self) -> bool:
+        """Whether the budget allows this planner just one more. Never true of a call that is replayed."""
+        return self._scope.ledger.left("model_calls") == 1 and self._scope.services.control.is_live
+
+    def keep_model_call(self) -> AbstractContextManager[None]:
+        """Within this block, tools and nested planners must leave a model call, to read their results."""
+        return self._scope.ledger.keeping_model_call()
+
+    def mark_partial(self, is_partial: bool) -> None:
+        """Before the last model call, make this planner `exhausted`, so that no tool starts any more.
+
+        `False` takes that back, for an answer that has proved to be whole.
+        """
+        self._scope.ledger.mark_partial(is_partial)
 
     def earlier_turns(self, *, native: bool = False) -> list[Message]:
         """The `history` as a model should be sent it, with the calls of each turn written out.

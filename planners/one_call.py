@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.run import Run
-from fanjoin.planners.toolkit.asking import ask_for_text
+from fanjoin.planners.toolkit.asking import ask_and_extract
 from fanjoin.planners.toolkit.extraction import extract_answer
 from fanjoin.planners.toolkit.prompting import conversation
 from fanjoin.planners.toolkit.settings import check_settings
@@ -30,9 +30,9 @@ class ChainOfThought:
 
     async def solve(self, run: Run, question: str) -> str:
         messages = conversation(run, self.prompt, question, run.output_request)
-        reasoning = await ask_for_text(run, messages, purpose="reason", read=str.strip, model=self.model)
-        run.note(reasoning=reasoning)
-        return extract_answer(reasoning)
+        reasoning, answer = await ask_and_extract(run, messages, extract_answer, "reason", model=self.model)
+        run.note(reasoning=reasoning.strip())
+        return answer
 
 
 @dataclass(frozen=True, kw_only=True)

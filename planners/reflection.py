@@ -1,5 +1,7 @@
 """Draft, critique, revise."""
 
+import json
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -8,7 +10,10 @@ from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.extraction import without_label
 from fanjoin.planners.toolkit.judging import Critique
-from fanjoin.planners.toolkit.prompting import conversation, section
+from fanjoin.planners.toolkit.prompting import (
+    answer_section,
+    conversation,
+)
 from fanjoin.planners.toolkit.settings import check_settings
 
 CRITIQUE = (
@@ -68,7 +73,7 @@ class Reflection:
         run.keep(best)
         scores: list[float] = []
         while True:
-            shown = section("Draft", draft, _MAX_DRAFT_CHARS)
+            shown = answer_section(run, "Draft", draft, _MAX_DRAFT_CHARS)
             messages = conversation(run, self.critic_prompt, task, shown)
             critique = await run.ask(messages, output=Critique, model=self.critic_model, purpose="critique")
             gain = critique.score - max(scores) if scores else self.min_gain
@@ -78,8 +83,16 @@ class Reflection:
             run.note(scores=scores)
             if gain < self.min_gain or critique.score >= self.good_enough or len(scores) > self.rounds:
                 return best
-            messages = conversation(
-                run, self.reviser_prompt, task, shown, section("Critique", critique.feedback)
-            )
+            advice = answer_section(run, "Critique", critique.feedback)
+            messages = conversation(run, self.reviser_prompt, task, shown, advice)
             revised = await _write(run, messages, model=self.writer_model, purpose="revise")
-            draft = without_label(revised) if isinstance(revised, str) else revised
+            draft = _as_text(revised, shown) if isinstance(revised, str) else revised
+
+
+def _as_text(revised: str, shown: str) -> str:
+    """A reviser that was shown the draft as a JSON string may reply with one."""
+    text = without_label(revised)
+    if text.startswith('"') and shown.startswith('Draft:\n"') and "\\n" in shown:
+        with suppress(ValueError):
+            return str(json.loads(text))
+    return text

@@ -21,6 +21,7 @@ from fanjoin.kernel.models.model import Message, PastCall, ToolCall
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.attachment import with_labels
 from fanjoin.kernel.values.convert import count_mark, encode_json, first_that_fit, preview, shorten
+from fanjoin.kernel.values.quoting import escaped, without_marks
 
 MAX_CHARS = 16_000
 
@@ -37,8 +38,6 @@ _COUNT_MARK = re.compile(
     r"\.\.\. shortened: [\d,]+ of (?P<length>\d[\d,]{0,20}) (?:items(?=\])|(?P<keys>keys)(?=\}))"
 )
 _PLAIN_NAME = re.compile(r"[\w.-]+")
-# The line breaks that JSON leaves as they are, and the start of a chat template's marker, as in <|user|>.
-_UNSAFE = re.compile(r"[\x85\u2028\u2029]|<(?=[|\uff5c])")
 
 
 def earlier_turns(history: Sequence[Message], tools: Toolbox, *, native: bool) -> list[Message]:
@@ -121,7 +120,8 @@ def _native(message: Message, results: _Results) -> Iterator[Message]:
     )
     yield replace(message, tool_calls=calls, calls=())
     for call, result in results:
-        yield result or Message("tool", _NO_RESULT, tool_call_id=call.id)
+        result = result or Message("tool", _NO_RESULT, tool_call_id=call.id)
+        yield replace(result, text=without_marks(result.text))
 
 
 def _past_call(call: ToolCall, result: Message | None, tools: Toolbox) -> PastCall:
@@ -272,7 +272,7 @@ def _json(text: str, limit: int) -> str:
     """One line of JSON: the text itself if it is JSON but for the marks of shortening, or else a string."""
     text = text if len(text) <= limit else _shortened(text, limit)
     written = encode_json(text) if _parsed(_unmarked(text)) is _NOT_JSON else re.sub(r"[\r\n]\s*", " ", text)
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", written)
+    return escaped(written)
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -72,7 +72,9 @@ class ModelAttempt:
         ledger, services, count = self._scope.ledger, self._scope.services, 0
         recorder = services.recorder
         recorder.asked(self._call, self._request)
-        reservation = await ledger.reserve(self._estimate, self._own_cap, self._model.price)
+        reservation = await ledger.reserve(
+            self._estimate, self._own_cap, self._model.price, self._model.limits
+        )
         permit, usage = self._permit_within(reservation.reply_cap), None
         try:
             if (place := services.place) is None:

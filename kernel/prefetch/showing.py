@@ -19,6 +19,7 @@ from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.trace.recorder import ROOT, Recorder
 from fanjoin.kernel.values.convert import digest, to_text
+from fanjoin.kernel.values.quoting import without_marks
 
 SHOWN = f"{ROOT}/shown"
 
@@ -141,7 +142,10 @@ def _append(messages: list[Message], calls: dict[str, PastCall], native: set[str
     if all(call.tool in native for call in calls.values()):
         made = tuple(ToolCall(call.tool, call.args, id=id) for id, call in calls.items())
         messages.append(Message("assistant", "", tool_calls=made))
-        messages += [Message("tool", call.outcome or '""', tool_call_id=id) for id, call in calls.items()]
+        messages += [
+            Message("tool", without_marks(call.outcome) or '""', tool_call_id=id)
+            for id, call in calls.items()
+        ]
     elif (last := messages[-1]).role == "user":
         messages[-1] = replace(last, text=f"{last.text}\n\n{record_of(calls.values())}")
     else:

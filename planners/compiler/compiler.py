@@ -1,7 +1,7 @@
 """Plan, run, join, and replan if need be."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import count
@@ -24,6 +24,7 @@ from fanjoin.planners.language.linker import Finish, Lines
 from fanjoin.planners.language.statements import Statement
 from fanjoin.planners.language.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.asking import ask_and_read
+from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call
 from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
@@ -82,6 +83,10 @@ def _system_message(*texts: str) -> Message:
     return Message("system", paragraphs(*texts))
 
 
+def _is_finish(found: object) -> bool:
+    return isinstance(found, Statement) and found.name == "finish"
+
+
 @dataclass(slots=True)
 class _Round:
     """The outcome of one reply: its tasks, an answer, or a request to plan again."""
@@ -97,11 +102,21 @@ class _Round:
 class _Compilation:
     """The state of one compiler run: its conversation, and the lines of every round."""
 
-    __slots__ = ("_known", "_messages", "_open_replies", "_question", "_results", "_run", "_settings")
+    __slots__ = (
+        "_known",
+        "_messages",
+        "_open_replies",
+        "_question",
+        "_results",
+        "_rounds",
+        "_run",
+        "_settings",
+    )
 
     def __init__(self, settings: Compiler, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._question, self._open_replies = settings, run, question, open_replies
         self._known: Lines = {}
+        self._rounds = 0
         self._results = Results(question)
         self._messages = [
             _system_message(settings.planner_prompt, describe_tools(run.tools), run.instructions),
@@ -119,7 +134,9 @@ class _Compilation:
             if reason := self._run.exhausted or repeats.check(round.tasks):
                 raise await give_up(reason, self._last_call(results, reason))
             may_plan = replans < settings.max_replans
-            round = await self._run_reply("join", results, self._request(round, may_plan), may_plan=may_plan)
+            self._rounds += 1
+            request = self._request(round, may_plan)
+            round = await self._run_reply("join", results, request, may_plan=may_plan)
             if not (may_plan or round.answered):
                 raise Exhausted(f"the joiner had no answer after {replans} replans, which is the limit")
             if round.wants_planner:
@@ -152,7 +169,8 @@ class _Compilation:
 
     async def _run_reply(self, purpose: str, *texts: str, may_plan: bool = True) -> _Round:
         """Ask the model, and run the tasks in its reply as they stream."""
-        return await self._run_plan(await self._ask(purpose, *texts), purpose, may_plan=may_plan)
+        last = announce_last_call(self._run) if self._rounds else ""
+        return await self._run_plan(await self._ask(purpose, *texts, last), purpose, may_plan=may_plan)
 
     async def _run_opening(self, text: str) -> _Round:
         self._messages.append(Message("user", paragraphs(self._question, self._run.output_request)))
@@ -163,14 +181,22 @@ class _Compilation:
         self, reading: ReplyReading[CallParser], purpose: str, *, may_plan: bool = True
     ) -> _Round:
         round = _Round()
-        async with self._run.plan() as plan:
-            finish, round.note = await self._link(reading, plan, self._settings.max_tasks if may_plan else 0)
+        if self._run.exhausted and any(map(_is_finish, await reading.read_ahead())):
+            self._run.mark_partial(False)  # this plan needs no further model call
+        with ExitStack() as until_settled:
+            async with self._run.plan() as plan:
+                max_tasks = self._settings.max_tasks if may_plan else 0
+                finish, round.note = await self._link(reading, plan, max_tasks)
+                if finish is None:
+                    until_settled.enter_context(self._run.keep_model_call())
         parser, round.tasks = reading.parser, plan.tasks
-        self._messages.append(Message("assistant", own_words(parser.text)))
+        self._messages.append(Message("assistant", own_words(parser.text), opaque=reading.reply.opaque))
         if finish is not None and finish.stands(round.tasks):
             await self._finish(finish, plan, round)
         elif answer := self._answer(reading):
-            round.answered, round.answer = True, answer
+            rounds = self._rounds if may_plan else 0  # then the budget has taken nothing from it
+            answer = settle_last_call(self._run, parser.text, answer, rounds=rounds)
+            round.answered, round.answer = bool(answer), answer
         elif parser.answer:
             round.note = STRAY_CALL
         if not round.answered:
@@ -226,12 +252,11 @@ class _Compilation:
         """The text of a reply that is no plan, unless it was meant as one."""
         parser, is_old = reading.parser, reading.reply.recorded_format == 1
         names = self._run.tools.names
-        is_call = (
-            parser.answer
-            and not is_old
-            and tries_to_call(
-                parser.text, names, in_lists=not self._known, as_json=not self._run.output_request
-            )
+        if is_old or not parser.answer:
+            return parser.answer
+        as_json = not self._run.output_request
+        is_call = tries_to_call(
+            parser.text, names, in_lists=not self._known, as_json=as_json, answer=parser.answer
         )
         return None if is_call else parser.answer
 

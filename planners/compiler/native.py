@@ -30,7 +30,7 @@ from fanjoin.planners.compiler.prompts import PLANNER, result_lines
 from fanjoin.planners.compiler.written_plan import WrittenPlan
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.language.answers import AnswerSink
-from fanjoin.planners.language.linker import Lines
+from fanjoin.planners.language.linker import Finish, Lines
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.language.statements import Found, Statement
 from fanjoin.planners.react.native import NativeTurn
@@ -166,6 +166,8 @@ class _PlanningTurn(NativeTurn):
 class _PlanningEpisode(Episode):
     """A run of parallel ReAct whose actions may be the lines of plans."""
 
+    _can_plan = True
+
     def __init__(
         self, settings: NativeSettings, run: Run, question: str, open_replies: AsyncExitStack
     ) -> None:
@@ -227,9 +229,7 @@ class _PlanningEpisode(Episode):
     def _conclude(self, reading: ReplyReading[Turn], plan: Plan, note: str) -> list[Any]:
         if not self._calls:
             return super()._conclude(reading, plan, note)
-        finishes = [
-            each.written.finish for each, _ in self._calls if each and each.written and each.written.finish
-        ]
+        finishes = self._finishes()
         if len(finishes) == 1 and not note and finishes[0].stands(plan.tasks):
             try:
                 return [plan.resolve(finishes[0].value)]
@@ -239,9 +239,27 @@ class _PlanningEpisode(Episode):
         self._observe(reading, plan.tasks, note)
         return []
 
-    def _observations(self, tasks: list[Task], room: int) -> list[str]:
+    def _finishes(self) -> list[Finish]:
+        plans = (call.written for call, _ in self._calls if call and call.written)
+        return [each.finish for each in plans if each.finish]
+
+    def _may_finish(self) -> bool:
+        return bool(self._finishes())
+
+    def _groups(self, tasks: list[Task]) -> list[tuple[_PlanCall | None, list[Task]]]:
+        """Each call of the turn, with its tasks."""
         ends = pairwise([*(start for _, start in self._calls), len(tasks)])
-        groups = [(call, tasks[start:end]) for (call, _), (start, end) in zip(self._calls, ends, strict=True)]
+        return [(call, tasks[start:end]) for (call, _), (start, end) in zip(self._calls, ends, strict=True)]
+
+    def _failures(self, tasks: list[Task]) -> list[bool]:
+        """A plan has failed if one of its lines has."""
+        return [
+            any(task.state != "done" and task.cause != "not_taken" for task in group)
+            for _, group in self._groups(tasks)
+        ]
+
+    def _observations(self, tasks: list[Task], room: int) -> list[str]:
+        groups = self._groups(tasks)
         plain = [task for call, group in groups if call is None for task in group]
         shown = super()._observations(plain, room * len(plain) // max(len(tasks), 1))
         plain_texts = (self._reachable(*each) if room else each[1] for each in zip(plain, shown, strict=True))

@@ -7,6 +7,7 @@ from typing import Any
 
 from fanjoin.planners.language.answers import AnswerReader, AnswerSink
 from fanjoin.planners.language.call_parser import CallParser, Opening
+from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.language.labels import Label, read_label
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.language.scanner import Reading
@@ -15,7 +16,7 @@ from fanjoin.planners.language.statements import Expression
 _NUMBER = re.compile(r"[ \t*#-]{0,64}(?P<digit>[0-9]?)")
 _GAP = re.compile(r"\s{0,64}")
 _VALUE_STARTS = ("$", '"', "'", "[", "{")
-_WORD = re.compile(r"\w{0,128}")
+_WORD = re.compile(rf"[{NAME_CHARS}]{{0,128}}")
 
 
 class JoinerParser(CallParser):

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.references import Reference
+from fanjoin.kernel.tools.names import known_name, tool_named
 from fanjoin.kernel.tools.tool import AnyTool, Toolbox
 from fanjoin.planners.interpreter import operations, terms, trees
 from fanjoin.planners.interpreter.operations import FUNCTIONS, METHODS, OPERATORS, ORDERINGS
@@ -251,7 +252,7 @@ class Checker:
         if len(keywords) < len(node.keywords):
             raise Rejected("bad arguments: give each one once, by position or as name=value")
         match node.func:
-            case ast.Name(name) if name in self._tools:
+            case ast.Name() | ast.Attribute() if name := self._tool_named(node.func):
                 return self._tool_call(self._tools[name], node.args, keywords)
             case ast.Name(name):
                 return self._function(name, node.args, keywords)
@@ -261,6 +262,16 @@ class Checker:
             case ast.Attribute(_, name):
                 raise Rejected(f"unknown method {name[:128]!r}; the methods are {', '.join(METHODS)}")
         raise Rejected("bad syntax: only a tool, a function or a method can be called")
+
+    def _tool_named(self, function: ast.expr) -> str | None:
+        match function:
+            case ast.Name(name):
+                return known_name(name, self._tools.names)
+            case ast.Attribute(ast.Name(owner), name) if owner not in self._variables:
+                # A namespace, as in `functions.search`, unless a line has that name.
+                tool = tool_named(f"{owner}.{name}", self._tools.names)
+                return tool if tool and self._names.line(owner) is None else None
+        return None
 
     def _tool_call(self, tool: AnyTool, args: list[ast.expr], keywords: dict[str, ast.expr]) -> Term:
         is_ordered = "after" in keywords and "after" not in tool.parameters

@@ -3,6 +3,7 @@
 import re
 from typing import Protocol
 
+from fanjoin.planners.language.answer_marks import LABEL, after_last_label
 from fanjoin.planners.language.labels import THINKING_ENDS, Label, skip_thinking
 from fanjoin.planners.language.scanner import WHITESPACE, Reading, Scanner
 from fanjoin.planners.language.strings import unescape
@@ -14,6 +15,7 @@ _INLINE_ANSWER = re.compile(r"\bFinal Answer\**:\**|\bAction: *Finish(?P<opener>
 _ONE_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
 _CLOSERS = {"(": ")）", "[": "]】"}
 _OPENERS = {"(": "(（", "[": "[【"}
+_TAIL_CHARS = 24
 _BLANK = " \t\r\n\ufeff"
 
 
@@ -36,6 +38,9 @@ class AnswerReader:
         self._sent = 0
         self._label: Label | None = None
         self._thought = ""
+        self._tail = ""
+        """The end of what has been streamed, where a label may have begun."""
+        self._follows_label = False
         self._has_words = self._after_thought = False
 
     @property
@@ -56,6 +61,9 @@ class AnswerReader:
     @property
     def text(self) -> str:
         """The whole answer. It is empty if the reply gave none."""
+        return self._whole() if self._in.is_format_1 else after_last_label(self._whole())
+
+    def _whole(self) -> str:
         text = "".join(self._pieces)
         if self._label is not None:
             return _unwrap(text, self._label)
@@ -67,6 +75,7 @@ class AnswerReader:
         if self._sent and self._sink is not None:
             self._sink.answer_reset()
         self._pieces, self._sent, self._thought, self._has_words = [], 0, "", False
+        self._tail, self._follows_label = "", False
 
     def mute(self) -> None:
         self._sink = None
@@ -127,10 +136,22 @@ class AnswerReader:
         if sure := piece.rstrip(hold):
             self._pieces.append(sure)
             if self._sink is not None:
-                self._sink.answer_delta("".join(self._pieces[self._sent :]))
+                self._stream("".join(self._pieces[self._sent :]), self._sink)
             self._sent = len(self._pieces)
         if len(sure) < len(piece):
             self._pieces.append(piece[len(sure) :])
+
+    def _stream(self, text: str, sink: AnswerSink) -> None:
+        """A label within the text withdraws all before it."""
+        seen = self._tail + text
+        if ":" in text and (ends := [each.end() for each in LABEL.finditer(seen)]):
+            sink.answer_reset()
+            seen = text = seen[ends[-1] :]
+            self._follows_label = True
+        self._tail = seen[-_TAIL_CHARS:]
+        if text := text.lstrip(f"*{_BLANK}") if self._follows_label else text:
+            self._follows_label = False
+            sink.answer_delta(text)
 
 
 def _unwrap(text: str, label: Label) -> str:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fanjoin.planners.interpreter.checker import by_name
+from fanjoin.planners.language.backslashes import spell_out
+from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.language.scanner import LINE, Reading, Scanner
 from fanjoin.planners.language.strings import (
     MAX_NESTING,
@@ -21,8 +23,8 @@ from fanjoin.planners.language.strings import (
 
 _SPACES = re.compile(r"[^\S\n]*")
 _GAP = re.compile(r"[ \t]{0,64}")
-_WORD = re.compile(r"[\w.-]{0,128}")
-_FIELD = re.compile(r"\w{0,128}")
+_WORD = re.compile(rf"[{NAME_CHARS}.-]{{0,128}}")
+_FIELD = re.compile(rf"[{NAME_CHARS}]{{0,128}}")
 _DIGITS = re.compile(r"[0-9]{0,10}")
 _NUMERAL = re.compile(r"[+-]?(?:[\w.](?:(?<=[eE])[+-])?){0,400}")
 _TASK_NUMBER = re.compile(NUMBER)
@@ -91,7 +93,7 @@ class ArgumentReader:
         self._open_parens = 1
         found = Arguments()
         while (char := (yield from self._blank())) != ")":
-            if char.isalpha() or char == "_":
+            if char.isalpha() or char.isidentifier():
                 keyword, value = yield from self._keyword_or_value()
             else:
                 keyword, value = None, (yield from self._value(char, 0))
@@ -217,7 +219,7 @@ class ArgumentReader:
 
     def _index(self) -> Reading[str | int]:
         char = yield from self._blank()
-        key = unescape((yield from self._closed_string())) if char in QUOTES else None
+        key = unescape(self._spelled_out((yield from self._closed_string()))) if char in QUOTES else None
         index = _number((yield from self._in.take(_NUMERAL)).group() or char) if key is None else key
         if isinstance(index, float) or (yield from self._blank()) != "]":
             raise BadSyntax("bad syntax: brackets after a reference hold one whole number or one quoted key")
@@ -226,13 +228,17 @@ class ArgumentReader:
 
     def _string(self, *, raw: bool = False) -> Reading[Any]:
         body = yield from self._closed_string()
-        if not self._references:
-            return body if raw else unescape(body)
         try:
+            body, raw = self._spelled_out(body, raw=raw), raw and self._in.is_format_1
+            if not self._references:
+                return body if raw else unescape(body)
             return with_references(body, raw=raw, is_strict=self._is_strict)
         except BadSyntax:
             self._quote_ended = -1  # the fault is within the string, so its quotes are sound
             raise
+
+    def _spelled_out(self, body: str, *, raw: bool = False) -> str:
+        return body if self._in.is_format_1 else spell_out(body, raw=raw, has_references=self._references)
 
     def _closed_string(self) -> Reading[str]:
         if not (yield from self._string_body()):

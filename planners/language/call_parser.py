@@ -8,8 +8,10 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from fanjoin.kernel.tools.names import tool_named
 from fanjoin.planners.language.arguments import ArgumentReader
 from fanjoin.planners.language.expressions import ExpressionReader
+from fanjoin.planners.language.identifiers import TOOL_NAME
 from fanjoin.planners.language.labels import (
     END_OF_PLAN,
     THINKING_ENDS,
@@ -28,12 +30,12 @@ _HEAD = re.compile(
     (?P<dollar>\$\{?)?
     (?:(?P<number>[0-9]{1,9}) \}? [ *`]{0,8}
         (?:(?P<mark>(?(dollar)[=:]|[.):=])) [ \t*`]{0,64}
-            (?:(?P<name>[^\W\d][\w.-]{0,127}) [*`]{0,8} (?P<gap>[ \t]{0,64}))?
+            (?:(?P<name>NAME) [*`]{0,8} (?P<gap>[ \t]{0,64}))?
         )?
-    )?""",
+    )?""".replace("NAME", TOOL_NAME),
     re.VERBOSE,
 )
-_LEAD_IN = re.compile(r"(?:\$[0-9]{0,9})?[\s=:`]{0,16}(?P<name>[^\W\d][\w.-]{0,127})?")
+_LEAD_IN = re.compile(rf"(?:\$[0-9]{{0,9}})?[\s=:`]{{0,16}}(?P<name>{TOOL_NAME})?")
 GAP = re.compile(r"[ \t]{0,64}")
 SEPARATORS = re.compile(r"[ \t,;`*]*")
 _PROSE = re.compile(r"[^\n<]*")
@@ -167,7 +169,7 @@ class CallParser(Parser[Found]):
                 return (yield from self._prefixed_call(int(head["number"])))
             word = "" if head["number"] or head["dollar"] else (yield from self._unnumbered_ending())
             return Opening(0, word, start=self.scanner.offset - len(word) - 1) if word else None
-        number, char = int(head["number"]), self.scanner.next
+        number, char, name = int(head["number"]), self.scanner.next, self._tool(name) or name
         if char == "(":
             start = self.scanner.offset_of(head, "name")
             self.scanner.advance()
@@ -183,10 +185,15 @@ class CallParser(Parser[Found]):
             return Opening(number, name, f"bad syntax: write {name}(...), with its arguments in parentheses")
         return None if char == "\n" else (yield from self._prefixed_call(number))
 
+    def _tool(self, written: str) -> str | None:
+        if written in self._tool_names:
+            return written
+        return None if self.scanner.is_format_1 else tool_named(written, self._tool_names)
+
     def _prefixed_call(self, number: int) -> Reading[Opening | None]:
         """A known tool's call after a variable, a word such as `await`, or a line break."""
-        name = (yield from self.scanner.take(_LEAD_IN))["name"]
-        if name in self._tool_names and self.scanner.next == "(":
+        name = self._tool((yield from self.scanner.take(_LEAD_IN))["name"] or "")
+        if name and self.scanner.next == "(":
             return Opening(
                 number, name, f"bad syntax: write {number}. {name}(...), with no variable or other word"
             )

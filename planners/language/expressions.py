@@ -13,6 +13,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, cast
 
+from fanjoin.kernel.tools.names import is_name_char
+from fanjoin.planners.language.backslashes import spell_out, spell_out_parts
+from fanjoin.planners.language.identifiers import NAME_CHARS, TOOL_NAME
 from fanjoin.planners.language.labels import END_OF_PLAN, opens_thinking
 from fanjoin.planners.language.scanner import LINE, Reading, Scanner, fold
 from fanjoin.planners.language.strings import (
@@ -39,12 +42,13 @@ _PREFIX = re.compile(r"(?<![\w.])(?:[rf]|rf|fr)\Z", re.IGNORECASE)
 _F_TEXT = re.compile(r"""[^"'”’＂＇\\{}$\r\n]*""")
 _BRACED_NUMBER = re.compile(r"(?:\$(?:\{[0-9]?)?)?")
 _FORMAT = re.compile(r"""(?:!(?P<conversion>[rs])?)?(?::(?P<spec>[^{}"\n]{0,64}))?""")
+_BEFORE_TOOL = rf"(?<![{NAME_CHARS}.])(?:functions\.)?"
 _CLOSING_MARKS = " \t`*.,;!"
 _FOREIGN = re.compile(
     rf"""\$\{{\ *(?P<braced>{NUMBER})(?P<path>[^{{}}]{{0,256}})\}} | \$(?P<bare>{NUMBER})(?![0-9])
     | (?P<star>\[\ *\*\ *\])
-    | (?<=[\w)\]]\.)(?P<attribute>{"|".join(keyword.kwlist)})\b
-    | (?<=[(,])\ *(?P<parameter>[^\W\d][\w.-]{{0,127}})(?=\ *=[^=])""",
+    | (?<=[{NAME_CHARS})\]]\.)(?P<attribute>{"|".join(keyword.kwlist)})(?![{NAME_CHARS}])
+    | (?<=[(,])\ *(?P<parameter>{TOOL_NAME})(?=\ *=[^=])""",
     re.VERBOSE,
 )
 
@@ -125,7 +129,7 @@ class ExpressionReader:
 
     def _take_mark(self, char: str, outer: int) -> None:
         if char in "([{":
-            self._brackets.append(char == "(" and self._in.previous.isalnum())
+            self._brackets.append(char == "(" and is_name_char(self._in.previous or " "))
             if len(self._brackets) > MAX_NESTING + 1:
                 raise BadSyntax(f"bad syntax: values are nested more than {MAX_NESTING} deep")
         self._in.advance()
@@ -167,7 +171,8 @@ class ExpressionReader:
         else:
             body, is_closed = yield from read_quoted(self._in, multiline=multiline)
             self._note_string(body, is_closed)
-            self._add_value(with_references(body, raw=bool(prefix), is_strict=True))
+            body = spell_out(body, raw=bool(prefix), has_references=True)
+            self._add_value(with_references(body, is_strict=True))
         self._string_ended = (len(self._code), "f" in prefix)
         if (yield from self._in.peek()).isalnum() and not (yield from self._in.comes(*keyword.kwlist)):
             raise BadSyntax("bad syntax: a word follows a string; look to its quotes")
@@ -175,7 +180,7 @@ class ExpressionReader:
     def _read_f_string(self, *, raw: bool, multiline: bool) -> Reading[None]:
         start, closer = self._in.offset, fold((yield from read_opening_quote(self._in)))
         pieces: list[str] = []
-        has_fields = False
+        texts: dict[int, str] = {}  # by their places among the values
         self._code.append(f" {_TEXT}(")
         while not (yield from self._in.take_word([closer])):
             char = yield from self._in.peek()
@@ -186,7 +191,7 @@ class ExpressionReader:
             elif doubled := (yield from self._in.take_word(["{{", "}}"])):
                 pieces.append(doubled[0])
             elif (yield from self._in.lookahead(self._opens_field())):
-                self._add_text("".join(pieces), raw, has_fields := True)
+                texts[self._leave_place()] = "".join(pieces)
                 pieces.clear()
                 yield from self._read_field()
                 self._code.append(",")
@@ -195,7 +200,13 @@ class ExpressionReader:
                 if char == "\\" and (yield from self._in.peek()) not in ("", "{"):
                     pieces.append(self._in.advance())
         self._note_string(self._in.since(start), is_closed=True)
-        self._add_text("".join(pieces), raw, has_fields)
+        texts[self._leave_place()] = "".join(pieces)
+        bodies = spell_out_parts([*texts.values()], raw=raw, has_references=True)
+        for place, body in zip(texts, bodies, strict=True):
+            text = within_text(body)
+            self._values[place] = (
+                replace(text, is_strict=len(texts) > 1) if isinstance(text, Template) else text
+            )
         self._code.append(")")
 
     def _opens_field(self) -> Reading[str]:
@@ -222,10 +233,11 @@ class ExpressionReader:
         self._code.append(")")
         return True
 
-    def _add_text(self, body: str, raw: bool, has_fields: bool) -> None:
-        text = within_text(body, raw=raw)
-        self._add_value(replace(text, is_strict=has_fields) if isinstance(text, Template) else text)
+    def _leave_place(self) -> int:
+        """For a text of an f-string. Only the whole string tells what its backslashes mean."""
+        self._add_value(None)
         self._code.append(",")
+        return len(self._values) - 1
 
     def _add_value(self, value: Any) -> None:
         self._code.append(f' "{len(self._values)},"')
@@ -250,7 +262,7 @@ class ExpressionReader:
             )
         odd = [name for name in self._tool_names if not _is_python_name(name) and name in code]
         for name in sorted(odd, key=len, reverse=True):
-            code = re.sub(rf"(?<![\w.]){re.escape(name)}(?= *\()", self._stand_in(name), code)
+            code = re.sub(rf"{_BEFORE_TOOL}{re.escape(name)}(?= *\()", self._stand_in(name), code)
         code = _FOREIGN.sub(self._in_python, code).lstrip()
         try:
             try:

@@ -10,6 +10,7 @@ from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
+from fanjoin.kernel.tools.names import folded
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.interpreter import terms
@@ -19,11 +20,12 @@ from fanjoin.planners.interpreter.lines import add_line, evaluate
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.interpreter.trees import answer_in
 from fanjoin.planners.language.arguments import EachOf
+from fanjoin.planners.language.identifiers import IDENTIFIER
 from fanjoin.planners.language.simple_calls import simple_call
 from fanjoin.planners.language.statements import Call, Expression, InvalidCall, Statement
 from fanjoin.planners.language.strings import Ref, Template, dollar_amounts
 
-_BRACED_NAME = re.compile(r"\$\{(\w+)")
+_BRACED_NAME = re.compile(rf"\$\{{({IDENTIFIER})")
 
 Lines = dict[int | str, Known | Handle]
 """The lines of a run's plans, by their numbers and by their names. A plain call is only its handle until an
@@ -240,8 +242,8 @@ class Linker:
                     inputs.append(self._reference(Ref(number)))
                 case int() | str() if str(each).isascii() and str(each).isdigit() and len(str(each)) < 10:
                     inputs.append(self._reference(Ref(int(each))))
-                case str() if each in self._known:
-                    line = self._known[each]
+                case str() if folded(each) in self._known:
+                    line = self._known[folded(each)]
                     inputs.append(line if isinstance(line, Handle) else line.whole)
                 case _:
                     raise Rejected("bad arguments: after takes task numbers, as in after=[1, 2]")
@@ -253,7 +255,7 @@ class Linker:
         if kind is Ref:
             return self._reference(written)
         match written:
-            case str() if names := [each for each in _BRACED_NAME.findall(written) if each in self._known]:
+            case str() if names := [each for each in _braced_names(written) if each in self._known]:
                 raise Rejected(f'bad reference: to put {names[0]} into text, write f"{{{names[0]}}}"')
             case Template(parts, _, True) if number := self._bare_number(parts):
                 raise Rejected(_ambiguity(number, "its string also marks a reference with braces"))
@@ -305,6 +307,10 @@ class Linker:
         for key in path:
             target = target[key]
         return target
+
+
+def _braced_names(text: str) -> Iterable[str]:
+    return map(folded, _BRACED_NAME.findall(text))
 
 
 def _finish_values(call: Call) -> list[Any]:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Collection, Container
 from typing import Literal
 
+from fanjoin.kernel.tools.names import folded, known_name, tool_named
 from fanjoin.planners.interpreter.checker import BUILT_INS, CONSTANTS
+from fanjoin.planners.language.identifiers import IDENTIFIER, NAME_CHARS
 from fanjoin.planners.language.scanner import fold
 from fanjoin.planners.language.statements import Expression
 from fanjoin.planners.language.stray_calls import as_python
@@ -13,8 +15,10 @@ from fanjoin.planners.language.stray_calls import as_python
 Kind = Literal["code", "literals", "prose"]
 
 REFERENCE = re.compile(r"\$\{?([0-9]{1,9})(?![0-9]|\.[0-9]|,[0-9]{2})")
-_CALLED = re.compile(r"(?<![\w.-])([\w.-]{1,128}+)[*`]{0,8}\(")
-_CALL_WITH_ARGUMENTS = re.compile(r"\w\((?![^\W\d]\w*\))")  # unlike "Oslo (Norway)" or "item(s)"
+_CALLED = re.compile(rf"(?<![{NAME_CHARS}.-])([{NAME_CHARS}.-]{{1,128}}+)[*`]{{0,8}}\(")
+# Unlike "Oslo (Norway)" or "item(s)".
+_CALL_WITH_ARGUMENTS = re.compile(rf"[{NAME_CHARS}]\((?!{IDENTIFIER}\))")
+_IDENTIFIER = re.compile(IDENTIFIER)
 
 
 class Names:
@@ -27,16 +31,16 @@ class Names:
         self.written: set[int | str | None] = set()
 
     def is_line(self, name: str) -> bool:
-        key = int(name[1:]) if name.startswith("$") else name
+        key = int(name[1:]) if name.startswith("$") else folded(name)
         return key in self.written or key in self._known
 
     def lines_in(self, text: str) -> list[int | str]:
-        named = [f"${each}" for each in REFERENCE.findall(text)] + re.findall(r"[^\W\d]\w*", text)
+        named = [f"${each}" for each in REFERENCE.findall(text)] + _IDENTIFIER.findall(folded(text))
         return [int(each[1:]) if each.startswith("$") else each for each in named if self.is_line(each)]
 
     def calls_in(self, text: str) -> list[str]:
         called = (name for each in _CALLED.findall(text) for name in (each, each.rpartition("-")[2]))
-        return [name for name in called if name in self._tools]
+        return [tool for name in called if (tool := tool_named(name, self._tools))]
 
     def kind_of(self, line: Expression) -> Kind:
         """Much prose is valid Python too."""
@@ -45,9 +49,8 @@ class Names:
         if any(each.startswith("$") or self.is_line(each) for each in names) or self._refers(text):
             return "code"
         if any(isinstance(each, ast.Call) for each in nodes):
-            has_tool = any(each in self._tools or each in BUILT_INS for each in names) and _CALLED.search(
-                text
-            )
+            is_known = any(each in BUILT_INS or known_name(each, self._tools) for each in names)
+            has_tool = (is_known and _CALLED.search(text)) or self.calls_in(text)
             return "code" if has_tool or _CALL_WITH_ARGUMENTS.search(text) else "prose"
         return "literals" if all(each in CONSTANTS for each in names) else "prose"
 

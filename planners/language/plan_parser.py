@@ -8,10 +8,12 @@ import re
 from collections.abc import Collection, Container
 
 from fanjoin.kernel.records import EXPRESSION
+from fanjoin.kernel.tools.names import folded
 from fanjoin.planners.interpreter.checker import BUILT_INS
 from fanjoin.planners.language.arguments import ArgumentReader
 from fanjoin.planners.language.call_parser import GAP, SEPARATORS, CallParser, Opening, calls_inside_strings
 from fanjoin.planners.language.expressions import ExpressionReader
+from fanjoin.planners.language.identifiers import NAME_CHARS, TOOL_NAME
 from fanjoin.planners.language.labels import END_OF_PLAN, Label
 from fanjoin.planners.language.names import REFERENCE, Names
 from fanjoin.planners.language.previews import preview_answer
@@ -31,13 +33,13 @@ _NUMBERING = re.compile(
         (?:(?P<mark>(?(dollar)[=:]|[.):=])) (?P<gap>[ \t*`]{0,64}))?)?""",
     re.VERBOSE,
 )
-_WORDS = re.compile(r"(?:(?P<first>[^\W\d][\w.-]{0,127})(?P<gap>[ \t]{0,8})(?P<second>[^\W\d]\w{0,7}|==?)?)?")
+_WORDS = re.compile(rf"(?:(?P<first>{TOOL_NAME})(?P<gap>[ \t]{{0,8}})(?P<second>[^\W\d]\w{{0,7}}|==?)?)?")
 _OPERATOR_WORDS = ("if", "in", "is", "not", "and", "or")
-_ARGUMENT = re.compile(r"[ \t]{0,8}(?P<word>\w{0,128})")
+_ARGUMENT = re.compile(rf"[ \t]{{0,8}}(?P<word>[{NAME_CHARS}]{{0,128}})")
 # After a whole call, the first is more of an expression even if the line is faulty. The second is a remark
 # even if Python can read it.
 _OPERAND = re.compile(
-    r"""[ \t`]*(?:[-+*/%<>]|//|[<>=!]=|&&|\|\|)[ \t`]*(?:\$[0-9{]|[0-9]|[\w.-]{1,128}\()
+    rf"""[ \t`]*(?:[-+*/%<>]|//|[<>=!]=|&&|\|\|)[ \t`]*(?:\$[0-9{{]|[0-9]|{TOOL_NAME}\()
     | \.\w | \[ | \ if\ (?:\S+\ ?[<>=!]|.*\ else\ )""",
     re.VERBOSE,
 )
@@ -148,6 +150,12 @@ class PlanParser(CallParser):
             self.scanner.rewind(after_call)
         return call if call and call.fault else None
 
+    def _tool(self, written: str) -> str | None:
+        """If a line is named `tools`, `tools.get(...)` is a method of its value."""
+        owner, dot, _ = written.partition(".")
+        is_method = dot and written not in self._tool_names and self._names.is_line(owner)
+        return None if is_method else super()._tool(written)
+
     def _has_arguments(self, call: Opening) -> Reading[bool]:
         """`1. Oslo (Norway)` and `1. Item(s)` are prose. `1. hit.get(...)` is an expression."""
         start = self.scanner.offset
@@ -165,11 +173,12 @@ class PlanParser(CallParser):
         words = yield from self.scanner.take(_WORDS)
         if words["second"] == "=" and words["first"].isidentifier():
             yield from self.scanner.take(GAP)
-            variable, start = words["first"], self.scanner.offset
+            variable, start = folded(words["first"]), self.scanner.offset
             words = yield from self.scanner.take(_WORDS)
-            if words["first"] in self._tool_names and not words["second"] and self.scanner.next == "(":
+            name = self._tool(words["first"] or "")
+            if name and not words["second"] and self.scanner.next == "(":
                 self.scanner.advance()
-                return Opening(number, words["first"], start=start, variable=variable)
+                return Opening(number, name, start=start, variable=variable)
         # Two words in a row are prose, which can then stream without waiting for the end of its line.
         is_word = words["second"] and words["second"] not in (*_OPERATOR_WORDS, "==")
         if is_word and words["first"] not in ("not", "lambda"):

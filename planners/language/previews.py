@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Collection
 
+from fanjoin.planners.language.backslashes import literal_backslashes
 from fanjoin.planners.language.expressions import ExpressionReader
 from fanjoin.planners.language.scanner import Reading, Scanner, fold
 from fanjoin.planners.language.statements import AnswerPiece
@@ -24,6 +25,8 @@ _ESCAPE = re.compile(
     r"\\(?:u[0-9a-fA-F]{0,4}(?:(?<=[dD][89abAB]..)\\(?:u[0-9a-fA-F]{0,4})?)?|[xU0-7][0-9a-fA-F]{0,8}|.)?",
     re.DOTALL,
 )
+_REST_OF_WORD = re.compile(r"[a-z]{0,16}\{?")
+_CONTEXT_CHARS = 64
 _DOLLAR = re.compile(r"\$(?:\{(?:[0-9][^{}\n]{0,256}\}?)?|[0-9]{1,10}(?:[.,][0-9]{0,2})?)?")
 
 
@@ -35,11 +38,12 @@ def preview_answer(
     is_formatted = bool((yield from scanner.take(_LEAD_IN))["f"])
     if scanner.next in QUOTES:
         closer = fold((yield from read_opening_quote(scanner)))
+        text_start = scanner.offset
         # A whole string such as "$1.kg" is a value with its type, and no text.
         is_text = is_formatted or (yield from scanner.peek()) != "$" or (yield from scanner.comes("${"))
         while is_text and not (yield from scanner.take_word([closer])):
             try:
-                piece = yield from _piece(scanner, tool_names, is_formatted)
+                piece = yield from _piece(scanner, tool_names, is_formatted, text_start)
             except BadSyntax:
                 piece = None
             if piece is None:
@@ -53,7 +57,7 @@ def preview_answer(
 
 
 def _piece(
-    scanner: Scanner, tool_names: Collection[str], is_formatted: bool
+    scanner: Scanner, tool_names: Collection[str], is_formatted: bool, text_start: int
 ) -> Reading[str | Template | ast.expr | None]:
     if text := (yield from scanner.piece(_TEXT)):
         return text
@@ -69,5 +73,17 @@ def _piece(
     yield from scanner.take(_ESCAPE if char == "\\" else _DOLLAR)
     written = scanner.since(start)
     if char == "\\":
+        if (yield from _stands_for_itself(scanner, text_start, start)):
+            return written
         return None if written == "\\N" else "$" if written == "\\$" else unescape(written)
     return within_text(written)
+
+
+def _stands_for_itself(scanner: Scanner, text_start: int, backslash: int) -> Reading[bool]:
+    """A guess from the text around it. If the whole string says otherwise, the answer is streamed anew."""
+    start, end = max(text_start, backslash - _CONTEXT_CHARS), scanner.offset
+    if scanner.previous.isalpha():
+        yield from scanner.take(_REST_OF_WORD)
+    around = scanner.since(start)
+    scanner.rewind(end)
+    return backslash - start in literal_backslashes(around)

@@ -37,13 +37,15 @@ class Scanner:
     text.
     """
 
-    __slots__ = ("_dropped", "_ended", "_passed", "_pos", "_raw", "_text")
+    __slots__ = ("_dropped", "_ended", "_passed", "_pos", "_raw", "_text", "is_format_1")
 
     def __init__(self) -> None:
         self._raw = self._text = ""
         self._passed: list[str] = []
         self._pos = self._dropped = 0
         self._ended = False
+        self.is_format_1 = False
+        """Whether the text is replayed from a journal of format 1, whose rules of reading then apply."""
 
     @property
     def offset(self) -> int:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from fanjoin.planners.language.identifiers import NAME_CHARS, NAME_START
 from fanjoin.planners.language.scanner import Reading, Scanner
 
 MAX_NESTING = 64
@@ -13,7 +14,8 @@ _UNTIL = {closer: re.compile(rf"[^{closer}\\\r\n]*") for closer in QUOTES.values
 
 NUMBER = r"(?:0|[1-9][0-9]{0,8})"
 _NOT_MONEY = r"(?![0-9]|\.[0-9]|,[0-9]{2})"
-_STEP = r"""\.[^\W\d][\w-]*+|\[ *+(?:-?[0-9]{1,9}|"[^"]{0,256}"|'[^']{0,256}') *+\]"""
+_INDEX = r"""\[ *+(?:-?[0-9]{1,9}|"[^"]{0,256}"|'[^']{0,256}') *+\]"""
+_STEP = rf"\.{NAME_START}[{NAME_CHARS}-]*+|{_INDEX}"
 _PATH = rf"(?:{_STEP}){{0,{MAX_NESTING}}}"
 
 _STEPS = re.compile(_STEP)
@@ -106,9 +108,9 @@ def with_references(body: str, *, raw: bool = False, is_strict: bool = False) ->
     return Template(tuple(parts), text, is_strict and not all(each.unbraced for each in references))
 
 
-def within_text(body: str, *, raw: bool = False) -> str | Template:
+def within_text(body: str) -> str | Template:
     """Read a part of a longer string. A reference in it is always filled in as text."""
-    found = with_references(f" {body}", raw=raw)
+    found = with_references(f" {body}")
     if isinstance(found, str):
         return found[1:]
     first, *rest = found.parts

@@ -21,7 +21,14 @@ from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text, plain_answer
 from fanjoin.planners.toolkit.callbacks import run_callback
-from fanjoin.planners.toolkit.prompting import Example, conversation, paragraphs, section
+from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call
+from fanjoin.planners.toolkit.prompting import (
+    Example,
+    conversation,
+    in_one_sentence,
+    paragraphs,
+    section,
+)
 from fanjoin.planners.toolkit.reading import own_words
 from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
@@ -148,9 +155,12 @@ class _Solver:
                 raise await give_up(
                     f"the plan needs more than {settings.max_stages} stages", self._aggregate()
                 )
+            if last_request := announce_last_call(run):
+                answer = await self._aggregate(last_request)
+                return settle_last_call(run, answer, answer, rounds=stages + len(replans))
             self._replanning = bool(outcome.triggers)
             request = settings.replanner_prompt.replace("{next}", str(self._next_number))
-            why = section("The plan must change", "\n".join(outcome.triggers))
+            why = section("The plan must change", "\n".join(map(in_one_sentence, outcome.triggers)))
             self._messages.append(Message("user", paragraphs(self._report(), why, request)))
             outcome = await self._plan("replan", settings.replanner_model or settings.planner_model)
 
@@ -181,6 +191,7 @@ class _Solver:
                 model=model,
                 purpose=purpose,
             )
+            opened.enter_context(run.keep_model_call())
             plan = await opened.enter_async_context(run.plan())
             stage = Stage(settings, run, plan, self._known, replanning=self._replanning)
             async for step in reading:
@@ -197,7 +208,9 @@ class _Solver:
             if settings.review and steps:
                 await self._review(steps, stage, outcome)
             stage.close()
-        self._messages.append(Message("assistant", own_words(reading.parser.text)))
+        self._messages.append(
+            Message("assistant", own_words(reading.parser.text), opaque=reading.reply.opaque)
+        )
         self._entries += stage.entries
         run.note(
             steps=[
@@ -235,11 +248,10 @@ class _Solver:
         else:
             raise Exhausted("the reviewer refused the plan")
 
-    async def _aggregate(self) -> str:
+    async def _aggregate(self, request: str = "") -> str:
         settings, run = self._settings, self._run
-        messages = conversation(
-            run, settings.aggregator_prompt, self._report(), f"Task:\n{self._question}", run.output_request
-        )
+        given = self._report(), f"Task:\n{self._question}", request, run.output_request
+        messages = conversation(run, settings.aggregator_prompt, *given)
         return await ask_for_text(
             run, messages, purpose="aggregate", results=self._results, model=settings.aggregator_model
         )
@@ -266,7 +278,8 @@ class _Solver:
             quoted=True,
         )
         lines = [
-            f"Step {entry.step.id} ({entry.step.goal}), {'' if entry.finished else 'not '}finished: {text}"
+            in_one_sentence(f"Step {entry.step.id} ({entry.step.goal}),")
+            + f" {'' if entry.finished else 'not '}finished: {text}"
             for entry, text in zip(entries, texts, strict=True)
         ]
         return "Results:\n" + "\n".join(lines) if lines else ""

@@ -12,15 +12,24 @@ from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.run import Planner, Run, ToolContext
 from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
+from fanjoin.kernel.tools.names import tool_named
 from fanjoin.kernel.tools.tool import Tool
 from fanjoin.kernel.values.convert import preview, to_text
+from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.plan_execute.steps import Step
 from fanjoin.planners.toolkit.asking import with_room
 from fanjoin.planners.toolkit.judging import Check
-from fanjoin.planners.toolkit.prompting import conversation, paragraphs, section
+from fanjoin.planners.toolkit.prompting import (
+    conversation,
+    data_line,
+    data_section,
+    in_one_sentence,
+    paragraphs,
+    section,
+)
 from fanjoin.planners.toolkit.results import Results
 
-_REFERENCE = re.compile(r"\$\{([\w-]+)\}|\$([\w-]+)(?![.,]?\d)")
+_REFERENCE = re.compile(rf"\$\{{([{NAME_CHARS}-]+)\}}|\$([{NAME_CHARS}-]+)(?![.,]?\d)")
 _MAX_INPUT_CHARS = 100_000
 
 
@@ -153,7 +162,8 @@ class Stage:
         return f"step {id} ({self._known[id].step.goal})" if id in self._known else f"step {id}"
 
     def _call(self, step: Step, name: str, inputs: dict[str, Reference]) -> Handle:
-        parameters = tool.parameters if (tool := self._run.tools.get(name)) else []
+        tools = self._run.tools
+        parameters = tool.parameters if (tool := tools.get(tool_named(name, tools.names) or name)) else []
         args = step.args if isinstance(step.args, dict) else dict(zip(parameters, [step.args], strict=False))
         return self._plan.add(name, self._linked(args, inputs), after=inputs.values())
 
@@ -195,13 +205,13 @@ class Stage:
         task = paragraphs(
             goal,
             *(
-                section(f"Result of {name}", value, settings.max_result_chars)
+                data_section(f"Result of {in_one_sentence(name)}", value, settings.max_result_chars)
                 for name, value in inputs.items()
             ),
         )
         results = Results(goal)
         for value in inputs.values():
-            results.add(value, settings.max_result_chars)
+            results.add(value, settings.max_result_chars, data_line)
 
         async def solve(sent: Sequence[Message]) -> Any:
             try:
@@ -235,7 +245,7 @@ class Stage:
         self, name: str, goal: str, requirement: str, result: Any, ctx: ToolContext[Any]
     ) -> bool:
         results = Results(paragraphs(goal, requirement))
-        results.add(result, self._settings.max_result_chars)
+        results.add(result, self._settings.max_result_chars, data_line)
         try:
             verdict = await check(
                 self._settings, ctx.run, section("Step", goal), requirement, result, results
@@ -256,7 +266,7 @@ async def check(
     result: Any,
     results: Results,
 ) -> Check:
-    shown = section("Result", result, settings.max_result_chars) or "The result is empty."
+    shown = data_section("Result", result, settings.max_result_chars) or "The result is empty."
     messages = conversation(run, settings.checker_prompt, context, f"Requirement:\n{requirement}", shown)
     ask = partial(run.ask, output=Check, model=settings.checker_model, purpose="check")
     verdict: Check = await with_room(run, ask, messages, results)

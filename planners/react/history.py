@@ -3,10 +3,17 @@
 from collections import deque
 from dataclasses import replace
 
-from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.values.convert import fair_share, shorten
+from fanjoin.kernel.models.model import Message, ToolCall
+from fanjoin.kernel.values.convert import fair_share, preview, shorten
+from fanjoin.kernel.values.quoting import one_line
 from fanjoin.planners.react.prompts import OMITTED
-from fanjoin.planners.toolkit.prompting import paragraphs
+from fanjoin.planners.toolkit.prompting import (
+    in_one_sentence,
+    paragraphs,
+)
+from fanjoin.planners.toolkit.results import Results
+
+_MAX_ARGUMENT_CHARS = 2000
 
 
 class History:
@@ -43,6 +50,30 @@ class History:
             while self._chars > self._max_chars // 2 and len(self._turns) > 1:
                 self._chars -= _size(self._turns.popleft())
                 self._dropped += 1
+
+
+def without_native_calls(messages: list[Message], results: Results) -> list[Message]:
+    """For a request that offers no tools, in which providers refuse calls. Their results become text."""
+    plain: list[Message] = []
+    calls: dict[str | None, ToolCall] = {}
+    for message in results.within(messages):
+        if message.role == "tool":
+            call = calls[message.tool_call_id]
+            results.add(message.text, len(message.text), lambda text, limit: one_line(preview(text, limit)))
+            made = in_one_sentence(f"{call.name}({shorten(call.arguments, _MAX_ARGUMENT_CHARS)})")
+            text = f"Result of {made}: {one_line(message.text)}"
+            message = Message("user", text, attachments=message.attachments)
+        elif message.tool_calls:
+            calls = {call.id: call for call in message.tool_calls}
+            if not message.text.strip():
+                continue
+            message = Message("assistant", message.text)
+        if plain and plain[-1].role == message.role == "user":  # some chat templates demand turns
+            text, attached = paragraphs(plain[-1].text, message.text), plain[-1].attachments
+            plain[-1] = Message("user", text, attachments=(*attached, *message.attachments))
+        else:
+            plain.append(message)
+    return plain
 
 
 def _size(turn: list[Message]) -> int:

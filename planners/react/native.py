@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -9,11 +10,13 @@ from fanjoin.kernel.models.model import Message, Opaque, ToolCall
 from fanjoin.kernel.values.convert import shorten
 from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.arguments import Arguments
+from fanjoin.planners.language.backslashes import spell_out
 from fanjoin.planners.language.labels import Label, read_label, strip_thinking
 from fanjoin.planners.language.scanner import Reading
-from fanjoin.planners.language.strings import MAX_NESTING
+from fanjoin.planners.language.strings import MAX_NESTING, BadSyntax
 from fanjoin.planners.react.turn import Action, Turn
 
+_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)("?)', re.DOTALL)
 _OBSERVATION = re.compile(r"^[ \t*]*Observation(?: \d+)?\**:", re.MULTILINE | re.IGNORECASE)
 
 
@@ -25,7 +28,11 @@ class NativeTurn(Turn):
         self._calls: list[ToolCall] = []
 
     def feed_call(self, call: ToolCall) -> list[Action]:
-        action = _action(call)
+        try:
+            call = call if self.scanner.is_format_1 else replace(call, arguments=_mended(call.arguments))
+            action = _action(call)
+        except BadSyntax as error:
+            action = Action(call.name, fault=f"bad arguments: {error}")
         # Servers parse the arguments in the history, and refuse the whole request if they cannot.
         arguments = "{}" if action.fault or not call.arguments.strip() else call.arguments
         self._keep(replace(call, name=call.name or "unnamed", arguments=arguments))
@@ -57,6 +64,16 @@ class NativeTurn(Turn):
     def _answer_label(self) -> Reading[Label | None]:
         label = yield from read_label(self.scanner)
         return label if label and label.kind == "answer" else None
+
+
+def _mended(arguments: str) -> str:
+    """As its writer meant it: not encoded twice, and with the backslashes of paths and the like doubled."""
+    if arguments.lstrip().startswith('"{'):
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    if "\\" not in arguments:
+        return arguments
+    return _STRING.sub(lambda found: f'"{spell_out(found[1])}"' if found[2] else found.group(), arguments)
 
 
 def _action(call: ToolCall) -> Action:

@@ -1,7 +1,7 @@
 """Act, observe, and ask again."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -18,11 +18,12 @@ from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.language.strings import BadSyntax
 from fanjoin.planners.react import prompts
-from fanjoin.planners.react.history import History
+from fanjoin.planners.react.history import History, without_native_calls
 from fanjoin.planners.react.native import NativeTurn
 from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
 from fanjoin.planners.toolkit.asking import ask_and_read
+from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call
 from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
@@ -76,11 +77,13 @@ class Episode:
     The native compiler is a subclass, with one more kind of action.
     """
 
+    _can_plan = False
+
     def __init__(self, settings: ReAct, run: Run, question: str, open_replies: AsyncExitStack) -> None:
         self._settings, self._run, self._open_replies = settings, run, open_replies
         self._native = settings.protocol == "native"
         self._ids: Iterator[int] = count(1)
-        self._results = Results(question)
+        self._results, self._rounds = Results(question), 0
         self._tool_names, self._has_acted = run.tools.names, False
         self._options: dict[str, Any] = {
             "model": settings.model,
@@ -97,25 +100,38 @@ class Episode:
         """Give the answer. A `first` turn is taken without asking the model."""
         repeats = RepeatWatch("turns")
         while True:
-            reading, first = first or await self._ask(self._history.messages, streamed=True), None
-            async with self._run.plan() as plan:
-                note = await self._add_actions(reading, plan)
+            reading, first = first or await self._next_turn(), None
+            with ExitStack() as until_settled:
+                async with self._run.plan() as plan:
+                    note = await self._add_actions(reading, plan)
+                    if not self._may_finish():
+                        until_settled.enter_context(self._run.keep_model_call())
             if answers := self._conclude(reading, plan, note):
                 return answers[0]
             if reason := self._run.exhausted or repeats.check(plan.tasks):
                 raise await give_up(reason, self._last_call(reason))
+            self._rounds += 1
+
+    async def _next_turn(self) -> ReplyReading[Turn]:
+        may_be_last = self._rounds or not self._can_plan
+        return await self._ask(announce_last_call(self._run) if may_be_last else "", streamed=True)
+
+    def _may_finish(self) -> bool:
+        """Whether the turn's calls may give the answer, with no further model call."""
+        return False
 
     def _conclude(self, reading: ReplyReading[Turn], plan: Plan, note: str) -> list[Any]:
         """Give the turn's answer, in a list as it may be any value. A turn without one joins the history."""
         if len(plan):
             self._observe(reading, plan.tasks, note)
         elif answer := self._answer(reading):
-            return [answer]
+            return [settle_last_call(self._run, reading.parser.text, answer, rounds=self._rounds)]
         else:
             self._run.answer_reset()
             stray = prompts.STRAY_NATIVE if self._native else prompts.STRAY_TEXT
             nudge = Message("user", stray if reading.parser.answer else prompts.NUDGE)
-            self._history.add([Message("assistant", own_words(reading.parser.text)), nudge])
+            said = Message("assistant", own_words(reading.parser.text), opaque=reading.reply.opaque)
+            self._history.add([said, nudge])
         return []
 
     async def _add_actions(self, reading: ReplyReading[Turn], plan: Plan) -> str:
@@ -142,38 +158,55 @@ class Episode:
         bare = [*turn.messages(self._observations(tasks, 0), ()), Message("user", ending)]
         texts = self._observations(tasks, self._history.room_beside(bare))
         texts[-1] = paragraphs(texts[-1], ending)
-        self._history.add(turn.messages(texts, reading.reply.opaque))
+        said, *results = turn.messages(texts, reading.reply.opaque)
+        if self._native:
+            results = [
+                replace(each, is_error=True) if has_failed else each
+                for each, has_failed in zip(results, self._failures(tasks), strict=True)
+            ]
+        self._history.add([said, *results])
+
+    def _failures(self, tasks: list[Task]) -> list[bool]:
+        """Whether each call of the turn has failed."""
+        return [task.state != "done" for task in tasks]
 
     def _observations(self, tasks: list[Task], room: int) -> list[str]:
         """What each call of the turn is answered with."""
-        texts = self._results.show(tasks, each=self._settings.max_result_chars, total=room)
+        each = self._settings.max_result_chars
+        texts = self._results.show(tasks, each=each, total=room, quoted=not self._native)
         return [text or '""' for text in texts]
 
     def _answer(self, reading: ReplyReading[Turn]) -> str:
         """The text of a turn that has no action, unless that was meant as one."""
         turn = reading.parser
         is_call = reading.reply.recorded_format != 1 and tries_to_call(
-            turn.text, self._tool_names, in_lists=not self._has_acted, as_json=not self._run.output_request
+            turn.text,
+            self._tool_names,
+            in_lists=not self._has_acted,
+            as_json=not self._run.output_request,
+            answer=turn.answer,
         )
         return "" if is_call else turn.answer
 
     async def _last_call(self, reason: str) -> str:
-        reading = await self._ask(
-            [*self._history.messages, Message("user", LAST_CALL.format(reason=reason))], streamed=False
-        )
+        reading = await self._ask(LAST_CALL.format(reason=reason), streamed=False)
         async for _ in reading:
             return ""
         return self._answer(reading)
 
-    async def _ask(self, messages: list[Message], *, streamed: bool) -> ReplyReading[Turn]:
-        sink = self._run if streamed else None
+    async def _ask(self, last_request: str, *, streamed: bool) -> ReplyReading[Turn]:
+        """With a `last_request`, which asks for the answer, no tools are offered."""
+        sink, messages, options = self._run if streamed else None, self._history.messages, self._options
+        if last_request:
+            messages = without_native_calls([*messages, Message("user", last_request)], self._results)
+            options = options | {"tools": (), "pieces_of": ()}
         return await ask_and_read(
             self._run,
             self._open_replies,
             messages,
             lambda _: self._new_turn(sink),
             results=self._results,
-            **self._options,
+            **options,
         )
 
     def _add(self, action: Action, plan: Plan, after: list[Reference]) -> Handle | None:

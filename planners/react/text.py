@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from fanjoin.kernel.models.model import Message, Opaque
 from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.arguments import ArgumentReader, Arguments
+from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.language.labels import Kind, Label, opens_thinking, read_label
 from fanjoin.planners.language.scanner import WHITESPACE, Reading
 from fanjoin.planners.language.strings import QUOTES, BadSyntax
 from fanjoin.planners.react.turn import Action, Turn
 from fanjoin.planners.toolkit.reading import own_words
 
-_NAME = re.compile(r"[ \t*`]{0,64}(?P<name>[\w.-]{0,128})[*`]{0,8}[ \t]{0,8}")
+_NAME = re.compile(rf"[ \t*`]{{0,64}}(?P<name>[{NAME_CHARS}.-]{{0,128}})[*`]{{0,8}}[ \t]{{0,8}}")
 _GAP = re.compile(r"\s{0,64}")
 _FENCE_LANGUAGE = re.compile(r"\w{0,16}\s{0,64}")
 _UNTIL_BRACKET = re.compile(r"[^\[\]\r\n]*")
@@ -41,7 +42,7 @@ class TextTurn(Turn):
 
     def messages(self, observations: list[str], opaque: tuple[Opaque, ...]) -> list[Message]:
         lines = "\n".join(f"Observation: {text}" for text in observations)
-        return [Message("assistant", own_words(self.text)), Message("user", lines)]
+        return [Message("assistant", own_words(self.text), opaque=opaque), Message("user", lines)]
 
     def _read(self) -> Reading[None]:
         while (yield from self._answer.skip_preamble()):

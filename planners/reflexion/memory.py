@@ -4,7 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from fanjoin.planners.toolkit.prompting import numbered_list, paragraphs, section
+from fanjoin.planners.toolkit.prompting import (
+    data_section,
+    numbered_list,
+    paragraphs,
+    section,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,13 +45,13 @@ class Memory:
         if len(self.reflections) > self._size:
             oldest = self.reflections[-self._size - 1]
             self._summary = await summarise(
-                paragraphs(section("Summary so far", self._summary), section("To add", oldest))
+                paragraphs(data_section("Summary so far", self._summary), data_section("To add", oldest))
             )
 
     def __str__(self) -> str:
         return paragraphs(
             section("Lessons from similar tasks", numbered_list(self._recalled)),
-            section("In short, from your oldest attempts", self._summary, 2000),
+            data_section("In short, from your oldest attempts", self._summary, 2000),
             section(
                 "Your reflections on earlier attempts",
                 numbered_list(self.reflections[-self._size :]),

@@ -11,11 +11,19 @@ from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.quoting import escaped
+from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.reflexion.memory import Lesson, LessonStore, Memory
 from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.judging import Check
-from fanjoin.planners.toolkit.prompting import conversation, outcomes, paragraphs, section
+from fanjoin.planners.toolkit.prompting import (
+    answer_section,
+    conversation,
+    outcomes,
+    paragraphs,
+    section,
+)
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 
 JUDGE = "Decide whether the attempt solves the task rightly and in full. If it does not, say what is wrong."
@@ -123,7 +131,7 @@ class _Trials:
                 raise Exhausted(
                     run.exhausted or f"the scores stopped improving after {trial - stale} of {trial} trials"
                 )
-            if trial < settings.trials and (trajectory := _trajectory(attempt)):
+            if trial < settings.trials and (trajectory := _trajectory(run, attempt)):
                 await self._reflect(memory, trajectory, verdict)
         raise Exhausted(f"none of {settings.trials} trials passed")
 
@@ -149,7 +157,7 @@ class _Trials:
             return Verdict(False, feedback=attempt.failure)
         if settings.evaluate is None:
             messages = conversation(
-                run, settings.judge_prompt, f"Task:\n{self._question}", _trajectory(attempt)
+                run, settings.judge_prompt, f"Task:\n{self._question}", _trajectory(run, attempt)
             )
             check = await run.ask(messages, output=Check, model=settings.judge_model, purpose="judge")
             return Verdict(check.passed, feedback=check.feedback)
@@ -165,9 +173,14 @@ class _Trials:
             reply: str = await run.ask(
                 conversation(run, prompt, *texts), model=settings.reflector_model, purpose=purpose
             )
-            return reply.strip()
+            return "" if tries_to_call(reply, run.tools.names) else reply.strip()
 
-        given = (f"Task:\n{self._question}", str(memory), trajectory, section("Feedback", verdict.feedback))
+        given = (
+            f"Task:\n{self._question}",
+            str(memory),
+            trajectory,
+            answer_section(run, "Feedback", verdict.feedback),
+        )
         if reflection := await ask(settings.reflector_prompt, "reflect", *given):
             await memory.add(reflection, lambda notes: ask(settings.summary_prompt, "summarise", notes))
 
@@ -192,14 +205,15 @@ class _Trials:
             await run_callback(run, "remember", lambda _: store.remember(lessons))
 
 
-def _trajectory(attempt: Attempt) -> str:
+def _trajectory(run: Run, attempt: Attempt) -> str:
     """An attempt's calls and answer, for a prompt. Empty if it has neither."""
     tasks = attempt.tasks[-100:]
     texts = outcomes(tasks, each=2000, total=_MAX_TRAJECTORY_CHARS, quoted=True)
     calls = [
-        f"{task.tool}({preview(task.args, 300)}) -> {text}" for task, text in zip(tasks, texts, strict=True)
+        f"{task.tool}({escaped(preview(task.args, 300))}) -> {text}"
+        for task, text in zip(tasks, texts, strict=True)
     ]
     return paragraphs(
         section("Calls", "\n".join(calls), 3 * _MAX_TRAJECTORY_CHARS),
-        section("Answer", attempt.answer, _MAX_TRAJECTORY_CHARS),
+        answer_section(run, "Answer", attempt.answer, _MAX_TRAJECTORY_CHARS),
     )

@@ -3,8 +3,10 @@
 import re
 from typing import Any
 
+from fanjoin.kernel.tools.names import known_name, tool_named
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.planners.language.arguments import ArgumentReader, Arguments
+from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.language.labels import skip_thinking
 from fanjoin.planners.language.scanner import Parser, Reading
 from fanjoin.planners.language.statements import Call, InvalidCall, Statement
@@ -14,7 +16,7 @@ _PROSE = re.compile(r"[^#<]*")
 # Every part is optional, because the scanner waits for as long as the text so far matches.
 _HEAD = re.compile(
     r"#(?:[Ee](?:(?P<number>[0-9]{1,9})[*` \t]{0,8}"
-    r"(?:(?P<equals>=)[*` \t]{0,8}(?P<name>[\w.-]{0,128})[*` \t]{0,4})?)?)?"
+    rf"(?:(?P<equals>=)[*` \t]{{0,8}}(?P<name>[{NAME_CHARS}.-]{{0,128}})[*` \t]{{0,4}})?)?)?"
 )
 _INPUT = re.compile(r'[^\[\]"\r\n]*')
 _OBJECT = re.compile(r"""\{\s*["']""")
@@ -40,6 +42,8 @@ class EvidenceParser(Parser[Statement]):
 
     def _step(self, number: int, name: str) -> Reading[None]:
         tool = self._tools.get(name) or self._tools.get(name.lower())
+        if tool is None and not self.scanner.is_format_1:
+            tool = self._tools.get(tool_named(name, self._tools) or "")
         opener = yield from self.scanner.peek()
         if opener != "[" and tool is None and opener != "(":
             return  # prose, such as a result that the model has made up
@@ -49,7 +53,8 @@ class EvidenceParser(Parser[Statement]):
                 raise BadSyntax(f"bad syntax: write #E{number} = {name}[input]")
             self.scanner.advance()
             text = yield from self._input()
-            self._found.append(Call(number, name, _arguments(text, tool.parameters if tool else [])))
+            arguments = _arguments(text, tool.parameters if tool else [], self.scanner.is_format_1)
+            self._found.append(Call(number, name, arguments))
         except BadSyntax as error:
             self._found.append(InvalidCall(number, name, str(error)))
 
@@ -83,19 +88,23 @@ class _LiteralParser(Parser[Any]):
     """The parser of one Python or JSON literal."""
 
     @classmethod
-    def of(cls, text: str) -> Any:
+    def of(cls, text: str, is_format_1: bool) -> Any:
         parser = cls()
+        parser.scanner.is_format_1 = is_format_1
         return (parser.feed(text) + parser.close())[0]
 
     def _read(self) -> Reading[None]:
         self._found.append((yield from ArgumentReader(self.scanner, None, references=False).value()))
 
 
-def _arguments(text: str, parameters: list[str]) -> Arguments:
+def _arguments(text: str, parameters: list[str], is_format_1: bool) -> Arguments:
     """A JSON object of the tool's parameters, or else text for its first one."""
     if _OBJECT.match(text):
-        named = _LiteralParser.of(_BARE_EVIDENCE.sub(lambda found: found[1] or f'"{found[2]}"', text))
-        if isinstance(named, dict) and (named.keys() <= set(parameters) or len(parameters) > 1):
+        literal = _BARE_EVIDENCE.sub(lambda found: found[1] or f'"{found[2]}"', text)
+        named = _LiteralParser.of(literal, is_format_1)
+        if isinstance(named, dict) and (
+            len(parameters) > 1 or all(known_name(str(each), parameters) for each in named)
+        ):
             return Arguments(keywords={name: _linked(value) for name, value in named.items()})
     if (
         len(text) > 1

@@ -13,6 +13,7 @@ from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run, ToolContext
 from fanjoin.kernel.tools.tool import AnyTool, Tool, Toolbox
 from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.quoting import without_marks
 from fanjoin.planners.language.linker import Linker
 from fanjoin.planners.rewoo.parser import EvidenceParser
 from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text, plain_answer
@@ -80,7 +81,7 @@ class ReWOO:
                 break
             fault = evidence or "It held no step such as #E1 = tool[input]."
             messages += [
-                Message("assistant", plan),
+                Message("assistant", plan, opaque=reading.reply.opaque),
                 Message("user", f"Nothing of that plan could run.\n{fault}\nWrite it again."),
             ]
         else:
@@ -110,6 +111,7 @@ class ReWOO:
                 model=self.planner_model,
                 purpose="plan",
             )
+            opened.enter_context(run.keep_model_call())
             plan = await opened.enter_async_context(run.plan())
             linker = Linker(plan, tools, {}, "", max_each=1)
             async for statement in reading:
@@ -130,6 +132,7 @@ class ReWOO:
 
     async def _work(self, request: str, ctx: ToolContext[Any]) -> str:
         """Ask a language model, to reason over evidence or for common knowledge."""
+        request = without_marks(request)
         messages = [
             Message("system", paragraphs(self.worker_prompt, ctx.run.instructions)),
             Message("user", request),

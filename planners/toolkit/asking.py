@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from fanjoin.kernel.errors import InvalidOutput, ModelError
 from fanjoin.kernel.model_calls.reply import Reply
-from fanjoin.kernel.models.model import Message
+from fanjoin.kernel.models.model import Message, Opaque
 from fanjoin.kernel.models.output import MAX_REPAIRS, without_thinking
 from fanjoin.kernel.run import Run
+from fanjoin.planners.language.answer_marks import after_last_label
 from fanjoin.planners.language.labels import strip_thinking
 from fanjoin.planners.language.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.extraction import without_label
@@ -41,7 +42,8 @@ def plain_answer(run: Run, reading: ReplyReading[Any]) -> str:
     text = strip_thinking(reading.parser.text).strip()
     if reading.broken or reading.reply.recorded_format == 1 or _PART_OF_A_PLAN.search(text):
         return ""
-    return "" if tries_to_call(text, run.tools.names, in_lists=True) else without_label(text)
+    answer = without_label(after_last_label(text))
+    return "" if tries_to_call(text, run.tools.names, in_lists=True, answer=answer) else answer
 
 
 async def ask_for_text(
@@ -49,25 +51,45 @@ async def ask_for_text(
     messages: Sequence[Message],
     *,
     purpose: str,
-    read: Callable[[str], str] = without_label,
+    read: Callable[[str], str] | None = None,
     may_be_empty: bool = False,
     results: Results | None = None,
     **options: Any,
 ) -> str:
-    """Give what `read` finds in the reply. If it finds nothing, or the reply calls a tool, ask again."""
+    """Give what `read` finds in the reply, by default what follows its last label.
 
-    async def ask(sent: Sequence[Message]) -> tuple[str, bool]:
+    If that is nothing, or the reply calls a tool, ask again.
+    """
+
+    def answer_in(text: str, is_format_1: bool) -> str:
+        return read(text) if read else without_label(text if is_format_1 else after_last_label(text))
+
+    return (await ask_and_extract(run, messages, answer_in, purpose, may_be_empty, results, **options))[1]
+
+
+async def ask_and_extract(
+    run: Run,
+    messages: Sequence[Message],
+    extract: Callable[[str, bool], str],
+    purpose: str,
+    may_be_empty: bool = False,
+    results: Results | None = None,
+    **options: Any,
+) -> tuple[str, str]:
+    """Give a reply, and `extract(reply, is_format_1)`. Otherwise it is like `ask_for_text`."""
+
+    async def ask(sent: Sequence[Message]) -> tuple[str, bool, tuple[Opaque, ...]]:
         async with run.stream(sent, purpose=purpose, **options) as reply:
-            text = without_thinking(await reply.text())
-            is_call = tries_to_call(text, run.tools.names, as_json=not run.output_request)
-            return text, is_call and reply.recorded_format != 1
+            return without_thinking(await reply.text()), reply.recorded_format == 1, reply.opaque
 
     for _ in range(1 + MAX_REPAIRS):
-        reply, is_call = await with_room(run, ask, messages, results)
-        if not is_call and ((text := read(reply)) or may_be_empty):
-            return text
+        text, is_format_1, opaque = await with_room(run, ask, messages, results)
+        answer, as_json = extract(text, is_format_1), not run.output_request
+        is_call = not is_format_1 and tries_to_call(text, run.tools.names, as_json=as_json, answer=answer)
+        if not is_call and (answer or may_be_empty):
+            return text, answer
         nudge = Message("user", _NO_TOOLS if is_call else _EMPTY)
-        messages = [*messages, Message("assistant", own_words(reply)), nudge]
+        messages = [*messages, Message("assistant", own_words(text), opaque=opaque), nudge]
     fault = "a tool call" if is_call else "empty"
     raise InvalidOutput(f"the {purpose!r} reply was still {fault} after {MAX_REPAIRS} repairs")
 

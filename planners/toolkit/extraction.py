@@ -5,14 +5,8 @@ import re
 import unicodedata
 
 from fanjoin.kernel.values.convert import to_json, to_text
+from fanjoin.planners.language.answer_marks import after_best_mark, after_last_mark
 
-# Patterns that introduce an answer, most reliable first. The last match of a pattern counts.
-_MARKS = (
-    re.compile(r"(?im)\bfinal answer\**[ \t]{0,8}:\**|^[ \t*#]{0,8}final answer\**[ \t]*\r?$"),
-    re.compile(r"(?m)^[ \t*]{0,8}(?:(?i:answer)\**:|A:)\**|^#### (?=[-$\d])"),
-    re.compile(r"(?i)\bthe (?:final )?answer\b(?: \([^()\n]{0,40}\))? is\b:?"),
-)
-_CLOSES_BOLD = re.compile(r"\A[^*\n]*\*\*\.?(?:\n|\Z)")
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]{0,200}\}){1,200})\}")
 _NUMBER = re.compile(
     r"(?<![\w.,])(?:\d{1,3}(?:,\d{3}){1,12}(?!,?\d)|\d{1,40}|(?=\.\d))(?:\.\d{1,40})?(?![.,]?\d)"
@@ -21,12 +15,9 @@ _SHORT_ANSWER = 100
 _CURRENCY = re.compile(r"\\?[$€£¥]\s?")
 
 
-def extract_answer(text: str) -> str:
+def extract_answer(text: str, is_format_1: bool = False) -> str:
     """What follows the last mark such as `Final Answer:`, or else all of the text."""
-    for mark in _MARKS:
-        if (found := list(mark.finditer(text))) and (rest := text[found[-1].end() :].strip()):
-            text = rest.replace("**", "", 1) if rest.count("**") % 2 and _CLOSES_BOLD.search(rest) else rest
-            break
+    text = after_best_mark(text) if is_format_1 else after_last_mark(text)
     boxed = _BOXED.findall(text)
     return str(boxed[-1]) if boxed else text.strip()
 

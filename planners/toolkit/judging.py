@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from fanjoin.kernel.models.output import PLAIN_REQUEST
+from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.toolkit.extraction import extract_answer
 
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
@@ -27,7 +28,7 @@ def _the_number(reply: Any) -> Any:
         and len(numbers := [each for each in reply.values() if type(each) in (int, float)]) == 1
     ):
         return numbers[0]
-    if not isinstance(reply, str):
+    if not isinstance(reply, str) or tries_to_call(reply, ()):
         return reply
     text = _OUT_OF_TEN.sub("", reply)
     if leading := _LEADING.match(text):

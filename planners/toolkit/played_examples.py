@@ -17,13 +17,14 @@ from fanjoin.planners.interpreter.lists import FalseCondition, Frame
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.interpreter.trees import answer_in
 from fanjoin.planners.language.call_parser import Opening
+from fanjoin.planners.language.identifiers import IDENTIFIER, NAME_CHARS, TOOL_NAME
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.language.scanner import Reading
 from fanjoin.planners.language.statements import Call, Expression, InvalidCall
 from fanjoin.planners.language.strings import Ref, Template
 from fanjoin.planners.toolkit.prompting import Example
 
-_CALLED = re.compile(r"(?<![\w.])[^\W\d][\w.-]*(?=\()|(?<=key=)(?!lambda\b)\w+")
+_CALLED = re.compile(rf"(?<![{NAME_CHARS}.]){TOOL_NAME}(?=\()|(?<=key=)(?!lambda\b){IDENTIFIER}")
 
 
 class PlayedCall(NamedTuple):

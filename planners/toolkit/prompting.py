@@ -1,5 +1,6 @@
 """What every planner's prompts are built from: examples, and the outcomes of tasks."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +15,10 @@ from fanjoin.kernel.values.convert import (
     preview,
     quoted_preview,
     shorten,
+    to_json,
     to_text,
 )
+from fanjoin.kernel.values.quoting import escaped, is_one_line, without_marks
 
 
 class Example(NamedTuple):
@@ -50,6 +53,14 @@ EXAMPLES = (
 _MAX_REMINDER_CHARS = 300
 _MAX_CHANGE_CHARS = 1000
 _LEAST_ITEM_CHARS = 100
+_ITEM_LABEL = re.compile(r"(?<=[;:] )\[(?=\d+\] )")
+# How the parts and the results of our prompts begin.
+_HEADING = re.compile(
+    r"""\A\W{0,8} (?: (?:results?|step|requirement|task|question|(?:new\ )?answers?|calls|feedback|draft
+                       |critique|observation)\b[^:]{0,500}:
+                   | E?\d{1,9}\ ?= | [^\s(]{1,128}\(.*\)\ ->\  )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _SLICE_HINT = " (An expression can filter or slice all of ${}.)"
 
 
@@ -86,8 +97,38 @@ def section(title: str, body: object, limit: int = 8000) -> str:
     return "" if body is None or (isinstance(body, str) and not body) else f"{title}:\n{preview(body, limit)}"
 
 
+def data_section(title: str, body: object, limit: int = 8000) -> str:
+    """A `section` whose body may come from a tool."""
+    return section(title, body, limit) and f"{title}:\n{data_line(body, limit)}"
+
+
+def answer_section(run: Run, title: str, body: object, limit: int = 8000) -> str:
+    """A `section` for an answer or a verdict, which can hold a tool's text only if one has been called."""
+    return (data_section if run.tasks else section)(title, body, limit)
+
+
+def data_line(value: object, limit: int) -> str:
+    """A value to stand on a line of its own, where it must not pass for a heading or a result either."""
+    return _on_one_line(value, limit, _HEADING)
+
+
+def _on_one_line(value: object, limit: int, poses: re.Pattern[str] | None = None) -> str:
+    """Its `preview` if that is harmless, and otherwise JSON."""
+    text = preview(value, limit)
+    if text and is_one_line(text) and not (poses and poses.search(text)):
+        return text
+    if not isinstance(value, list | tuple | dict) and isinstance(plain := to_json(value), str):
+        text = quoted_preview(plain, limit)
+    return shorten(escaped(text), limit)
+
+
 def numbered_list(items: Iterable[object], limit: int = 2000) -> str:
-    return "\n".join(f"{number}. {preview(item, limit)}" for number, item in enumerate(items, 1))
+    return "\n".join(f"{number}. {_on_one_line(item, limit)}" for number, item in enumerate(items, 1))
+
+
+def in_one_sentence(text: str) -> str:
+    """For the words of an error, whose layout does not matter."""
+    return without_marks(" ".join(text.split()))
 
 
 def reminder(question: str) -> str:
@@ -156,16 +197,15 @@ def _changes(task: Task) -> str:
         for name, each in task.args.items()
         if name not in asked or to_text(each) != to_text(asked[name])
     }
-    return preview(changed, _MAX_CHANGE_CHARS)
+    return escaped(preview(changed, _MAX_CHANGE_CHARS))
 
 
 def _ending(task: Task, limit: int, quoted: bool) -> str:
     if task.state == "done":
-        text = preview(task.value, limit)
-        if quoted and ("\n" in text or not text):
-            return quoted_preview(to_text(task.value), limit)
-        return text
-    cause = f"{task.state}: {' '.join((task.feedback or '').split())}"
+        if quoted:
+            return _on_one_line(task.value, limit)
+        return shorten(without_marks(preview(task.value, limit)), limit)
+    cause = f"{task.state}: {in_one_sentence(task.feedback or '')}"
     if not task.items:
         return shorten(cause, limit)
     head = f"{shorten(cause, max(limit // 4, _LEAST_ITEM_CHARS))} (items: "
@@ -176,7 +216,8 @@ def _items(items: Sequence[Task], room: int, quoted: bool) -> str:
     """If there is no room for all, those that are done come first: the task's own cause tells of the rest."""
 
     def write(item: Task, limit: int) -> str:
-        return _ending(item, max(limit, _LEAST_ITEM_CHARS), quoted)
+        text = _ending(item, max(limit, _LEAST_ITEM_CHARS), quoted)
+        return _ITEM_LABEL.sub(r"\\u005b", text)
 
     labels = [f"[{index}] " for index in range(len(items))]
     endings = _sharing(items, write, room, room - sum(len(label) + 2 for label in labels))

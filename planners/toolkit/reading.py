@@ -30,7 +30,7 @@ class ReplyReading(Generic[P]):
     def __init__(self, run: Run, reply: Reply, new_parser: Callable[[Reply], P]) -> None:
         self._run, self.reply, self._new_parser = run, reply, new_parser
         reply.merge_text()
-        self.parser = new_parser(reply)
+        self.parser = self._parser()
         self._found_any = False
         self._found: list[Any] = []
         """Found but not yet given, in reverse order."""
@@ -55,6 +55,12 @@ class ReplyReading(Generic[P]):
         while not (self._found or self._over):
             await self._read_on()
 
+    async def read_ahead(self) -> list[Any]:
+        """Read to the end, and tell what iteration has yet to give."""
+        found = [each async for each in self]
+        self._found = found[::-1]
+        return found
+
     def stop(self) -> None:
         self._found.clear()
         self._end()
@@ -75,6 +81,11 @@ class ReplyReading(Generic[P]):
         plan.cut(reason)
         return reason
 
+    def _parser(self) -> P:
+        parser = self._new_parser(self.reply)
+        parser.scanner.is_format_1 = self.reply.recorded_format == 1
+        return parser
+
     async def _read_on(self) -> None:
         if self._unread:
             await asyncio.sleep(0)  # so that the tasks found so far can start, and other runs go on
@@ -91,7 +102,7 @@ class ReplyReading(Generic[P]):
         except (CutOff, ModelError) as error:
             if not self._found_any and self.reply.retry():
                 self._run.answer_reset()
-                self.parser = self._new_parser(self.reply)
+                self.parser = self._parser()
                 return
             self.broken = error
         self._found = self.parser.close()[::-1]

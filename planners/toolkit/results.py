@@ -40,9 +40,9 @@ class Results:
                 self._allow(text, partial(outcome, task, quoted=quoted, sliceable=sliceable))
         return texts
 
-    def add(self, value: object, limit: int) -> None:
-        """Let a value be cut that is shown as its `preview`."""
-        self._allow(preview(value, limit), partial(preview, value))
+    def add(self, value: object, limit: int, write: Callable[[object, int], str] = preview) -> None:
+        """Let a value be cut that is shown as `write` gives it."""
+        self._allow(write(value, limit), partial(write, value))
 
     def within(self, messages: Sequence[Message]) -> Sequence[Message]:
         """The messages with the cuts made so far."""

@@ -10,6 +10,7 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model
 from fanjoin.kernel.models.output import MAX_REPAIRS
 from fanjoin.kernel.run import Run
+from fanjoin.kernel.values.quoting import one_line
 from fanjoin.planners.language.labels import skip_thinking
 from fanjoin.planners.language.scanner import WHITESPACE, Parser, Reading
 from fanjoin.planners.language.stray_calls import tries_to_call
@@ -36,6 +37,7 @@ _STORED_SAMPLE_NAME = "Thinkers.sample_thoughts.<locals>.sample"
 _STORED_JUDGE_NAME = "Thinkers._poll.<locals>.<lambda>"
 
 _ANYTHING = re.compile(r".*", re.DOTALL)
+_LONE_TAG = re.compile(r"</?(?:tool|function)_calls?>")
 _BULLET = re.compile(r"(?:[-*•]|\d{1,3}[.)])\s+")
 _ANSWER = re.compile(r"(?im)^\W{0,8}final answer\b")
 
@@ -98,10 +100,10 @@ class ModelRoles:
         while True:
             reading, emitted = ReplyReading(run, reply, lambda _: _ThoughtParser()), 0
             async for thought in reading:
-                is_call = (
-                    reply.recorded_format != 1
-                    and is_answer(thought)
-                    and tries_to_call(thought, run.tools.names)
+                # A step may well name a tool, for the caller's own judge to act on.
+                names = run.tools.names if is_answer(thought) or self._is_last(path) else ()
+                is_call = reply.recorded_format != 1 and (
+                    tries_to_call(thought, names) or bool(_LONE_TAG.fullmatch(thought))
                 )
                 # A broken line may be cut short.
                 if reading.broken is None and self._fits(path, thought) and not is_call:
@@ -127,7 +129,9 @@ class ModelRoles:
 
     async def score(self, run: Run, path: Path) -> float:
         """The judges' mean score for a path, from 0 to 1."""
-        scores = await self._ask_judges(run, Score, section("Steps", "\n".join(map(str, path))), _SCORE)
+        scores = await self._ask_judges(
+            run, Score, section("Steps", "\n".join(one_line(str(each)) for each in path)), _SCORE
+        )
         return sum(scores) / len(scores) / 10
 
     async def vote(self, run: Run, paths: list[Path]) -> list[float]:

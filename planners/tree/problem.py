@@ -114,6 +114,8 @@ class Problem:
         state = next((each for _, each in siblings if each.path == path), None)
         if state is None:
             state = State(path, final=self._roles.is_final(path))
+            if self.best is None and (state.final or not self.judged):
+                self._on_best(state)  # the budget may end the search before a level is judged
             judging = self._judge(state)
             try:
                 group.create_task(judging)

@@ -13,7 +13,11 @@ from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.planners.one_call import ChainOfThought
 from fanjoin.planners.toolkit.extraction import vote_key
 from fanjoin.planners.toolkit.judging import choice
-from fanjoin.planners.toolkit.prompting import conversation, numbered_list, section
+from fanjoin.planners.toolkit.prompting import (
+    conversation,
+    data_section,
+    numbered_list,
+)
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.voting.tally import Group, Tally
 
@@ -79,7 +83,8 @@ class _Sampling:
         run.note(stopped_by=await self._collect())
         if not (ranking := self._tally.ranking):
             if len(self._failures) == self._tally.taken:
-                raise self._failures[min(self._failures)]
+                failures = (self._failures[sample] for sample in sorted(self._failures))
+                raise min(failures, key=lambda failure: failure.partial is None)
             raise Exhausted(f"none of {self._tally.taken} samples gave an answer to vote on")
         if len(ranking) == 1 or settings.arbiter_model is None:
             return ranking[0].answer
@@ -154,7 +159,7 @@ class _Sampling:
         answer, confidence = outcome
         group = tally.group_of(key)
         if group is None and settings.match_model is not None and (ranking := tally.ranking):
-            new = section("New answer", answer)
+            new = data_section("New answer", answer)
             number = await self._pick(
                 ranking, settings.match_prompt, settings.match_model, "match", new, least=0
             )

@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from fanjoin import Budget, Compiler, Exhausted, Kernel, as_tool
+from fanjoin import Budget, Compiler, Exhausted, Kernel, Limits, Price, as_tool
 from fanjoin.adapters import FunctionModel
 from fanjoin.kernel.records import Usage
 from support.models import Scripted
@@ -70,6 +72,45 @@ async def test_a_large_token_budget_leaves_a_fan_out_concurrent():
     model = Scripted([1, "ok"])
     planner = lambda run, _: run.map(lambda run, n: run.ask(f"{n}?"), range(20))  # noqa: E731
     assert (await solve(planner, model, budget=Budget(tokens=100_000))).seconds == 1
+
+
+@pytest.mark.parametrize(
+    ("tokens", "calls", "least", "most"),
+    [
+        (30_000, 1, 25_000, 25_000),
+        (9_000, 1, 8_900, 9_000),
+        (10**6, 20, 25_000, 25_000),
+        (10**5, 10, 9_900, 10_100),
+    ],
+)
+async def test_replies_get_room_to_reason_and_parallel_ones_share_it(tokens, calls, least, most):
+    model = Scripted([1, "ok"])
+    planner = lambda run, _: run.map(lambda run, n: run.ask(f"{n}?"), range(calls))  # noqa: E731
+    result = await solve(planner, model, budget=Budget(tokens=tokens))
+    caps = [request.max_tokens for request in model.requests]
+    assert (result.seconds, least <= min(caps), max(caps) <= most, sum(caps) <= tokens) == (
+        1,
+        True,
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("budget", [Budget(tokens=100_000), Budget(cost=1)], ids=["tokens", "cost"])
+async def test_the_first_replies_leave_room_for_calls_that_come_later(budget):
+    async def ask(run, number):
+        await asyncio.sleep(number)
+        return await run.ask(f"{number}?")
+
+    model = Scripted([10, "ok"], price=Price(input=10, output=10))
+    await solve(lambda run, _: run.map(ask, range(8)), model, budget=budget)
+    assert (model.requests[0].max_tokens, model.most_open) == (25_000, 8)
+
+
+async def test_long_replies_do_not_use_up_a_quota_that_is_charged_their_caps():
+    model = Scripted([1, "ok"], limits=Limits(tpm=20_000))
+    result = await solve(lambda run, _: run.ask("?"), model, budget=Budget(tokens=10**6))
+    assert (result.answer, model.requests[0].max_tokens) == ("ok", 4096)
 
 
 async def test_a_prompt_that_cannot_fit_is_never_sent():

@@ -1,9 +1,9 @@
 import pytest
 
-from fanjoin import ChainOfThought, PlanAndSolve
+from fanjoin import ChainOfThought, Compiler, Kernel, PlanAndSolve, ReAct, ReWOO
 from fanjoin.planners.toolkit.extraction import extract_answer, vote_key
 from support import data
-from support.models import Scripted
+from support.models import Scripted, chunked
 from support.runs import solve
 
 
@@ -39,10 +39,43 @@ async def test_an_empty_reply_gets_a_bounded_repair():
         ("#### Step 1\nIt is 4", "#### Step 1\nIt is 4"),
         (r"The final answer is $\boxed{\frac{1}{2}}$.", r"\frac{1}{2}"),
         ("Oslo", "Oslo"),
+        ("A: The word ends in 'k'. The answer is k.", "k."),
+        ("Final Answer: 3\nWait, that is off by one, so the answer is 4", "4"),
+        ("It ends in k. Answer: k", "k"),
+        ("Two and two. #### 4", "4"),
+        ("Final Answer: 4\nI hope the answer is helpful.", "4\nI hope the answer is helpful."),
+        ("Final Answer: Option A: Paris", "Option A: Paris"),
+        ("The answer is B\nA: too small\nB: fits", "B\nA: too small\nB: fits"),
+        ('Final Answer: {"why": "the answer is so"}', '{"why": "the answer is so"}'),
+        ("Final Answer:\n```\n# the answer is 4\n```", "```\n# the answer is 4\n```"),
     ],
 )
 def test_the_answer_is_what_follows_the_last_sure_mark(reply, answer):
     assert extract_answer(reply) == answer
+
+
+@pytest.mark.parametrize(
+    "planner",
+    [ReAct(), ReAct(protocol="text"), Compiler(), Compiler(protocol="native"), ReWOO()],
+    ids=range(5),
+)
+@pytest.mark.parametrize("size", [1, 7, 99])
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("It was paid in May. **Final Answer:** Paid, in May.", "Paid, in May."),
+        ("Final Answer: Due.\nNo, wait.Final Answer: Paid.", "Paid."),
+        ("End with `Final Answer:` and a word.", "End with `Final Answer:` and a word."),
+    ],
+)
+async def test_the_last_label_counts_under_other_planners_and_the_stream_agrees(planner, size, reply, answer):
+    shown = []
+    async with Kernel(planner, model=Scripted([*chunked(reply, size), 1])).stream("?") as events:
+        async for event in events:
+            if event.type in ("answer_delta", "answer_reset"):
+                shown = [*shown, event] if event.type == "answer_delta" else []
+    assert ("".join(each.text for each in shown), event.result.answer) == (answer, answer)
+    assert isinstance(planner, ReWOO) or shown[-1].time == 0  # it did not wait for the reply to end
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,7 @@ async def test_a_long_history_stays_within_its_size_and_keeps_whole_turns(shop):
 async def test_a_model_that_never_answers_ends_at_the_budget(shop):
     model = Scripted(*([call("echo", value=n)] for n in range(99)))
     result = await solve(ReAct(), model, shop.tools, budget=Budget(model_calls=7))
-    assert (result.status, states(result)) == ("exhausted", ["done"] * 7)
+    assert (result.status, states(result)) == ("exhausted", ["done"] * 6 + ["rejected"])
 
 
 async def test_a_compiler_s_example_is_played_out_as_actions(shop):

@@ -3,7 +3,17 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from fanjoin import ChainOfThought, Kernel, PlanAndExecute, ReAct, Reflection, ReWOO, TreeOfThoughts
+from fanjoin import (
+    ChainOfThought,
+    Compiler,
+    Kernel,
+    PlanAndExecute,
+    ReAct,
+    Reflection,
+    Reflexion,
+    ReWOO,
+    TreeOfThoughts,
+)
 from fanjoin.planners.language.stray_calls import tries_to_call
 from support.journals import Notebook
 from support.models import Roles, Scripted, chunked
@@ -31,6 +41,17 @@ CALLS = [
     'One moment. <tool_call>\n{"name": "serch"}\n</tool_call>',
     '<function=search>{"query": "a"}</function>',
     f"[TOOL_CALLS][{AS_JSON}]",
+    f"I will look it up: {AS_JSON}",
+    f"Final Answer: One moment. <tool_call>{AS_JSON}</tool_call>",
+    AS_JSON.replace("search", "functions.search"),
+    AS_JSON.replace("search", "serch"),
+    '<invoke name="search"><parameter name="query">a</parameter></invoke>',
+    "<tool_call>search<arg_key>query</arg_key><arg_value>a</arg_value></tool_call>",
+    "<search>\n<query>a</query>\n</search>",
+    '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>search<｜tool▁sep｜>{"query": "a"}',
+    '<|channel|>commentary to=functions.search <|message|>{"query": "a"}',
+    '```tool_code\nprint(default_api.search(query="a"))\n```',
+    'print(default_api.search(query="a"))',
 ]
 ANSWERS = [
     "Use search to find it.",
@@ -95,6 +116,27 @@ async def test_the_roles_that_sum_up_are_asked_again(shop):
     assert (await solve(PlanAndExecute(check_goal=False), model, shop.tools)).answer == "It is a."
     model = Roles(propose=['Final Answer: search("a")', "Final Answer: a"], judge=["9"])
     assert (await solve(TreeOfThoughts(depth=1, branches=1), model, shop.tools)).answer == "a"
+
+
+@pytest.mark.parametrize(
+    ("planner", "reply", "has_tools"),
+    [
+        (ChainOfThought(), 'So the answer is search("a")', True),
+        (ReAct(protocol="text"), 'Action: Finish[search("a")]', True),
+        (Compiler(), 'I must look. Final Answer: search("a")', True),
+        (ReAct(), f"<tool_call>{AS_JSON}</tool_call>", False),
+    ],
+)
+async def test_a_call_is_no_answer_behind_any_mark_or_without_tools(shop, planner, reply, has_tools):
+    assert (await solve(planner, Scripted(reply, "It is a."), shop.tools * has_tools)).answer == "It is a."
+
+
+async def test_a_call_is_neither_a_score_nor_a_reflection(shop):
+    call = "<tool_call>rate(9)</tool_call>"
+    model = Roles(draft=["It is a."], critique=[call], repair=["Score: 10"])
+    assert (await solve(Reflection(), model)).details["run"]["scores"] == [10]
+    model = Roles(react=["It is a."], judge=["No", "Yes"], reflect=[call])
+    assert (await solve(Reflexion(), model, shop.tools)).details["run"]["reflections"] == []
 
 
 async def test_a_typed_answer_may_name_a_tool(shop):
