@@ -2,14 +2,51 @@
 
 import json
 import sys
+import tomllib
 
 import pytest
 
-from support import REPOSITORY, real_time
+from support import REPOSITORY, mcp_server, real_time
 from support.command import execute
 from support.provider import provider
+from support.servers import redis_server
 
 pytestmark = [real_time, pytest.mark.slow]
+
+PROGRAM = """
+import asyncio, sys
+from fanjoin import *
+from fanjoin.adapters import *
+
+async def reply(request):
+    yield "42"
+
+async def answer(model=FunctionModel(reply), **settings):
+    async with Kernel(Compiler(), model=model, **settings) as kernel:
+        return (await kernel.run("?")).answer
+
+async def main(postgres, redis, schema, *mcp_command):
+    {}
+
+print(asyncio.run(main(*sys.argv[1:])))
+"""
+
+# Each gives 42. The extra "local" is what `make demo` installs, and the demo has a test of its own.
+USES = {
+    "ag-ui": """from ag_ui.core import RunAgentInput, UserMessage
+    given = RunAgentInput(thread_id="t", run_id="r", messages=[UserMessage(id="m", content="?")])
+    async with ag_ui_events(Kernel(Compiler(), model=FunctionModel(reply)), given) as events:
+        return "".join([each.delta async for each in events if each.type == "TEXT_MESSAGE_CONTENT"])""",
+    "mcp": """async with mcp_tools(mcp_command) as tools:
+        return tools and await answer(tools=tools)""",
+    "otel": "return await answer(telemetry=OpenTelemetry())",
+    "postgres": "return await answer(journal=PostgresJournal(postgres, schema=schema))",
+    "prices": 'return OpenAIChat("gpt-6-luna", api_key="k").price and 42',
+    "pydantic-ai": """from pydantic_ai.models.test import TestModel
+    return await answer(PydanticAIModel(TestModel(custom_output_text="42")))""",
+    "redis": "return await answer(journal=RedisJournal(redis))",
+    "temporal": "import fanjoin.adapters.temporal.activity, fanjoin.adapters.temporal.workflow; return 42",
+}
 
 
 async def succeed(*command, **options):
@@ -19,7 +56,7 @@ async def succeed(*command, **options):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git URL"])
-async def test_fanjoin_installs_and_runs(way, tmp_path):
+async def test_fanjoin_installs_and_runs(way, tmp_path, postgres, schema):
     source = f"git+{REPOSITORY.as_uri()}"
     if way == "wheel":  # built from a source distribution, so that is tested too
         await succeed(sys.executable, "-m", "build", "--outdir", tmp_path, REPOSITORY)
@@ -40,3 +77,22 @@ async def test_fanjoin_installs_and_runs(way, tmp_path):
     assert json.loads(out)["answer"] == 42
     code, _, err = await execute(*run, cwd=tmp_path)
     assert (code, "fanjoin[local]" in err) == (2, True)
+
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    assert {*USES, "local", "dev"} == project["optional-dependencies"].keys()
+    with redis_server() as redis:
+        for extra, use in USES.items():
+            python = await environment_with(extra, source, tmp_path)
+            arguments = (postgres.url, redis.url, schema, *mcp_server.COMMAND)
+            assert await succeed(python, "-c", PROGRAM.format(use), *arguments, cwd=tmp_path) == "42\n", extra
+
+
+async def environment_with(extra, source, folder):
+    """It sees the packages of the plain install, which saves installing them again for each extra."""
+    await succeed(sys.executable, "-m", "venv", "--without-pip", folder / extra)
+    (plain,), (packages,) = (folder.glob(f"{name}/lib/*/site-packages") for name in ("env", extra))
+    (packages / "plain.pth").write_text(str(plain))
+    python = folder / extra / "bin/python"
+    url = source if isinstance(source, str) else source.as_uri()
+    await succeed(python, "-m", "pip", "install", "--no-compile", f"fanjoin[{extra}] @ {url}")
+    return python

@@ -122,5 +122,7 @@ def test_importing_loads_nothing_optional_and_one_copy_of_each_folder():
         ).stdout.split()
     )
     assert not loaded & {"aiohttp", "typer", "looptime", "numpy", "huggingface_hub", "jsonschema"}
+    assert not loaded & {"ag_ui", "genai_prices", "langchain_core", "mcp", "opentelemetry", "pandas"}
+    assert not loaded & {"psycopg", "pydantic_ai", "redis", "temporalio"}
     assert not loaded & {"kernel", "dispatch"}
     assert all(hasattr(fanjoin, name) for name in fanjoin.__all__)
