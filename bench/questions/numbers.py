@@ -39,7 +39,8 @@ NUMBER = re.compile(
 )
 """Finds numbers in text that has been through `plain`."""
 
-_DRESSING = re.compile(rf"(?:{_CURRENCY}|[ %+()]|[.,]-{{1,2}}|\.$)*")  # as in 12 %, (USD 5) and 20,-
+_BEFORE = re.compile(rf"(?:{_CURRENCY}|[ %+(])*")
+_AFTER = re.compile(rf"(?P<minus>-?)(?:{_CURRENCY}|[ %)]|[.,]-{{1,2}}|\.$)*")  # 20- is negative; 20,- is not
 
 
 class Number(NamedTuple):
@@ -75,11 +76,13 @@ def as_number(text: str) -> Number | None:
     if found is None:
         return None
     before, after = text[: found.start()], text[found.end() :]
-    if not (_DRESSING.fullmatch(before) and _DRESSING.fullmatch(after)):
+    if not (_BEFORE.fullmatch(before) and (ending := _AFTER.fullmatch(after))):
         return None
     number = _read(found)
-    if "(" in before and ")" in after:  # an accountant's minus, or just brackets
-        negatives = [-each for each in number.readings if each > 0]
+    negatives = tuple(-abs(each) for each in number.readings)
+    if ending["minus"]:
+        return number._replace(spelling=text, readings=negatives)
+    if "(" in before and ")" in after and number.readings[0] > 0:  # an accountant's minus, or just brackets
         return number._replace(spelling=text, readings=(*number.readings, *negatives))
     return number
 
