@@ -1,4 +1,8 @@
-"""Tools for the LLMCompiler paper's question sets: fanjoin compare --tools examples/wikipedia.py ...
+"""Tools for the LLMCompiler paper's question sets, whose authors allow 10% on numbers:
+
+    fanjoin compare --model openai:gpt-6-luna --tools examples/wikipedia.py \\
+        --questions parallelqa_dataset.json --limit 20 --tolerance 0.1 \\
+        --instructions "Answer with a name, a number, yes or no, and nothing more."
 
 WIKIPEDIA_API names another MediaWiki site. Wikipedia asks its clients to say who runs them, so
 put your address in WIKIPEDIA_CONTACT.

@@ -3,6 +3,7 @@
 A trace says which tasks a task needed, but a planner is code, and its waits must be read from the times.
 Within one planner, tool or branch, a task that was planned while a reply streamed waited for that point of
 the reply. Anything else waited for all that had ended there before. Branches never wait for each other.
+A guess waited for the call that had just ended.
 """
 
 import heapq

@@ -11,6 +11,10 @@ from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import ModelCall, Task
 
 Phase = Literal["first-token", "planning", "inputs", "limit", "running", "other"]
+"""A "limit" is any wait but for inputs: quotas, guards, granted approvals, `max_runs` and backoffs.
+
+A trace has only the sum of a call's backoffs, so they are put before its work.
+"""
 
 
 @dataclass(frozen=True, slots=True)

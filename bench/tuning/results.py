@@ -37,14 +37,17 @@ class Tuning:
     binding: str | None
     """Such as "tpm" or "search:concurrency". `None` if there is no quota, or no larger one would help."""
     unlimited_p95: float
-    """In a mix, of the slowest class that has a rate."""
+    """The p95 without any limits. In a mix, of the slowest class that has a rate."""
     uses: list[Use] = field(repr=False)
     by_concurrency: list[Forecast] = field(repr=False)
+    """At `rate`."""
     by_rate: list[Forecast] = field(repr=False)
     """Under the whole quota."""
     traces: int
+    """How many runs the forecasts rest on."""
     simulated: bool
     notes: list[str]
+    """Caveats, such as that unfinished runs were left out."""
 
     @property
     def report(self) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""A recorded run without its queueing: what each planner waits for, and how long each piece of work takes."""
+"""A recorded run without its queueing: what each planner waits for, and how long each piece of work takes.
+
+A call that was cancelled keeps the time and the tokens that it had used.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise

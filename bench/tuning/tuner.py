@@ -38,6 +38,9 @@ def tune(
 ) -> Tuning:
     """Replay runs under a quota, spending no tokens. It uses an event loop of its own.
 
+    High rates are scaled down together with their limits, which tends to overstate waiting. No rate can use
+    all of a quota, because `Limits` counts minutes of 60.5 seconds.
+
     Args:
         traces: Results, their traces, or files and folders of those.
         rate: Runs that arrive in a second.
