@@ -23,7 +23,9 @@ PLANS_AND_ANSWERS = {
 
 
 def reply(request):
-    texts = [message["content"] for message in request.json["messages"]]
+    contents = [message["content"] for message in request.json["messages"]]
+    # A message that ends the cached part of a prompt is sent in parts.
+    texts = [each if isinstance(each, str) else each[0]["text"] for each in contents]
     (question,) = [each for each in PLANS_AND_ANSWERS if each in "".join(texts)]
     plan, answer = PLANS_AND_ANSWERS[question]
     return f"Final Answer: {answer}" if texts[-1].startswith("Results:") else plan
