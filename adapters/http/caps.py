@@ -24,7 +24,7 @@ class CapCeiling:
         """Tell whether the next request would have a lower cap."""
         cap = request.max_tokens or 0
         lower = next((each for each in _LOWER_CAPS if each < cap), None)
-        is_over_quota = error.fault.kind == "refused"  # Groq counts the cap towards its limit on a request
+        is_over_quota = error.fault.kind == "refused"  # OpenAI and Groq count the cap towards a quota
         if not lower or not (
             is_over_quota or _NAMES_THE_CAP.search(error.reason) or str(cap) in error.reason
         ):

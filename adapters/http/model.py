@@ -298,7 +298,8 @@ class HttpModel(Model):
         )  # llama-cpp-python answers one that it does not know with 500
         if may_be_a_field and not error.fault.context_full and self._adapt(request, body, error.reason):
             return True
-        if (may_be_a_field or status == 413) and not self.max_tokens and self._ceiling.learn(request, error):
+        may_be_the_cap = may_be_a_field or error.fault.kind == "refused"
+        if may_be_the_cap and not self.max_tokens and self._ceiling.learn(request, error):
             return True
         if error.fault.context_full:
             return False

@@ -5,7 +5,7 @@ import pytest
 
 from fanjoin import ChainOfThought, Compiler, ReAct, ReWOO
 from fanjoin.adapters import OpenAIResponses, ToolCall
-from support.dialects import Remark, Wire, gist, parts_of, written
+from support.dialects import Remark, Thought, Wire, gist, parts_of, written
 from support.runs import solve
 
 CHECK, PLAN = Remark("I'll check first."), '1. search("a")\n2. send("hi")'
@@ -42,6 +42,16 @@ async def test_it_hides_no_line_and_joins_no_answer(planner, reply, shop):
 async def test_it_is_no_part_of_a_direct_answer(planner):
     result = await solve(planner, replies([CHECK, "Oslo", Remark("Done.")]).model(OpenAIResponses))
     assert result.answer == "Oslo"
+
+
+@pytest.mark.parametrize(
+    ("planner", "reply"), [(Compiler(), PLAN), (ReAct(protocol="text"), 'Action: search("a")')]
+)
+async def test_it_goes_back_with_its_phase(planner, reply, shop):
+    wire = replies([Thought("Hm."), CHECK, reply], PAID)
+    await solve(planner, wire.model(OpenAIResponses), shop.tools)
+    assert phases(wire.bodies[1]) == [(CHECK, "commentary"), (reply, "final_answer")]
+    assert not any("id" in item for item in wire.bodies[1]["input"])
 
 
 async def test_examples_are_final_for_a_model_that_has_phases_unless_its_server_refuses_them():

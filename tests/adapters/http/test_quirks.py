@@ -67,6 +67,8 @@ async def test_only_anthropic_s_default_cap_is_lowered_for_a_server_that_refuses
     [
         (error(400, "max_tokens is too large: this model supports at most 16384"), [25_000, 8192, 8192]),
         (error(400, "The maximum context length is 26000 (25000 in the completion)"), [25_000, 8192, 25_000]),
+        (error(429, "Request too large for tokens per min"), [25_000, 8192, 25_000]),
+        (error(429, "Rate limit reached: 25000 requested"), [25_000, 25_000, 25_000]),
         (error(413, "Request too large for tokens per minute"), [25_000, 8192, 25_000]),
         (error(400, "The maximum context length is 2000"), [25_000, 25_000, 25_000]),
     ],

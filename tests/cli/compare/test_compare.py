@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from fanjoin.bench import Latency, Workload, view
 from fanjoin.bench.simulation.http_server import HttpResponse, serve
 from fanjoin.cli import app
+from fanjoin.cli.compare import jobs
 from support import REPOSITORY, real_time
 from support.command import FANJOIN, execute, outcome_of, start
 from support.provider import calls, provider, refuses
@@ -332,3 +333,10 @@ async def test_no_planner_reasons_where_react_cannot(name, files):
         code, _, err = await execute(*COMPARE, *flags, cwd=files)
     assert [each.json.get("reasoning_effort") for each in requests[-3:]] == ["none"] * 3
     assert (code, f"openai-responses:{name}" in err) == (0, True)
+
+
+def test_an_ambiguous_number_is_named_before_any_model_is_asked(tmp_path, capsys):
+    (path := tmp_path / "ours.csv").write_text("question;answer\nHow far?;1.234\nHow many?;12\n")
+    jobs.own(path, None, None, None, allow_writes=True)
+    told = " ".join(capsys.readouterr().err.split())
+    assert ("ambiguous numbers in ours.csv: 1." in told, "1.234" in told) == (True, True)

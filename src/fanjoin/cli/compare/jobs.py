@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from fanjoin import ReAct
 from fanjoin.bench.comparison.running import PLANNERS, refuse_writes
 from fanjoin.bench.questions.files import read_questions
+from fanjoin.bench.questions.marking import ambiguities
 from fanjoin.bench.questions.question import Question, conversations
 from fanjoin.bench.simulation.workload import WORKLOADS
 from fanjoin.cli.compare.assumptions import Assumptions
@@ -54,6 +55,8 @@ def own(path: Path, tools: str | None, context: str | None, limit: int | None, *
         )
     if toolkit.notice:
         display.tell(toolkit.notice)
+    if unclear := [phrase for question in questions for phrase in ambiguities(question)]:
+        display.tell(f"ambiguous numbers in {path.name}: {len(unclear)}. Either reading counts: {unclear[0]}")
     answered = sum(question.answer is not None for question in questions)
     description = f"Questions: {len(questions)}, of which with an answer: {answered}."
     if several := sum(len(turns) > 1 for turns in asked):
