@@ -35,6 +35,7 @@ from fanjoin.adapters.stores.server import ServerFailure
 Pool: TypeAlias = ConnectionPool[Any] | AsyncConnectionPool[Any]
 Rows = list[tuple[Any, ...]]
 
+_BYTES_A_SECOND = 1_000_000
 # These hold for the one transaction, whatever the defaults of the server, the role or the pool.
 _SETTINGS = """
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -82,8 +83,6 @@ class Connections(ABC):
 
     def __init__(self, address: str, seconds: float, password: str | None = None) -> None:
         self.address, self._seconds, self._password = address, seconds, password
-        # The server gives up a little sooner than we do, so that it leaves nothing waiting for a lock.
-        self._settings = SQL(_SETTINGS).format(math.ceil(seconds * 900))
 
     @abstractmethod
     def _connection(self) -> AbstractContextManager[psycopg.BaseConnection[Any]]: ...
@@ -91,16 +90,21 @@ class Connections(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def run(self, statements: Composable) -> Rows:
-        """Run them as one transaction, and give the rows of the last. Raises `PostgresFailure`."""
-        exchange = _Exchange(self._settings + statements)
+    def run(self, statements: Composable, size: int = 0) -> Rows:
+        """Run them as one transaction, and give the rows of the last. Raises `PostgresFailure`.
+
+        The time allowed grows with `size`, the bytes that they write or read.
+        """
+        seconds = self._seconds + size // _BYTES_A_SECOND
+        # The server gives up a little sooner than we do, so that it leaves nothing waiting for a lock.
+        exchange = _Exchange(SQL(_SETTINGS).format(math.ceil(seconds * 900)) + statements)
         # Neither libpq nor a pool's check of a connection has a timeout, so another thread waits in them.
         threading.Thread(target=self._send, args=[exchange], name="fanjoin-postgres", daemon=True).start()
         try:
-            result = exchange.result.result(self._seconds)
+            result = exchange.result.result(seconds)
         except TimeoutError:
             exchange.abandon()
-            raise self._failure(f"no answer in {self._seconds:g} s", transient=True) from None
+            raise self._failure(f"no answer in {seconds:g} s", transient=True) from None
         except Exception as error:
             refused = isinstance(error, PoolClosed) or _LOGIN_REFUSED.search(str(error))
             transient = isinstance(error, psycopg.OperationalError | OSError) and not refused
@@ -142,7 +146,7 @@ class _Exchange:
 
     def send(self, connection: psycopg.BaseConnection[Any]) -> PGresult:
         # psycopg's own adapters quote the values, and not any that the pool's owner has registered.
-        context = SimpleNamespace(connection=connection, adapters=psycopg.adapters)
+        context = Transformer(SimpleNamespace(connection=connection, adapters=psycopg.adapters))
         message, libpq = self._message.as_bytes(context), connection.pgconn
         with self._lock:
             if self._is_abandoned:

@@ -25,7 +25,8 @@ class PostgresJournal(ServerJournal):
         schema: Where its tables are, `"fanjoin"` unless the URL has `?schema=`. Journals in different
             schemas are apart.
         lease_seconds: How long after its owner's death a run can be resumed.
-        timeout: For how many seconds an operation is retried. Each try may take half of that.
+        timeout: For how many seconds an operation is retried. Each try may take half of that, and a
+            second more for each megabyte.
     """
 
     def __init__(

@@ -42,6 +42,8 @@ CREATE TABLE {schema}.entries (
     PRIMARY KEY (key, number)
 )"""
 
+_SIZE = "SELECT coalesce(sum(octet_length(entry)), 0) FROM {schema}.entries WHERE key = {key}"
+
 _READ = """
 SELECT length, entry, checksum FROM {schema}.runs LEFT JOIN {schema}.entries USING (key)
 WHERE key = {key} ORDER BY number"""
@@ -125,6 +127,7 @@ class Store:
         question, entry = create or ("", "")
         rows = self._run(
             _INSERT + _CLAIM if create else _CLAIM,
+            len(question) + len(entry),
             key=_key(run_id),
             lease=lease,
             run_id=stored.encoded(run_id),
@@ -142,6 +145,7 @@ class Store:
         new = [(write, *each) for write in writes for each in enumerate(write.entries, write.first)]
         rows = self._run(
             _APPEND,
+            sum(len(entry) for _, _, entry in new),
             keys=_array(_key(write.run_id) for write in writes),
             leases=[write.lease for write in writes],
             ids=[write.id for write in writes],
@@ -208,7 +212,8 @@ class Store:
                 raise JournalError(f"the journal {self._schema!r} cannot be created: {error}") from None
 
     def _entries(self, run_id: str) -> list[str]:
-        if not (rows := self._run(_READ, key=_key(run_id))):
+        ((size,),) = self._run(_SIZE, key=_key(run_id))
+        if not (rows := self._run(_READ, size, key=_key(run_id))):
             raise stored.unknown(self._place, run_id)
         found = [(stored.decoded(entry), checksum) for _, entry, checksum in rows if entry is not None]
         return stored.verified(self._place, run_id, rows[0][0], found)
@@ -229,12 +234,10 @@ class Store:
                 raise
             return None
 
-    def _run(self, statements: str, **values: Any) -> Rows:
+    def _run(self, statements: str, size: int = 0, /, **values: Any) -> Rows:
         """psycopg quotes the values."""
-        term = timedelta(seconds=self.lease_seconds)
-        return self._connections.run(
-            SQL(statements).format(schema=Identifier(self._schema), term=term, **values)
-        )
+        values |= {"schema": Identifier(self._schema), "term": timedelta(seconds=self.lease_seconds)}
+        return self._connections.run(SQL(statements).format(**values), size)
 
 
 def _array(items: Iterable[bytes]) -> Composed:

@@ -108,7 +108,7 @@ def report() -> Table:
     tallies = []
     for server in (PostgresServer(), redis_server("--appendonly", "yes", "--appendfsync", "always")):
         with temporal_server() as temporal, server:
-            tallies.append(asyncio.run(measure(temporal.address, server.url, runs=60, failover=10, lease=15)))
+            tallies.append(asyncio.run(measure(temporal.address, server.url, runs=60, failover=20, lease=15)))
     return [*table, *([name, *(f"{tally[name]:,}" for tally in tallies)] for name in tallies[0])]
 
 

@@ -19,7 +19,7 @@ from psycopg.types.json import JsonbDumper
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from fanjoin import JournalError, Kernel, RunBusy, TaskFailed, UnknownRun, tool
-from fanjoin.adapters.postgres.journal import PostgresJournal
+from fanjoin.adapters import PostgresJournal
 from support import real_time
 from support.command import FANJOIN, execute
 from support.models import Scripted
@@ -293,6 +293,15 @@ async def test_a_session_that_hangs_does_not_hang_the_journal(postgres, schema, 
             else:
                 assert await journal.read("a") == FILLED
         assert await journal.read("a") == FILLED
+
+
+@slow
+async def test_a_large_entry_is_given_more_time(url, sql):
+    lease = await (journal := PostgresJournal(url, timeout=2)).claim("a", create=NEW)
+    sql("ALTER TABLE entries ADD CHECK (pg_sleep(1.5) IS NOT NULL) NOT VALID")
+    await lease.append([large := "x" * 10_000_000], "finished")
+    await lease.release()
+    assert await journal.read("a") == ["first", large]
 
 
 @slow

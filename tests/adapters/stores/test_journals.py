@@ -13,8 +13,7 @@ from subprocess import PIPE, Popen
 import pytest
 
 from fanjoin import Kernel, RunBusy, UnknownRun, tool
-from fanjoin.adapters import RedisJournal, SQLiteJournal
-from fanjoin.adapters.postgres.journal import PostgresJournal
+from fanjoin.adapters import PostgresJournal, RedisJournal, SQLiteJournal
 from support.models import Scripted
 from support.runs import nothing_left_running, now
 from support.servers import PgBouncer, redis_server
