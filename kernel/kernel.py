@@ -265,6 +265,10 @@ class Kernel:
         self._slots.add(slot := RunSlot(nursery, owner, place))
         return slot
 
+    def _use_journal(self, journal: Journal) -> None:
+        """For `fanjoin worker --journal`, which gets a kernel that is made but has not run."""
+        self._journal, self._services = journal, self._services._replace(journal=journal)
+
     def _leave(self, slot: RunSlot) -> None:
         slot.owner.end()
         self._slots.remove(slot)

@@ -31,13 +31,21 @@ def worker(
         typer.Argument(
             metavar="AGENT",
             show_default=False,
-            help="A .py file or a module that has a `kernel` with a journal, and perhaps `options(run_id)`.",
+            help="A .py file or a module that has a `kernel`, and perhaps `options(run_id)`.",
         ),
     ],
     address: Annotated[
         str,
         typer.Option(metavar="HOST:PORT", envvar="TEMPORAL_ADDRESS", show_default=False, help="Temporal's."),
     ],
+    journal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH|URL",
+            show_default=journals.VARIABLE,
+            help="For a kernel that has no journal: a SQLite file, or a Postgres or Redis URL.",
+        ),
+    ] = None,
     namespace: Annotated[str, typer.Option(envvar="TEMPORAL_NAMESPACE")] = "default",
     task_queue: str = TASK_QUEUE,
     max_runs: Annotated[int, typer.Option(min=1, help="The most runs that it takes at once.")] = MAX_RUNS,
@@ -51,6 +59,7 @@ def worker(
     except ImportError as error:
         stop(f'a worker needs the "temporal" extra, fanjoin[temporal] ({error})', BAD_INPUT)
     kernel, options = _load(source)
+    _give_journal(kernel, journal, source)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     async def serve() -> None:
@@ -79,11 +88,21 @@ def _load(source: str) -> tuple[Kernel, Any]:
             kernel, options = getattr(module, "kernel", None), getattr(module, "options", None)
     except toolkits.BadToolkit as error:
         stop(str(error), BAD_INPUT)
-    if not isinstance(kernel, Kernel) or kernel.journal is None:
-        stop(f"{source} must define kernel = Kernel(..., journal=...)", BAD_INPUT)
+    if not isinstance(kernel, Kernel):
+        stop(f"{source} must define kernel = Kernel(...)", BAD_INPUT)
     if options is not None and not callable(options):
         stop(f"`options` in {source} must be a function of a run's id", BAD_INPUT)
     return kernel, options
+
+
+def _give_journal(kernel: Kernel, place: str | None, source: str) -> None:
+    """The agent's own journal comes before the environment's, but must not contradict the option."""
+    if kernel.journal is None:
+        if not (place := place or os.environ.get(journals.VARIABLE)):
+            stop(f"give --journal, or {source} must define kernel = Kernel(..., journal=...)", BAD_INPUT)
+        kernel._use_journal(journals.choose(place))
+    elif place and repr(journals.choose(place)) != repr(kernel.journal):
+        stop(f"--journal is not the {type(kernel.journal).__name__} that {source} has already", BAD_INPUT)
 
 
 async def _until_stopped(worker: "Worker") -> None:

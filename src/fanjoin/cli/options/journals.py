@@ -12,10 +12,11 @@ from fanjoin.adapters.sqlite.journal import SQLiteJournal
 from fanjoin.cli.terminal.exits import BAD_INPUT, BUSY, INTERRUPTED, JOURNAL_FAILED, stop
 from fanjoin.kernel.journal.store import Journal
 
+VARIABLE = "FANJOIN_JOURNAL"
 OPTION = typer.Option(
     "--journal",
     metavar="PATH|URL",
-    envvar="FANJOIN_JOURNAL",
+    envvar=VARIABLE,
     show_default=False,
     help="Where runs are kept: a SQLite file, or a Postgres or Redis URL.",
 )
