@@ -370,12 +370,12 @@ async def test_a_write_that_gives_up_on_a_slow_start_is_not_in_doubt_and_the_sta
 
 async def test_leaving_the_block_ends_a_start_that_is_under_way(tmp_path):
     async def has_started():
-        return len(launcher.pids()) == 2
+        return (tmp_path / "asked").exists()
 
     launcher = Launcher(tmp_path)
     with nothing_left_running():
         async with mcp_tools(launcher.command) as tools:
-            launcher.first("while read line; do :; done; exit")
+            launcher.first(f"while read line; do : > {tmp_path}/asked; done; exit")
             await run_calls(tools, ("crash", {}))
             waiting = asyncio.create_task(named(tools)["about"]())
             await until(has_started)

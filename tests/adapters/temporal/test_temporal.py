@@ -364,7 +364,7 @@ async def test_the_manual_s_programs(address, tmp_path):
             if worker.returncode is None:
                 worker.kill()
                 await worker.wait()
-    assert (outcome[:2], code, out) == ((0, "refund {'order': 17}\nRefunded.\n"), 0, "acme refunds 17\n")
+    assert (outcome[:2], code, out) == ((0, "Refunded.\n"), 0, "acme refunds 17\n")
 
 
 @pytest.mark.slow
