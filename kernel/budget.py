@@ -118,6 +118,12 @@ class Ledger:
         refusal = next((ledger.refusal for ledger in self._chain if ledger.refusal), None)
         return refusal and refusal.removeprefix(_PROVISIONAL)
 
+    @property
+    def is_at_last_model_call(self) -> bool:
+        return self.left("model_calls") == 1 and all(
+            each._caps.get("model_calls") != 1 for each in self._chain
+        )
+
     def mark_partial(self, is_partial: bool) -> None:
         """Count as exhausted by the cap on model calls, or take that back. A real refusal always stands.
 

@@ -98,8 +98,8 @@ class Run:
 
     @property
     def is_last_model_call(self) -> bool:
-        """Whether the budget allows this planner just one more. Never true of a call that is replayed."""
-        return self._scope.ledger.left("model_calls") == 1 and self._scope.services.control.is_live
+        """Whether the budget allows just one more. Never so for a budget's first call, or in a replay."""
+        return self._scope.ledger.is_at_last_model_call and self._scope.services.control.is_live
 
     def keep_model_call(self) -> AbstractContextManager[None]:
         """Within this block, tools and nested planners must leave a model call, to read their results."""

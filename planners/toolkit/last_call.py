@@ -15,6 +15,7 @@ _REQUEST = (
     + " Begin with [COMPLETE] if you needed no more calls, or else with [INCOMPLETE]."
 )
 _MARK = re.compile(r"\**\[(?P<short>IN)?COMPLETE\]\**:?\s*")
+_FINISH = re.compile(r"^(?:Action ?\d*: *)?Finish[(\[]", re.MULTILINE)  # a model's own word for the same
 
 
 def announce_last_call(run: Run) -> str:
@@ -31,6 +32,7 @@ def settle_last_call(run: Run, reply: str, answer: str, *, rounds: int) -> str:
         return answer
     mark = _MARK.search(reply)
     answer = without_label(_MARK.sub("", answer)) if mark else answer
-    if answer and (rounds <= 1 if mark is None else not mark["short"]):
+    is_whole = not mark["short"] if mark else rounds <= 1 or bool(_FINISH.search(reply))
+    if answer and is_whole:
         run.mark_partial(False)
     return answer

@@ -114,5 +114,7 @@ def test_what_finish_streams_is_the_start_of_the_answer(whole):
         texts, answer = in_virtual_time(streamed(plan, random.randint(1, 9), {"A": random.choice([0, 99])}))
         if isinstance(answer, str):
             assert texts[-1] == answer, plan
-            if answer != "done" and ending in ("", ' + "!"'):
+            # A backslash that stands for itself may show that the earlier ones did too.
+            has_literal = "\\x4" in body or "\\1010" in body
+            if answer != "done" and ending in ("", ' + "!"') and not has_literal:
                 assert not any(texts[:-1]), plan

@@ -91,6 +91,18 @@ async def test_the_model_says_whether_its_last_answer_is_whole(shop, name, calls
     assert (result.status, result.answer, result.partial) == ending
 
 
+@pytest.mark.parametrize("name", ["text ReAct", "Compiler"])
+async def test_a_model_that_says_finish_has_finished(shop, name):
+    model = Tireless("Action: Finish[3]")
+    assert (await solve(TURN_BY_TURN[name], model, shop.tools, budget=Budget(model_calls=4))).answer == "3"
+
+
+async def test_a_budget_of_one_call_has_none_to_keep_back(shop):
+    model = Tireless()
+    await solve(ReAct(), model, shop.tools, budget=Budget(model_calls=1))
+    assert (bool(model.requests[0].tools), len(shop.calls)) == (True, 1)
+
+
 async def test_the_last_request_has_the_results_of_native_calls_as_text(shop):
     model = Scripted([ToolCall("echo", '{"value": "a\\nb"}')], "It is.")
     await solve(ReAct(), model, shop.tools, budget=Budget(model_calls=2))
