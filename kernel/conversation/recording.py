@@ -1,5 +1,6 @@
 """Writing down a run's calls for the turns that follow it."""
 
+import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ MAX_VALUE_CHARS, MIN_VALUE_CHARS = 4000, 125
 
 _MAX_TURN_CHARS = 160_000
 _MAX_COPIED_ITEMS = 1000
+_PLAN_OR_CALL = re.compile(r"/(?:round\d|call:)")
 
 Outcome = tuple[Task, Any]
 
@@ -68,8 +70,7 @@ def past_calls(outcomes: Sequence[Outcome], offered: Container[str]) -> tuple[Pa
 
     So it is left out, or if it may have changed something, told by its name and state.
     """
-    paths = {task.path for task, _ in outcomes}
-    private = {task.path for task, _ in outcomes if task.tool not in offered or is_by_a_tool(task, paths)}
+    private = {task.path for task, _ in outcomes if task.tool not in offered or is_by_a_tool(task.path)}
     # Each later run of the conversation stores these again.
     limit = min(
         max(_MAX_TURN_CHARS // max(len(outcomes) - len(private), 1), MIN_VALUE_CHARS), MAX_VALUE_CHARS
@@ -81,15 +82,12 @@ def past_calls(outcomes: Sequence[Outcome], offered: Container[str]) -> tuple[Pa
     )
 
 
-def is_by_a_tool(task: Task, paths: set[str]) -> bool:
-    """Whether a tool's own code made the call, and not a planner that the tool ran."""
-    path = task.path
-    while path := path.rpartition("/")[0]:
-        if path in paths:
-            return True
-        if path.rpartition("/")[2].startswith("solve:"):
-            break
-    return False
+def is_by_a_tool(path: str) -> bool:
+    """Whether a tool's own code made the call, and not a planner that the tool ran.
+
+    After the last planner in its path, one plan or single call then lies within another.
+    """
+    return len(_PLAN_OR_CALL.findall(path.rpartition("/solve:")[2])) > 1
 
 
 def _named(task: Task) -> PastCall:

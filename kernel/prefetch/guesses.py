@@ -57,7 +57,6 @@ class Guesses:
         """The reads that the run has made since anything last changed."""
         self._changing: set[str] = set()
         """The paths of the calls under way that may change what a read gives."""
-        self._task_paths: set[str] = set()
         self._steps: dict[str, Called] = {}
         self._unused = 0
         """It includes those that a guard or a quota refused, since each has cost a check."""
@@ -131,14 +130,13 @@ class Guesses:
             return
         tool = self._root.tools.get(task.tool)
         only_delegates = tool is not None and tool.only_delegates
-        self._task_paths.add(task.path)
         if task.effect != "read" and not only_delegates:
             self._drop_all()
             # After a timeout it may still take effect at any time.
             is_over = task.state != "pending" and task.state != "unknown" and task.cause != "timeout"
             (self._changing.discard if is_over else self._changing.add)(task.path)
         # No model was meant to see a private call, so nothing may be guessed from one.
-        is_private = task.tool not in self._offered or is_by_a_tool(task, self._task_paths)
+        is_private = task.tool not in self._offered or is_by_a_tool(task.path)
         if task.state != "pending" and not (is_private or only_delegates) and self._tools:
             self._steps[task.path] = step = step_of(task)
             self._lacks_likely_read = False

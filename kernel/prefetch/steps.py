@@ -35,9 +35,7 @@ def step_of(task: Task) -> Called:
 
 def steps_of_tasks(tasks: Sequence[Task]) -> Iterator[Called]:
     """The calls that were made for a model."""
-    calls = [task for task, _ in outcomes_of(tasks) if task.attempts]
-    paths = {task.path for task in calls}
-    return (step_of(task) for task in calls if not is_by_a_tool(task, paths))
+    return (step_of(task) for task, _ in outcomes_of(tasks) if task.attempts and not is_by_a_tool(task.path))
 
 
 def steps_of_history(history: Sequence[Message], tools: Toolbox) -> Iterator[Step]:
