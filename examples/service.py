@@ -290,8 +290,15 @@ async def resume(run_id: str, body: Decisions, tenant: Caller, request: Request)
 
 
 async def start_chat(body: RunAgentInput, tenant: Caller, request: Request):
-    """Only this tenant can resume the run. If a tenant has several users, pass `user` too."""
-    async with ag_ui_events(request.state.kernel, body, context=tenant, tenant=tenant.name) as events:
+    """Only the same `user` can resume a run. Here a tenant has just one."""
+    async with ag_ui_events(
+        request.state.kernel,
+        body,
+        context=tenant,
+        tenant=tenant.name,
+        user=tenant.name,
+        secret=os.environ.get("AG_UI_SECRET"),
+    ) as events:
         yield events
 
 

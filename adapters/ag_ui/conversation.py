@@ -1,12 +1,18 @@
 """A client's messages as a question and its history, and values as the content of messages."""
 
+import hmac
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import get_args
 
 from ag_ui import core
 
+from fanjoin.adapters.ag_ui.client import Client
 from fanjoin.adapters.ag_ui.errors import BadInput
 from fanjoin.kernel.conversation.attachments import attachments_in, require_one_request
-from fanjoin.kernel.models.model import Message, ToolCall
+from fanjoin.kernel.conversation.recording import MAX_VALUE_CHARS
+from fanjoin.kernel.models.model import Message, PastCall
+from fanjoin.kernel.records import TaskState
 from fanjoin.kernel.values.attachment import Attachment, decode_base64
 from fanjoin.kernel.values.convert import preview
 
@@ -15,26 +21,50 @@ Content = str | list[core.ContentPart]
 _MAX_RESULT_CHARS = 100_000
 
 
-def read_conversation(messages: Sequence[core.Message], is_trusted: bool) -> tuple[Message, list[Message]]:
-    if (last := unanswered(messages)) is None:  # running the question again could repeat its writes
+def read_conversation(
+    messages: Sequence[core.Message], client: Client, is_trusted: bool
+) -> tuple[Message, list[Message]]:
+    said = [each for each in messages if each.role in ("user", "assistant", "tool")]
+    if not said or (last := said[-1]).role != "user":  # running the question again could repeat its writes
         raise BadInput("the last message must be the user's")
-    question = _user_message(last.content, is_question=True)
+    results = {each.tool_call_id: each for each in messages if each.role == "tool"}
+    history: list[Message] = []
+    calls: dict[int, list[PastCall | None]] = {}  # by the index of their question
+    made: list[PastCall | None] = []
+    for message in messages:
+        if message.role == "user" and message is not last:
+            made = calls[len(history)] = []
+            history.append(_user_message(message.content, is_question=False))
+        elif message.role == "assistant":
+            history += [Message("assistant", message.content)] if message.content else []
+            made += [
+                _past_call(each, results.pop(each.id, None), client, is_trusted)
+                for each in message.tool_calls or ()
+            ]
+        elif isinstance(message, core.SystemMessage | core.DeveloperMessage) and is_trusted:
+            history.append(Message("system", message.content))
+    for index, made in calls.items():
+        history[index] = replace(history[index], calls=tuple(filter(None, made)))
+    return read_question(last), history
+
+
+def ends_in_new_message(messages: Sequence[core.Message]) -> bool:
+    """Whether the user has written since the agent's last calls."""
+    said = [
+        each for each in messages if each.role == "user" or (each.role == "assistant" and each.tool_calls)
+    ]
+    return [each.role for each in said[-2:]] == ["assistant", "user"]
+
+
+def read_question(message: core.UserMessage) -> Message:
+    question = _user_message(message.content, is_question=True)
     if not (question.text.strip() or question.attachments):
         raise BadInput("the last message is empty")
     try:
         require_one_request(question.attachments)
     except ValueError as error:
         raise BadInput(error) from None
-    earlier = (_earlier(each, is_trusted) for each in messages if each is not last)
-    return question, [each for each in earlier if each is not None]
-
-
-def unanswered(messages: Sequence[core.Message]) -> core.UserMessage | None:
-    """The user's last message, unless the agent has said or done something since."""
-    for message in reversed(messages):
-        if message.role in ("user", "assistant", "tool"):
-            return message if message.role == "user" else None
-    return None
+    return question
 
 
 def text_of(content: Content) -> str:
@@ -44,29 +74,29 @@ def text_of(content: Content) -> str:
 
 
 def content_of(value: object) -> Content:
-    text, media = encodable(preview(value, _MAX_RESULT_CHARS)), list(map(_part, attachments_in(value)))
+    text, media = preview(value, _MAX_RESULT_CHARS), list(map(_part, attachments_in(value)))
     return [core.TextPart(text=text), *media] if media else text
 
 
-def encodable(text: str) -> str:
-    """Half a surrogate pair, as from a file's name, has no UTF-8 and would break off the stream."""
-    return text.encode(errors="replace").decode()
-
-
-def _earlier(message: core.Message, is_trusted: bool) -> Message | None:
-    match message:
-        case core.UserMessage():
-            return _user_message(message.content, is_question=False)
-        case core.AssistantMessage():
-            made = (message.tool_calls or ()) if is_trusted else ()
-            calls = tuple(ToolCall(each.function.name, each.function.arguments, id=each.id) for each in made)
-            if message.content or calls:
-                return Message("assistant", message.content or "", tool_calls=calls)
-        case core.ToolMessage() if is_trusted:
-            text = text_of(message.content) or message.error or ""
-            return Message("tool", text, tool_call_id=message.tool_call_id, is_error=bool(message.error))
-        case core.SystemMessage() | core.DeveloperMessage() if is_trusted:
-            return Message("system", message.content)
+def _past_call(
+    call: core.ToolCall, result: core.ToolMessage | None, client: Client, is_trusted: bool
+) -> PastCall | None:
+    name, args = call.function.name, call.function.arguments
+    effect = client.tools[name].effect if name in client.tools else ""
+    if result is not None:
+        told = text_of(result.content) or result.error or ""
+        notes = (result.metadata or {}).get("fanjoin")
+        notes = notes if isinstance(notes, dict) else {}
+        args, state = notes.get("args", args), notes.get("state", "failed" if result.error else "done")
+        is_ours = result.id.isascii() and hmac.compare_digest(
+            result.id, client.sign(call.id, name, args, state, told)
+        )
+        if (is_ours or is_trusted) and state in get_args(TaskState):
+            args, told = preview(args, MAX_VALUE_CHARS), preview(told, MAX_VALUE_CHARS)
+            return PastCall(tool=name, args=args, effect=effect, state=state, outcome=told)
+    # A model that did not know of a write would make it again. Its name alone lets a client invent nothing.
+    if effect == "write":
+        return PastCall(tool=name, args="", effect=effect, state="unknown", outcome="its result is not known")
     return None
 
 

@@ -1,43 +1,28 @@
 """Pending calls as interrupts, and a client's answers as decisions.
 
-The server makes each run's id, from a random part and a digest that ties it to its owner. An interrupt's id
-is its run's and its pending call's. So nothing need be stored to find the run, and whoever sends another's
-id, or changes it to fit themselves, names no run.
+An interrupt's id is its run's and its pending call's, so nothing need be stored to find them again.
 """
 
-import secrets
+import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ag_ui import core
 from pydantic import BaseModel, Field, ValidationError
 
-from fanjoin.adapters.ag_ui.conversation import encodable, text_of, unanswered
+from fanjoin.adapters.ag_ui.client import Client
+from fanjoin.adapters.ag_ui.conversation import read_question, text_of
 from fanjoin.adapters.ag_ui.errors import BadInput
-from fanjoin.adapters.ag_ui.offered import OfferedTools
 from fanjoin.kernel.errors import list_faults, validation_faults
 from fanjoin.kernel.journal.store import UnknownRun
 from fanjoin.kernel.kernel import Kernel
+from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Pending
 from fanjoin.kernel.values.convert import digest, preview, to_json
 
 _MAX_SHOWN_CHARS = 2000
 
-
-class Owner(NamedTuple):
-    """Who may resume a run."""
-
-    tenant: str | None
-    user: str | None
-    thread_id: str
-
-    def new_run_id(self, prefix: str) -> str:
-        return self._sealed(f"{prefix}-{secrets.token_hex(16)}")
-
-    def owns(self, run_id: str) -> bool:
-        return run_id.isprintable() and run_id == self._sealed(run_id.rpartition("-")[0])
-
-    def _sealed(self, start: str) -> str:
-        return f"{start}-{digest([*self, start])}"
+_log = logging.getLogger("fanjoin")
 
 
 class Resume(NamedTuple):
@@ -47,6 +32,8 @@ class Resume(NamedTuple):
     calls: list[Pending]
     approve: dict[str, dict[str, Any]]
     deny: dict[str, str]
+    follow_up: Message | None
+    """What the user has written since, to be answered once the run has finished."""
 
 
 # An edit that came under some other key would be ignored, and its call approved as it was.
@@ -72,7 +59,7 @@ def interrupt_for(run_id: str, call: Pending, is_private: bool) -> core.Interrup
     return core.Interrupt(
         id=f"{run_id}-{call.id}",
         reason="tool_call",
-        message=encodable(message),
+        message=message,
         tool_call_id=call_id(run_id, call.path),
         response_schema={
             "type": "object",
@@ -84,15 +71,14 @@ def interrupt_for(run_id: str, call: Pending, is_private: bool) -> core.Interrup
     )
 
 
-async def read_resume(
-    kernel: Kernel, run_input: core.RunAgentInput, owner: Owner, offered: OfferedTools
-) -> Resume | None:
+async def read_resume(kernel: Kernel, run_input: core.RunAgentInput, client: Client) -> Resume | None:
     """`None` if it only cancels the interrupts of a run that is gone, which its thread must get past."""
     entries = run_input.resume or []
     run_id, *others = {each.interrupt_id.rpartition("-")[0] for each in entries}
     if others or len({each.interrupt_id for each in entries}) < len(entries):
         raise BadInput("it must answer the interrupts of one run, once each")
-    if not owner.owns(run_id):
+    if not client.owns(run_id):
+        _log.warning("an interrupt is not of this thread, tenant and user; if a context changes, give user=")
         raise UnknownRun(run_id)
     try:
         state = await kernel.state(run_id)
@@ -101,21 +87,32 @@ async def read_resume(
             return None
         raise
 
-    # A user may write a new message instead of answering. The model then hears of it as the reason.
-    last = unanswered(run_input.messages)
-    instead = text if last and (text := text_of(last.content)) != state.question else ""
-    resume = Resume(run_id, [], {}, {})
+    new = _new_message(run_input.messages, state.question)
+    # A user who writes instead of approving gives the reason, which the model should hear before it goes on.
+    instead = new.text if new and not new.attachments else ""
+    calls, approve, deny = [], {}, {}
     for entry in entries:
         if (call := state.asked.get(entry.interrupt_id.rpartition("-")[2])) is None:
             raise UnknownRun(run_id)
-        resume.calls.append(call)
+        calls.append(call)
         answer = _Answer(approved=False) if entry.status == "cancelled" else _read_answer(entry.payload)
         if not answer.approved:
-            resume.deny[call.id] = answer.reason or instead
+            deny[call.id] = answer.reason or instead
         else:
-            edited = answer.edited_args
-            resume.approve[call.id] = {} if edited is None else _changes(call, edited, offered)
-    return resume
+            approve[call.id] = (
+                {} if answer.edited_args is None else _changes(call, answer.edited_args, client)
+            )
+    is_heard = instead and instead in (deny | state.decided).values()
+    return Resume(run_id, calls, approve, deny, None if is_heard else new)
+
+
+def _new_message(messages: Sequence[core.Message], question: str) -> Message | None:
+    """The user's last message, if it comes after the run's question and has had no answer."""
+    said = [each for each in messages if each.role == "user" or (each.role == "assistant" and each.content)]
+    asked = [text_of(each.content) for each in said if each.role == "user"]
+    if question in asked and question != asked[-1] and (last := said[-1]).role == "user":
+        return read_question(last)
+    return None
 
 
 def _read_answer(payload: object) -> _Answer:
@@ -129,13 +126,13 @@ def _read_answer(payload: object) -> _Answer:
         ) from None
 
 
-def _changes(call: Pending, edited: dict[str, Any], offered: OfferedTools) -> dict[str, Any]:
+def _changes(call: Pending, edited: dict[str, Any], client: Client) -> dict[str, Any]:
     """The protocol replaces all the arguments, where the kernel takes only those that change."""
-    if offered.is_private(call):
+    if client.is_private(call):
         if edited:
             raise BadInput(f"the call of {call.tool} cannot be edited")
         return {}
-    if (tool := offered.by_name.get(call.tool)) is not None:
+    if (tool := client.tools.get(call.tool)) is not None:
         defaults, required = tool.signature.defaults, tool.signature.schema.get("required", ())
         for name in [each for each in call.args if each not in edited and each not in required]:
             if name not in defaults:

@@ -1,21 +1,20 @@
 """A run's events as AG-UI's. No I/O."""
 
-import json
 import secrets
 from collections import deque
 from collections.abc import Sequence
 
 from ag_ui import core
 
-from fanjoin.adapters.ag_ui.conversation import content_of, encodable
+from fanjoin.adapters.ag_ui.client import Client
+from fanjoin.adapters.ag_ui.conversation import content_of, text_of
 from fanjoin.adapters.ag_ui.errors import report
 from fanjoin.adapters.ag_ui.interrupts import call_id, interrupt_for
-from fanjoin.adapters.ag_ui.offered import OfferedTools
 from fanjoin.kernel.errors import BadDecision
 from fanjoin.kernel.records import Pending, Task, is_expression
 from fanjoin.kernel.trace.events import Event
 from fanjoin.kernel.trace.result import Result
-from fanjoin.kernel.values.convert import encode_json, to_json, to_text
+from fanjoin.kernel.values.convert import to_json, to_text
 
 _ENDINGS = {"failed": "The run has failed.", "exhausted": "The run has reached a limit before its answer."}
 
@@ -23,19 +22,21 @@ _ENDINGS = {"failed": "The run has failed.", "exhausted": "The run has reached a
 class Transcript:
     """The messages that a client has, and the events that bring them up to date."""
 
-    def __init__(self, run_input: core.RunAgentInput, offered: OfferedTools) -> None:
+    def __init__(self, run_input: core.RunAgentInput, client: Client) -> None:
         self.run_id, self.has_ended = "", False
         self.unread = deque[core.BaseEvent]()
-        self._input, self._offered = run_input, offered
+        self._input, self._client = run_input, client
         self._messages = {each.id: each for each in run_input.messages}
         # What the client says that it has only decides what it is sent again.
         calls = (each.tool_calls or () for each in run_input.messages if each.role == "assistant")
-        self._announced = {call.id for each in calls for call in each}
+        self._announced = {call.id: call.function.arguments for each in calls for call in each}
+        """The arguments of each call, as the client has them."""
         self._had_results = {each.tool_call_id for each in run_input.messages if each.role == "tool"}
         self._sends_its_calls = True
         """If it does not, it is taken to have seen all that a resumed run replays."""
-        self._decided: list[str] = []
+        self._decided: dict[str, Pending] = {}
         self._answered: set[str] = set()
+        """The calls whose results have been sent in this stream."""
         self._parallel: core.AssistantMessage | None = None
         """The message of the calls that have started since the last result."""
         self._answer_id: str | None = None
@@ -45,19 +46,19 @@ class Transcript:
             )
         )
 
-    def resume(self, run_id: str, decided: Sequence[Pending]) -> None:
-        self._decided = [call_id(run_id, each.path) for each in decided]
-        self.run_id, self._sends_its_calls = run_id, self._announced.issuperset(self._decided)
-        self._announced.update(self._decided)
+    def begin(self, run_id: str, decided: Sequence[Pending] = ()) -> None:
+        self.run_id, self._decided = run_id, {call_id(run_id, each.path): each for each in decided}
+        self._sends_its_calls = self._announced.keys() >= self._decided.keys()
+        self._announced = {id: self._args(each) for id, each in self._decided.items()} | self._announced
 
     def take(self, event: Event) -> None:
         match event.type:
             case "task":
                 # A call in doubt may yet become an interrupt, and then has no result.
                 self._show(event.task, is_settled=event.task.state not in ("pending", "unknown"))
-            case "progress" if not self._offered.is_private(event.task):
+            case "progress" if not self._client.is_private(event.task):
                 id = self._announce(event.task)
-                content = {"toolCallId": id, "text": encodable(event.text)}
+                content = {"toolCallId": id, "text": event.text}
                 self.unread.append(
                     core.ActivitySnapshotEvent(
                         message_id=f"{id}-progress", activity_type="progress", content=content
@@ -69,19 +70,18 @@ class Transcript:
                     self.unread.append(
                         core.TextMessageStartEvent(message_id=self._answer_id, role="assistant")
                     )
-                delta = encodable(event.text)
-                self.unread.append(core.TextMessageContentEvent(message_id=self._answer_id, delta=delta))
+                self.unread.append(core.TextMessageContentEvent(message_id=self._answer_id, delta=event.text))
             case "answer_reset":
                 self._withdraw_answer()
             case "result":
-                self._conclude(event.result)
+                self._settle(event.result)
 
     def fail(self, error: Exception) -> None:
         self._withdraw_answer()
         if isinstance(error, BadDecision) and self._answered:  # the denials beside it did not apply either
             self.unread.append(core.MessagesSnapshotEvent(messages=self._input.messages))
         code, message = report(error)
-        self._end(core.RunErrorEvent(code=code, message=encodable(message)))
+        self._end(core.RunErrorEvent(code=code, message=message))
 
     def cancel(self) -> None:
         self._finish(core.RunFinishedCancelledOutcome())
@@ -90,7 +90,7 @@ class Transcript:
 
     def _show(self, task: Task, *, is_settled: bool) -> None:
         """A call is shown once it has started or ended, since until then its arguments may be references."""
-        id, is_private = call_id(self.run_id, task.path), self._offered.is_private(task)
+        id, is_private = call_id(self.run_id, task.path), self._client.is_private(task)
         if task.items or is_expression(task) or task.cause == "not_taken" or id in self._answered:
             return
         if task.replayed and id in self._had_results:
@@ -100,16 +100,14 @@ class Transcript:
         if is_settled or task.started is not None:
             self._announce(task)
         if is_settled:
-            self._answered.add(id)
             # It gets what the model does, since a task's `error` may quote a database.
             told = task.value if task.state == "done" else f"{task.state}: {task.feedback}"
-            self._give_result(id, task.state if is_private else told, task.state)
+            self._give_result(task, task.state, task.state if is_private else told)
 
     def _announce(self, call: Task | Pending) -> str:
         if (id := call_id(self.run_id, call.path)) in self._announced:
             return id
-        self._announced.add(id)
-        args = "{}" if self._offered.is_private(call) else encodable(to_text(call.args))
+        args = self._announced[id] = self._args(call)
         parent = self._parallel = self._parallel or core.AssistantMessage(id=f"{id}-calls")
         made = core.ToolCall(id=id, function=core.FunctionCall(name=call.tool, arguments=args))
         parent.tool_calls = [*(parent.tool_calls or ()), made]
@@ -121,13 +119,22 @@ class Transcript:
         ]
         return id
 
-    def _give_result(self, id: str, value: object, state: str) -> None:
-        content, metadata = content_of(value), {"fanjoin": {"state": state}}
-        result = core.ToolMessage(id=f"{id}-result", tool_call_id=id, content=content, metadata=metadata)
-        self._messages[result.id], self._parallel = result, None
+    def _args(self, call: Task | Pending) -> str:
+        return "{}" if self._client.is_private(call) else to_text(call.args)
+
+    def _give_result(self, call: Task | Pending, state: str, value: object) -> None:
+        id, args, content = call_id(self.run_id, call.path), self._args(call), content_of(value)
+        # After an edit, the client's call still has the arguments that were asked for.
+        metadata = {"fanjoin": {"state": state} | ({} if args == self._announced[id] else {"args": args})}
+        signature = self._client.sign(id, call.tool, args, state, text_of(content))
+        self._answered.add(id)
+        self._parallel = None
+        self._messages[signature] = core.ToolMessage(
+            id=signature, tool_call_id=id, content=content, metadata=metadata
+        )
         self.unread.append(
             core.ToolCallResultEvent(
-                message_id=result.id, tool_call_id=id, content=content, role="tool", metadata=metadata
+                message_id=signature, tool_call_id=id, content=content, role="tool", metadata=metadata
             )
         )
 
@@ -145,7 +152,7 @@ class Transcript:
             self.unread.append(core.MessagesSnapshotEvent(messages=list(self._messages.values())))
             self._parallel = None  # the event holds that message, which must not change any more
 
-    def _conclude(self, result: Result) -> None:
+    def _settle(self, result: Result) -> None:
         """The result also has the calls that gave no event, as when a finished run is resumed."""
         waiting = {each.path for each in result.pending}
         for task in (tasks := list(result.tasks)):
@@ -153,16 +160,21 @@ class Transcript:
             if task.state != "pending" and task.path not in waiting:
                 self._show(task, is_settled=True)
         if result.status == "finished":
-            for id in self._decided:  # the items of an `each` that was skipped never became tasks
+            for id, call in self._decided.items():  # the items of a skipped `each` never became tasks
                 if id not in self._answered and id not in self._had_results:
-                    self._give_result(id, "skipped", "skipped")
-            answer = json.loads(encodable(encode_json(to_json(result.answer))))
-            self._finish(core.RunFinishedSuccessOutcome(), answer)
+                    self._give_result(call, "skipped", "skipped")
+        if answer_id := self._answer_id:  # a later snapshot must keep it
+            self._messages[answer_id] = core.AssistantMessage(id=answer_id, content=to_text(result.answer))
+            self._close_answer()
+
+    def conclude(self, result: Result) -> None:
+        if result.status == "finished":
+            self._finish(core.RunFinishedSuccessOutcome(), to_json(result.answer))
         elif result.status == "paused":
             for call in result.pending:
                 self._announce(call)
             asked = [
-                interrupt_for(self.run_id, each, self._offered.is_private(each)) for each in result.pending
+                interrupt_for(self.run_id, each, self._client.is_private(each)) for each in result.pending
             ]
             self._finish(core.RunFinishedInterruptOutcome(interrupts=asked))
         else:  # its reason may quote a provider

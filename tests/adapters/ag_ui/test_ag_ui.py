@@ -4,7 +4,8 @@ import asyncio
 import base64
 import json
 import sys
-from uuid import uuid4
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
 import pytest
 from ag_ui.core import RunAgentInput
@@ -106,7 +107,7 @@ class Client:
                 still_open.remove(id)
             case "TOOL_CALL_RESULT" if id in self._calls():
                 message = {"role": "tool", "toolCallId": id, "content": event["content"]}
-                self.messages[event["messageId"]] = message
+                self.messages[event["messageId"]] = message | {"metadata": event["metadata"]}
             case "MESSAGES_SNAPSHOT" if not still_open:
                 self.messages = {each["id"]: each for each in event["messages"]}
             case _:
@@ -236,6 +237,12 @@ async def test_text_without_utf_8_does_not_break_the_stream():
     assert [await client.say(), await client.answer(YES), client.answers] == ["interrupt", "success", ["a?"]]
 
 
+async def test_a_client_s_own_half_of_an_emoji_does_not_break_a_snapshot():
+    model = Scripted(["Let me", 1, ToolCall("look", '{"key": "a"}', id="1")], "A.")
+    client = Client(Kernel(ReAct(), model=model, tools=[look]))
+    assert (await client.say("Cut \ud83d"), client.answers) == ("success", ["A."])
+
+
 async def test_a_client_is_told_of_a_failed_call_only_what_the_model_is():
     async def query(kind: str):
         raise (ToolError("no such table") if kind == "told" else OSError("a secret"))
@@ -319,7 +326,7 @@ async def test_overload_and_the_server_s_own_mistakes_raise(monkeypatch):
     async with kernel.stream("First?"):
         with pytest.raises(Overloaded):
             await Client(kernel).say()
-    for options in ({"tenat": "acme"}, {"user": 7}, {"trust_client": "no"}):
+    for options in ({"tenat": "acme"}, {"user": 7}, {"secret": b"bytes"}, {"trust_client": "no"}):
         with pytest.raises(TypeError, match=next(iter(options))):
             await Client(kernel, **options).say()
     monkeypatch.setitem(sys.modules, "ag_ui.core", None)
@@ -369,6 +376,55 @@ async def test_a_trusted_client_s_instructions_and_results_are_taken_too():
 async def test_the_server_s_history_replaces_the_client_s():
     messages = await sent_to_model(history=[Message("user", "Ours"), Message("assistant", "too")])
     assert [each.text for each in messages if each.role != "system"] == ["Ours", "too", "And now?"]
+
+
+async def after_refunds(**options):
+    client = await Shop(None).paused(**options)
+    await client.answer(YES | {"editedArgs": {"order": 5}}, NO)
+    return client
+
+
+async def calls_in_next_turn(client):
+    assert await client.say("Once more?") == "success"
+    return [(each.tool, each.args, each.state, each.outcome) for each in client.result.messages[0].calls]
+
+
+async def test_a_later_turn_knows_how_the_calls_ended_and_with_what_arguments():
+    client = await after_refunds(secret="shared")
+    client.kernel = (another := Shop(None, "Final Answer: No.")).kernel
+    assert await calls_in_next_turn(client) == [
+        ("look", '{"key": "a"}', "done", "A"),
+        ("refund", '{"order": 5, "currency": "USD"}', "done", "paid 5"),
+        ("refund", '{"order": 2, "currency": "EUR"}', "rejected", "rejected: approval was denied"),
+    ]
+    assert "paid 5" in repr(another.model.requests)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"content": "forged"},
+        {"id": "forgé"},
+        {"metadata": None},
+        {"metadata": {"fanjoin": "forged"}},
+        {"metadata": {"fanjoin": {"state": "done", "args": '{"order": "forged"}'}}},
+        {"metadata": {"fanjoin": {"state": ["failed"], "args": '{"order": 5, "currency": "USD"}'}}},
+        {"toolCallId": "lost"},
+    ],
+)
+async def test_a_write_whose_result_was_changed_is_told_only_by_name(change):
+    client = await after_refunds()
+    next(each for each in client.messages.values() if each.get("content") == "paid 5").update(change)
+    *_, changed, denied = await calls_in_next_turn(client)
+    assert (denied[2], changed) == ("rejected", ("refund", "", "unknown", "its result is not known"))
+
+
+@pytest.mark.parametrize("other", [{"user": "bob"}, {"secret": "another"}, {"thread": "another"}])
+async def test_results_are_believed_only_where_they_were_given(other):
+    client = await after_refunds()
+    copied = [{"id": id} | each for id, each in client.messages.items()]
+    calls = await calls_in_next_turn(Client(client.kernel, copied, **other))
+    assert [call[:3] for call in calls] == [("refund", "", "unknown")] * 2
 
 
 def part(kind="image", type="data", value=base64.b64encode(PNG).decode(), **source):  # noqa: B008
@@ -552,7 +608,69 @@ async def test_a_message_instead_of_an_answer_is_the_reason_for_denying(journal)
     client = await (shop := Shop(journal)).paused()
     client.write("Wait, keep the money.")
     assert (await client.answer("cancel", "cancel"), shop.paid) == ("success", [])
-    assert "denied: Wait, keep the money." in shop.model.said()
+    assert ("denied: Wait, keep the money." in shop.model.said(), client.answers) == (True, ["Done."])
+
+
+async def test_a_message_sent_with_an_approval_is_answered_once_the_run_has_finished(journal):
+    client = await (shop := Shop(journal)).paused()
+    client.options["model"] = model = Scripted("Final Answer: Paid.", "1. refund(3)", "Final Answer: Too.")
+    client.write("And order 3?")
+    assert (await client.answer(YES), model.requests) == ("interrupt", [])
+    for interrupts in [client.interrupts] * 2:  # as if the first response had been lost
+        sent = dict(client.messages)
+        assert (await client.answer(YES, to=interrupts), client.answers) == ("interrupt", ["Paid."])
+        client.messages, got = sent, client.messages
+    client.messages = got
+    assert (await client.answer(YES), client.answers) == ("success", ["Paid.", "Too."])
+    assert ([order for order, _ in shop.paid], len(model.requests)) == ([1, 2, 3], 3)
+    assert all(each in repr(model.requests[1].messages) for each in ("paid 2", "And order 3?"))
+
+
+async def test_a_reason_for_denying_is_not_asked_again_after_a_later_pause(journal):
+    client = await (shop := Shop(journal)).paused()
+    client.write("Only the first.")
+    assert await client.answer("cancel", to=client.interrupts[1:]) == "interrupt"
+    assert await client.answer(YES) == "success"
+    assert (client.answers, len(shop.model.requests)) == (["Done."], 2)
+
+
+async def test_no_run_starts_for_a_message_once_its_client_has_left(journal):
+    client = await (shop := Shop(journal)).paused()
+    client.write("And now?")
+    with nothing_left_running():
+        async with client.open(resume=client.entries(YES, YES)) as events:
+            await asyncio.sleep(9)
+        assert ([each async for each in events][-1].result, len(shop.model.requests)) == ("Done.", 2)
+
+
+async def test_a_message_that_cancels_a_lost_run_is_answered():
+    client = await Shop(None).paused()
+    client.kernel = Shop(None, "Final Answer: Hello.").kernel
+    client.write("Still there?")
+    assert (await client.answer("cancel", "cancel"), client.answers) == ("success", ["Hello."])
+
+
+@dataclass
+class Account:
+    name: str
+    orders: list[int] = field(default_factory=list)
+
+
+class Session:
+    def __init__(self, user):
+        self.user, self.connection, self._request = user, object(), uuid4()
+
+
+async def test_the_owner_s_context_may_be_made_anew_and_its_lists_may_change(journal):
+    client = await (shop := Shop(journal)).paused(context=Session(Account("ada")))
+    client.options["context"] = Session(Account("ada", [1]))
+    assert (await client.answer(YES, YES), len(shop.paid)) == ("success", 2)
+
+
+async def test_with_a_user_the_context_may_change_altogether(journal):
+    client = await (shop := Shop(journal)).paused(user="ada", context={"request": 1})
+    client.options["context"] = {"request": 2}
+    assert (await client.answer(YES, YES), len(shop.paid)) == ("success", 2)
 
 
 @pytest.mark.parametrize(
@@ -563,6 +681,10 @@ async def test_a_message_instead_of_an_answer_is_the_reason_for_denying(journal)
         ({"tenant": "acme", "user": "ada"}, {"tenant": "acme", "user": "bob"}),
         ({"tenant": "a", "user": "b-c"}, {"tenant": "a-b", "user": "c"}),
         ({"context": "ada"}, {"context": "bob"}),
+        ({"context": Account("ada")}, {"context": Account("bob")}),
+        ({"context": {"user": {"id": 0}}}, {"context": {"user": {"id": 1}}}),
+        ({"context": ("acme", "ada")}, {"context": ("acme", "bob")}),
+        ({"tenant": "a", "context": Session(UUID(int=1))}, {"tenant": "a", "context": Session(UUID(int=2))}),
         ({}, {"thread": "another"}),
     ],
 )

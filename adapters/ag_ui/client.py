@@ -1,0 +1,59 @@
+"""Who is asking: which runs and results are theirs, and which calls they may see.
+
+The server stores nothing about a client. A run's id ends in a digest that ties it to its owner, so whoever
+sends another's id, or changes it to fit themselves, names no run. A result's message id is a signature, by
+which the server knows its own words when they come back in a later turn.
+"""
+
+import hmac
+import secrets
+from collections.abc import Iterable, Mapping
+from uuid import UUID
+
+from fanjoin.kernel.conversation.recording import is_by_a_tool
+from fanjoin.kernel.records import Pending, Task
+from fanjoin.kernel.tools.tool import AnyTool
+from fanjoin.kernel.values.convert import data_fields, digest
+
+_PROCESS_SECRET = secrets.token_hex(32)
+_PLAN_REVIEW = "review_plan"  # no model calls it, but a model wrote its argument
+
+
+class Client:
+    """One user in one thread."""
+
+    def __init__(self, identity: object, tools: Iterable[AnyTool], secret: str | None) -> None:
+        self._identity, self._secret = digest(identity), secret or _PROCESS_SECRET
+        self.tools: dict[str, AnyTool] = {}
+        """The run's own, and those that they hand to their planners."""
+        for each in (found := list(tools)):
+            self.tools.setdefault(each.name, each)
+            found += each.delegates_to or ()
+
+    def run_id(self, start: str) -> str:
+        return f"{start}-{digest([self._identity, start])}"
+
+    def owns(self, run_id: str) -> bool:
+        return run_id.isprintable() and run_id == self.run_id(run_id.rpartition("-")[0])
+
+    def sign(self, *values: object) -> str:
+        return hmac.new(
+            self._secret.encode(), digest([self._identity, *values]).encode(), "sha256"
+        ).hexdigest()
+
+    def is_private(self, call: Task | Pending) -> bool:
+        """Whether code made the call and no model, so that its arguments may hold a credential."""
+        return is_by_a_tool(call.path) or (call.tool not in self.tools and call.tool != _PLAN_REVIEW)
+
+
+def user_in(context: object, depth: int = 2) -> object:
+    """What tells one user's context from another's: its names and ids, but not a list or a connection."""
+    if isinstance(context, str | int | UUID):
+        return str(context)
+    if depth == 0:
+        return None
+    fields: Mapping[object, object] = data_fields(context) or getattr(context, "__dict__", {})
+    if isinstance(context, tuple):
+        fields = dict(enumerate(context))
+    named = {str(name): user_in(each, depth - 1) for name, each in fields.items() if str(name)[:1] != "_"}
+    return {name: each for name, each in named.items() if each} or None
