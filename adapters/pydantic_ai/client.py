@@ -1,55 +1,55 @@
-"""A pydantic-ai model and its SDK's client: making them, sending without their retries, and closing them."""
+"""A pydantic-ai model and its SDK's client: making them, opening a response, and closing them."""
 
 import asyncio
 import inspect
 import os
-from contextlib import AsyncExitStack, suppress
-from contextvars import ContextVar
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from pydantic_ai.direct import model_request_stream
-from pydantic_ai.models import Model, infer_model
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.models import CompletedStreamedResponse, Model, StreamedResponse, infer_model
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.providers import Provider, infer_provider_class
 
+from fanjoin.adapters.pydantic_ai import bedrock
 from fanjoin.adapters.pydantic_ai.request import SentRequest, is_a
 
 _AWS_SECRETS = ("AWS_BEARER_TOKEN_BEDROCK", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _UNTIL_BLOCKED_SECONDS = 0.02
 
-_is_ours: ContextVar[bool] = ContextVar("fanjoin_is_sending", default=False)
-
 
 class Client:
     """The way to one pydantic-ai model. It closes only a model that it has made from a name."""
 
-    def __init__(self, model: Any, base_url: str | None) -> None:
+    def __init__(self, model: Model | str, base_url: str | None) -> None:
         self._owns_model = isinstance(model, str)
-        if not self._owns_model and not isinstance(model, Model):
+        if isinstance(model, str):
+            model = _named(model, base_url)
+        elif not isinstance(model, Model):
             raise TypeError(f"model must be a pydantic-ai model or its name, not {type(model).__name__}")
-        if not self._owns_model and base_url is not None:
+        elif base_url is not None:
             raise ValueError("base_url needs the model's name. A model has its provider's URL")
-        self.model = _named(model, base_url) if self._owns_model else model
+        self.model = model
         self.members = _members(self.model)
         """The models that may get a request."""
         self._held: AsyncExitStack | None = None
 
-    async def open(self, stack: AsyncExitStack, sent: SentRequest) -> Any:
-        """Give the streamed response, which `stack` closes."""
+    async def open(self, stack: AsyncExitStack, sent: SentRequest) -> StreamedResponse:
+        """Give the response, which `stack` closes."""
         if self._owns_model:
             # pydantic-ai counts a model's users, and closes its connections when the last one leaves.
             await stack.enter_async_context(self.model)
             if self._held is None:
                 self._held = AsyncExitStack()
                 await self._held.enter_async_context(self.model)
-        for client in self._boto_clients():  # each time, as a provider's client may be replaced
-            client.meta.events.register_first(
-                "needs-retry.bedrock-runtime.ConverseStream", _decline_retry, unique_id="fanjoin-no-retry"
-            )
-        token = _is_ours.set(True)
-        try:
+        with ExitStack() as sending:
+            for client in self._boto_clients():
+                sending.enter_context(bedrock.sending(client, stack))
+            if not all(map(_can_stream, self.members)):
+                return await self._unstreamed(sent)
             response = await stack.enter_async_context(
                 model_request_stream(
                     self.model,
@@ -58,8 +58,6 @@ class Client:
                     model_request_parameters=sent.parameters,
                 )
             )
-        finally:
-            _is_ours.reset(token)
         if is_a(response, "GeminiStreamedResponse"):
             stack.push_async_callback(_cancel_read, response)
         return response
@@ -67,9 +65,8 @@ class Client:
     def secrets(self) -> list[str]:
         providers = [each.provider for each in self.members if each.provider is not None]
         names = [*_AWS_SECRETS, *(name for each in providers for name in each.credential_env_vars)]
-        clients = [
-            getattr(each.client, "_api_client", each.client) for each in providers
-        ]  # Google's is inside
+        # Google's client has its key in an inner one.
+        clients = [getattr(each.client, "_api_client", each.client) for each in providers]
         keys = [*map(os.getenv, names), *(getattr(each, "api_key", None) for each in clients)]
         return [each for each in keys if isinstance(each, str)]
 
@@ -80,16 +77,27 @@ class Client:
             for client in self._boto_clients():
                 client.close()
 
+    async def _unstreamed(self, sent: SentRequest) -> StreamedResponse:
+        reply = await model_request(
+            self.model, sent.messages, model_settings=sent.settings, model_request_parameters=sent.parameters
+        )
+        response = CompletedStreamedResponse(
+            reply, model_request_parameters=sent.parameters, replay_events=True
+        )
+        response.finish_reason = reply.finish_reason or "stop"
+        return response
+
     def _boto_clients(self) -> list[Any]:
-        return [each.client for each in self.members if is_a(each, "BedrockConverseModel")]
+        return [it.provider.client for it in self.members if it.provider and is_a(it, "BedrockConverseModel")]
 
 
-def _decline_retry(**_: object) -> bool | None:
-    """boto3 has no setting for one request's retries. To other code's requests, this handler says nothing."""
-    return False if _is_ours.get() else None
+def _can_stream(model: Model) -> bool:
+    if isinstance(model, FunctionModel):
+        return model.stream_function is not None
+    return type(model).request_stream is not Model.request_stream
 
 
-async def _cancel_read(response: Any) -> None:
+async def _cancel_read(response: StreamedResponse) -> None:
     """Closing google-genai's stream leaves its connection open. Cancelling a blocked read closes it."""
     with suppress(Exception):
         async with asyncio.timeout(_UNTIL_BLOCKED_SECONDS):
@@ -97,7 +105,7 @@ async def _cancel_read(response: Any) -> None:
                 pass
 
 
-def _named(name: str, base_url: str | None) -> Any:
+def _named(name: str, base_url: str | None) -> Model:
     try:
         return infer_model(name) if base_url is None else infer_model(name, partial(_provider_at, base_url))
     except ImportError:
@@ -107,14 +115,14 @@ def _named(name: str, base_url: str | None) -> Any:
         raise ValueError(f"pydantic-ai cannot use {name!r}: {error}{hint}") from None
 
 
-def _provider_at(base_url: str, name: str) -> Any:
-    provider = infer_provider_class(name)
+def _provider_at(base_url: str, name: str) -> Provider[Any]:
+    provider: Any = infer_provider_class(name)
     if "base_url" not in inspect.signature(provider).parameters:
         raise ValueError(f"its provider {name!r} takes no base URL")
-    return provider(base_url=base_url)
+    return cast(Provider[Any], provider(base_url=base_url))
 
 
-def _members(model: Any) -> list[Any]:
+def _members(model: Model) -> list[Model]:
     if isinstance(model, FallbackModel):
         return [member for each in model.models for member in _members(each)]
     return _members(model.wrapped) if isinstance(model, WrapperModel) else [model]

@@ -3,16 +3,15 @@
 import json
 import re
 from dataclasses import replace
-from typing import Any
 
 from pydantic_ai import exceptions as ai
 
 from fanjoin.adapters.http.provider_errors import one_safe_line, status_error, transport_error
-from fanjoin.dispatch.faults import Fault, FaultKind
+from fanjoin.dispatch.faults import Fault, FaultKind, Throttled
 from fanjoin.kernel.errors import FINAL, ModelError, describe
 
 # pydantic-ai knows what a provider's codes mean where the status misleads, or is missing in mid-stream.
-_KINDS: dict[Any, FaultKind] = {
+_KINDS: dict[type[ai.ModelAPIError], FaultKind] = {
     ai.ModelQuotaExceededError: "unavailable",
     ai.ModelAuthenticationError: "unavailable",
     ai.ModelNotFoundError: "unavailable",
@@ -28,8 +27,6 @@ _SESSION_TOKEN = re.compile(r"x-amz-security-token:\s*([\w+/=-]+)")
 
 
 def model_error(error: Exception, secrets: list[str]) -> ModelError:
-    while isinstance(error, ExceptionGroup):  # from pydantic-ai's own fallbacks
-        error = error.exceptions[-1]
     failure = _translated(error)
     secrets = [*secrets, *_SESSION_TOKEN.findall(failure.reason)]
     return ModelError(one_safe_line(failure.reason, secrets), fault=failure.fault)
@@ -38,6 +35,11 @@ def model_error(error: Exception, secrets: list[str]) -> ModelError:
 def _translated(error: Exception) -> ModelError:
     if isinstance(error, ModelError):
         return error
+    if isinstance(error, ExceptionGroup):  # from a FallbackModel, which is worth retrying if any member is
+        failures = [_translated(each) for each in error.exceptions]
+        return next((it for it in failures if it.fault.kind in ("throttled", "transient")), failures[-1])
+    if isinstance(error, Throttled):
+        return ModelError(str(error), fault=Fault("throttled", error.retry_after))
     if isinstance(error, ai.ModelAPIError):
         return _api_error(error)
     if isinstance(error, ai.UserError | ai.ContentFilterError):
@@ -47,7 +49,7 @@ def _translated(error: Exception) -> ModelError:
     return transport_error(error)
 
 
-def _api_error(error: Any) -> ModelError:
+def _api_error(error: ai.ModelAPIError) -> ModelError:
     if isinstance(error, ai.ModelHTTPError):
         failure = status_error(error.status_code, error.headers or {}, _body(error.body))
     else:
@@ -64,7 +66,7 @@ def _api_error(error: Any) -> ModelError:
     return ModelError(failure.reason, fault=fault)
 
 
-def _body(body: Any) -> bytes:
+def _body(body: object) -> bytes:
     match body:
         case {"Error": {"Code": code, "Message": message}}:  # boto3 has parsed it
             body = {"message": f"{code}: {message}"}

@@ -2,17 +2,19 @@
 
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import AsyncExitStack
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import httpx
 
-from fanjoin.adapters.attachments import Refusals
 from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.watchdog import Watchdog
 from fanjoin.dispatch.checks import require_instance, require_seconds
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import CutOff, ModelError
 from fanjoin.kernel.models.model import Accepted, Model, ModelOptions, Part, Request
+
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as PydanticAI
 
 _OTEL_NAMES = {
     "azure": "azure.ai.openai",
@@ -32,18 +34,18 @@ class PydanticAIModel(Model):
     Google Interactions' clients: give such a model a client of its own, with retries off.
 
     Prompts are cached where the provider must be asked for that, unless `settings` has `"cache": False`.
-    An output's schema is only in the prompt, and there are no log probabilities. An attachment's URL goes
-    to OpenAI, Anthropic, Vertex, Groq, Mistral and OpenAI-compatible servers. pydantic-ai would download it
-    for the others, such as Bedrock and Gemini, so they get a note instead.
+    There are no log probabilities. An attachment's URL goes to OpenAI, Anthropic, Vertex, Groq, Mistral and
+    OpenAI-compatible servers. pydantic-ai would download it for the others, such as Bedrock and Gemini, so
+    they get a note instead. A model that cannot stream gives its reply at once.
 
-    boto3 takes one of anyio's 40 threads for each Bedrock reply. For more at once, raise
-    `anyio.to_thread.current_default_thread_limiter().total_tokens`. A Bedrock request that is cancelled
-    before its response has begun is closed only once that begins.
+    Each Bedrock reply takes a thread, for which anyio's limit is raised meanwhile. One that is cancelled
+    before it has begun is closed only once it begins. boto3 keeps 10 connections and warns of more: pass a
+    model whose client has a higher `max_pool_connections`.
     """
 
     def __init__(
         self,
-        model: Any,
+        model: "PydanticAI | str",
         *,
         base_url: str | None = None,
         max_tokens: int | None = None,
@@ -87,9 +89,7 @@ class PydanticAIModel(Model):
         if len(self._client.members) == 1:
             self.price = self.price or listed_price(self.name, url)
         self.caps_replies = all(each.provider is not None for each in self._client.members)
-        origin = f"{self.name} through pydantic-ai's {inner.system}"
-        self._writer = RequestWriter(self._client.members, origin, settings, media_types)
-        self._refusals = Refusals(self.name)
+        self._writer = RequestWriter(inner, self._client.members, settings, media_types)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r} at {self.provider})"
@@ -98,9 +98,7 @@ class PydanticAIModel(Model):
         from fanjoin.adapters.pydantic_ai.errors import model_error
         from fanjoin.adapters.pydantic_ai.reader import EventReader
 
-        sent = self._writer.write(
-            request, request.max_tokens or self.max_tokens, self._refusals.among(request.messages)
-        )
+        sent = self._writer.write(request, request.max_tokens or self.max_tokens)
         watchdog, response = Watchdog(self._timeout), None
         try:
             async with AsyncExitStack() as stack:
@@ -126,7 +124,7 @@ class PydanticAIModel(Model):
         finally:
             watchdog.stop()
         is_refused = response is None and failure.fault.kind == "final" and not failure.fault.context_full
-        if is_refused and self._refusals.learn(sent.fitted, failure.reason):
+        if is_refused and self._writer.learn(sent, failure.reason):
             failure.fault = Fault("stale")
         # Raised outside `except`, so that it does not chain the first error, which may hold a key.
         raise ModelError(f"{self.name}: {failure.reason}", fault=failure.fault)

@@ -1,17 +1,17 @@
 """Reading pydantic-ai's events, and telling a whole reply from a broken one. No I/O."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic_ai import messages as ai
+from pydantic_ai.models import StreamedResponse
 from pydantic_core import to_jsonable_python
 
 from fanjoin.adapters.http.conversation import wire_name
 from fanjoin.adapters.http.reply_reader import reported_usage
 from fanjoin.adapters.http.thinking import PartOrder
-from fanjoin.adapters.openai_responses.commentary import CommentaryCheck
+from fanjoin.adapters.openai_responses.commentary import CommentaryCheck, has_warning
 from fanjoin.adapters.pydantic_ai.request import is_a
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import FINAL, CutOff, ModelError
@@ -27,23 +27,15 @@ from fanjoin.kernel.models.model import (
 from fanjoin.kernel.records import Usage
 
 
-@dataclass
-class _Call:
-    """A call that is streaming."""
-
-    id: str
-    has_arguments: bool = False
-
-
 class EventReader:
     """The reader of one streamed response."""
 
-    def __init__(self, response: Any, request: Request, origin: str) -> None:
+    def __init__(self, response: StreamedResponse, request: Request, origin: str) -> None:
         self._response, self._order = response, PartOrder(origin)
         self._names = {wire_name(tool.name): tool.name for tool in request.tools}
-        self._calls: dict[int, _Call] = {}
+        self._call_ids: dict[int, str] = {}
         self._commentary: set[int] = set()
-        self._check = CommentaryCheck()
+        self._check = CommentaryCheck(is_warned=has_warning(request))
         self._has_begun = self._has_content = False
 
     @property
@@ -54,7 +46,7 @@ class EventReader:
             return ""  # pydantic-ai makes one up for a chat stream that was cut
         return str(details.get("finish_reason") or self._response.finish_reason or "")
 
-    def read(self, event: Any) -> Iterator[Part]:
+    def read(self, event: ai.ModelResponseStreamEvent) -> Iterator[Part]:
         if not self._has_begun:  # so that a reply that is abandoned has what is known of it
             self._has_begun = True
             yield from self._accounts(final=False)
@@ -64,9 +56,9 @@ class EventReader:
             case ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=text)) if text:
                 yield Reasoning(text)
             case ai.PartDeltaEvent(delta=ai.ToolCallPartDelta(args_delta=arguments)) if (
-                event.index in self._calls  # the provider runs its own tools
+                event.index in self._call_ids  # the provider runs its own tools
             ):
-                yield self._piece(self._calls[event.index], "", arguments)
+                yield ToolCall("", _as_json(arguments), id=self._call_ids[event.index])
             case ai.PartStartEvent():
                 yield from self._start(event.index, event.part)
             case ai.PartEndEvent():
@@ -92,9 +84,8 @@ class EventReader:
         else:
             self._check.require_whole_reply()
             yield from self._check.release()
-            yield from (ToolCall("", "{}", id=it.id) for it in self._calls.values() if not it.has_arguments)
 
-    def _start(self, index: int, part: Any) -> Iterator[Part]:
+    def _start(self, index: int, part: ai.ModelResponsePart) -> Iterator[Part]:
         if isinstance(part, ai.TextPart):
             if (part.provider_details or {}).get("phase") == "commentary":
                 self._commentary.add(index)
@@ -104,11 +95,10 @@ class EventReader:
         elif isinstance(part, ai.ToolCallPart):
             self._has_content = True
             yield from self._check.add_native_call()
-            if index not in self._calls:
-                # The kernel joins pieces by their id, and some servers give one id to several calls.
-                is_taken = any(each.id == part.tool_call_id for each in self._calls.values())
-                self._calls[index] = _Call(f"{part.tool_call_id}_{index}" if is_taken else part.tool_call_id)
-            yield self._piece(self._calls[index], self._names.get(part.tool_name, part.tool_name), part.args)
+            # The kernel joins pieces by their id, and some servers give one id to several calls.
+            id = part.tool_call_id
+            id = self._call_ids.setdefault(index, f"{id}_{index}" if id in self._call_ids.values() else id)
+            yield ToolCall(self._names.get(part.tool_name, part.tool_name), _as_json(part.args), id=id)
 
     def _text(self, index: int, text: str) -> Iterator[Part]:
         if index in self._commentary:
@@ -117,23 +107,18 @@ class EventReader:
             self._has_content = True
             yield from self._check.add_text(text)
 
-    def _piece(self, call: _Call, name: str, arguments: Any) -> ToolCall:
-        text = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
-        call.has_arguments |= bool(text)
-        return ToolCall(name, text, id=call.id)
-
-    def _note(self, index: int, part: Any) -> Iterator[Part]:
+    def _note(self, index: int, part: ai.ModelResponsePart) -> Iterator[Part]:
         """Keep what the provider wants back with this part, such as its signature."""
         fields = _fields(part, "id", "provider_name", "provider_details")
         source = _fields(self._response, "model_name", "provider_name", "canonical_system")
         noted = {"part": fields, "response": source}
-        is_signed = bool(part.provider_details)
+        is_signed = "provider_details" in fields
         if isinstance(part, ai.ThinkingPart):
             fields |= {"content": part.content, **_fields(part, "signature")}
             yield from self._order.note("thinking", noted, needed=True)
         elif isinstance(part, ai.ToolCallPart):
             yield from self._order.note("call", noted, needed=is_signed)
-        elif index in self._commentary:
+        elif isinstance(part, ai.TextPart) and index in self._commentary:
             self._check.add_remark(part.content)
             yield Commentary("\n")
             yield from self._order.note("commentary", noted | {"text": part.content}, needed=True)
@@ -156,6 +141,10 @@ class EventReader:
             )
 
 
-def _fields(record: Any, *names: str) -> dict[str, Any]:
+def _as_json(arguments: str | Mapping[str, object] | None) -> str:
+    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, Mapping) else arguments or ""
+
+
+def _fields(record: object, *names: str) -> dict[str, Any]:
     values = {name: getattr(record, name) for name in names}
     return {name: to_jsonable_python(value, fallback=str) for name, value in values.items() if value}

@@ -1,16 +1,21 @@
 """A request in pydantic-ai's types. No I/O."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple, cast
 
 from pydantic_ai import messages as ai
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.output import OutputObjectDefinition
+from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, fit_attachments, is_image, labelled
+from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, Refusals, fit_attachments, is_image, labelled
 from fanjoin.adapters.http.conversation import normalise, wire_name, with_call_ids
+from fanjoin.adapters.http.schemas import strict_schema, with_own_root
 from fanjoin.adapters.http.thinking import filter_opaque, ordered_parts
 from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.kernel.models.model import Message, Request, ToolCall
@@ -46,9 +51,9 @@ _URL_TYPES = {
 class SentRequest(NamedTuple):
     """The arguments of one request, and the origin of its reply's opaque parts."""
 
-    messages: list[Any]
-    settings: dict[str, Any]
-    parameters: Any
+    messages: list[ai.ModelMessage]
+    settings: ModelSettings
+    parameters: ModelRequestParameters
     origin: str
     fitted: list[Message]
     """Our messages, with only the attachments that are sent."""
@@ -58,13 +63,11 @@ class RequestWriter:
     """The writer of requests that every one of `members` can take."""
 
     def __init__(
-        self,
-        members: Sequence[Any],
-        origin: str,
-        settings: Mapping[str, Any],
-        media_types: Iterable[str] | None,
+        self, model: Model, members: list[Model], settings: dict[str, Any], media_types: Iterable[str] | None
     ) -> None:
-        self._members, self._origin, self._settings = members, origin, settings
+        self._members, self._settings = members, settings
+        self._origin = f"{model.model_name} through pydantic-ai's {model.system}"
+        self._refusals, self._refused_schemas = Refusals(model.model_name), set[str]()
         types = set.intersection(*(set(_types(each)) for each in members))
         url_types = set.intersection(*(set(_url_types(each)) for each in members))
         is_strict = any(is_a(each, name) for each in members for name in _TAKE_SMALL_IMAGES)
@@ -76,7 +79,8 @@ class RequestWriter:
         self._signs_history = any(each.profile.get("anthropic_binds_thinking_blocks") for each in members)
         self._takes_temperature = not all(any(map(each.profile.get, _NO_SAMPLING)) for each in members)
 
-    def write(self, request: Request, cap: int | None, refused: Sequence[str]) -> SentRequest:
+    def write(self, request: Request, cap: int | None) -> SentRequest:
+        refused = self._refusals.among(request.messages)
         fitted = normalise(fit_attachments(request.messages, self._accepts, refused=refused))
         messages, origin = filter_opaque(fitted, request.tools, self._origin, bound=self._signs_history)
         tools = [
@@ -87,21 +91,40 @@ class RequestWriter:
             )
             for tool in request.tools
         ]
+        parameters = ModelRequestParameters(function_tools=tools)
+        if schema := self._schema_for(request):
+            parameters.output_mode, parameters.output_object = "native", OutputObjectDefinition(schema)
+            parameters.prompted_output_template = False  # our prompt has the schema already
+        settings = self._settings_for(request, cap)
         return SentRequest(
-            _messages(with_call_ids(messages, _CALL_IDS)),
-            self._settings_for(request, cap),
-            ModelRequestParameters(function_tools=tools),
-            origin,
-            fitted,
+            _messages(with_call_ids(messages, _CALL_IDS)), settings, parameters, origin, fitted
         )
 
-    def _settings_for(self, request: Request, cap: int | None) -> dict[str, Any]:
+    def learn(self, refused: SentRequest, reason: str) -> bool:
+        """Tell whether the next request would differ from this one."""
+        if self._refusals.learn(refused.fitted, reason):
+            return True
+        if output := refused.parameters.output_object:  # each provider has its own limits, and words for them
+            self._refused_schemas.add(json.dumps(output.json_schema))
+        return output is not None
+
+    def _schema_for(self, request: Request) -> dict[str, Any] | None:
+        """Send only a strict one: Bedrock and Anthropic would make any other so, and empty its dicts."""
+        takes_schemas = all(each.profile.get("supports_json_schema_output") for each in self._members)
+        schema = strict_schema(with_own_root(request.output_schema or {})) if takes_schemas else None
+        if schema and schema.get("type") == "object" and json.dumps(schema) not in self._refused_schemas:
+            return schema
+        return None
+
+    def _settings_for(self, request: Request, cap: int | None) -> ModelSettings:
+        # A request's settings override those of a FallbackModel's members.
+        chosen = {name for each in self._members for name in each.settings or {}} | self._settings.keys()
         # Writing to a cache costs extra, and only a conversation with tools is sure to be continued.
-        settings: dict[str, Any] = {"cache": {"messages": bool(request.tools)}}
+        settings: dict[str, Any] = {} if "cache" in chosen else {"cache": {"messages": bool(request.tools)}}
         if request.pieces_of:
             settings["anthropic_eager_input_streaming"] = True
         settings |= self._settings
-        if request.temperature and "seed" in settings:
+        if request.temperature and "seed" in chosen:
             settings["seed"] = None  # or every sample would be the same
         asked = {
             "max_retries": 0,
@@ -112,7 +135,7 @@ class RequestWriter:
         for name, value in asked.items():
             if value is not None and any(name not in each.unsupported_settings for each in self._members):
                 settings[name] = value
-        return settings
+        return cast(ModelSettings, settings)
 
 
 def is_a(value: object, class_name: str) -> bool:
@@ -120,49 +143,50 @@ def is_a(value: object, class_name: str) -> bool:
     return any(each.__name__ == class_name for each in type(value).__mro__)
 
 
-def _types(model: Any) -> Iterator[str]:
+def _types(model: Model) -> Iterator[str]:
     """Text documents are left out: any model reads them as a part of its message."""
     # Gemini's profile lists Office documents, of which its API takes none.
     left_out = ("text/", "application/msword", "application/vnd.") if is_a(model, "GoogleModel") else "text/"
+    profile: Mapping[str, Any] = model.profile
     for flag, listing, usual in _FILE_KINDS:
-        if model.profile.get(flag, True):
-            listed = model.profile.get(listing)
+        if profile.get(flag, True):
+            listed = profile.get(listing)
             yield from (it for it in (usual if listed is None else listed) if not it.startswith(left_out))
 
 
-def _url_types(model: Any) -> Sequence[str]:
-    if is_a(model, "GoogleModel") and model.client.vertexai:
+def _url_types(model: Model) -> Sequence[str]:
+    if is_a(model, "GoogleModel") and model.provider and model.provider.client.vertexai:
         return ("image/*", PDF)
     return next((types for name, types in _URL_TYPES.items() if is_a(model, name)), ())
 
 
-def _messages(messages: Iterable[Message]) -> list[Any]:
-    sent: list[Any] = []
+def _messages(messages: Iterable[Message]) -> list[ai.ModelMessage]:
+    sent: list[ai.ModelMessage] = []
     called: dict[str | None, str] = {}
-    for message in messages:
-        if message.role == "assistant":
-            called |= {call.id: wire_name(call.name) for call in message.tool_calls}
-            sent.append(_response(message))
+    for is_reply, turns in groupby(messages, lambda each: each.role == "assistant"):
+        if not is_reply:
+            sent.append(ai.ModelRequest([_request_part(it, called.get(it.tool_call_id)) for it in turns]))
             continue
-        if not sent or isinstance(sent[-1], ai.ModelResponse):
-            sent.append(ai.ModelRequest(parts=[]))
-        sent[-1].parts.append(_request_part(message, called.get(message.tool_call_id)))
+        for reply in turns:
+            called |= {call.id: wire_name(call.name) for call in reply.tool_calls}
+            sent.append(_response(reply))
     return sent
 
 
-def _request_part(message: Message, tool_name: str | None) -> Any:
+def _request_part(message: Message, tool_name: str | None) -> ai.ModelRequestPart:
     if message.role == "system":
         return ai.SystemPromptPart(_encodable(message.text))
-    content: Any = _encodable(message.text)
+    content: str | list[ai.UserContent] = _encodable(message.text)
     if message.attachments:
         content = [_encodable(each) if isinstance(each, str) else _file(each) for each in labelled(message)]
-    if message.role == "user" or tool_name is None:
+    if message.role == "user" or tool_name is None or message.tool_call_id is None:
         return ai.UserPromptPart(content)
-    outcome = "failed" if message.is_error else "success"
-    return ai.ToolReturnPart(tool_name, content, message.tool_call_id, outcome=outcome)
+    return ai.ToolReturnPart(
+        tool_name, content, message.tool_call_id, outcome="failed" if message.is_error else "success"
+    )
 
 
-def _file(attachment: Attachment) -> Any:
+def _file(attachment: Attachment) -> ai.UserContent:
     kind = attachment.media_type
     if not attachment.url:
         return ai.BinaryContent(attachment.data, media_type=kind, identifier=attachment.id)
@@ -172,9 +196,9 @@ def _file(attachment: Attachment) -> Any:
     return ai.ImageUrl(attachment.url, media_type=kind.replace("*", "jpeg"), identifier=attachment.id)
 
 
-def _response(message: Message) -> Any:
+def _response(message: Message) -> ai.ModelResponse:
     """An earlier reply, with the signatures that `EventReader` noted for its parts."""
-    parts: list[Any] = []
+    parts: list[ai.ModelResponsePart] = []
     source: dict[str, Any] = {}
     for piece, noted in ordered_parts(message):
         source, fields = noted.get("response", source), noted.get("part", {})

@@ -7,11 +7,24 @@ import os
 import sys
 from contextlib import aclosing, asynccontextmanager
 
+import anyio.to_thread
 import pytest
+from pydantic import BaseModel
 
-from fanjoin import Attachment, Compiler, Kernel, Limits, Message, ModelError, ReAct, ToolError, tool
+from fanjoin import (
+    Attachment,
+    Compiler,
+    Kernel,
+    Limits,
+    Message,
+    ModelError,
+    ReAct,
+    Throttled,
+    ToolError,
+    tool,
+)
 from fanjoin.adapters import PydanticAIModel, Request, TokenCap, Usage
-from fanjoin.bench.simulation.http_server import HttpResponse
+from fanjoin.bench.simulation.http_server import HttpResponse, serve
 from support import real_time
 from support.clouds import (
     bedrock_call,
@@ -400,6 +413,92 @@ async def test_a_shared_boto_client_still_retries_for_other_code(mode):
     assert len(requests) == 3
 
 
+async def test_bedrock_replies_neither_queue_for_threads_nor_take_the_applications():
+    count, all_open, go_on = 100, asyncio.Event(), asyncio.Event()
+
+    async def reply():
+        if len(requests) == count:
+            all_open.set()
+        await go_on.wait()
+        yield bedrock_delta(text="Snow") + bedrock_end()
+
+    async with serving(BEDROCK, lambda _: HttpResponse(reply())) as (model, requests):
+        replies = asyncio.gather(*(parts_of(model) for _ in range(count)))
+        try:
+            async with asyncio.timeout(20):
+                await all_open.wait()
+                await anyio.to_thread.run_sync(int)
+        finally:
+            go_on.set()
+            assert all("Snow" in each for each in await replies)
+    assert anyio.to_thread.current_default_thread_limiter().total_tokens == 40
+
+
+async def test_a_bedrock_request_that_is_cancelled_before_its_response_takes_no_others_thread():
+    anyio.to_thread.current_default_thread_limiter().total_tokens = 1
+    arrived, go_on = asyncio.Event(), asyncio.Event()
+
+    @asynccontextmanager
+    async def respond(_):
+        arrived.set()
+        await go_on.wait()
+        yield bedrock_says("Snow")
+
+    async with serve(respond) as url, aclosing(PydanticAIModel(BEDROCK, base_url=url)) as model:
+        asking = asyncio.create_task(parts_of(model))
+        await arrived.wait()
+        asking.cancel()
+        await asyncio.wait([asking])
+        try:
+            assert await asyncio.wait_for(anyio.to_thread.run_sync(int), 5) == 0
+        finally:
+            go_on.set()
+
+
+class Weather(BaseModel):
+    sky: str
+
+
+class Readings(BaseModel):
+    degrees: dict[str, int]
+
+
+def asking_for(output):
+    async def planner(run, question):
+        return await run.ask(question, output=output)
+
+    return planner
+
+
+@pytest.mark.parametrize(
+    ("name", "says", "field"),
+    [
+        (BEDROCK, bedrock_says, "outputConfig"),
+        (GEMINI, gemini_says, "responseJsonSchema"),
+        (OPENAI, str, "json_schema"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("answer", "is_sent"), [(Weather(sky="white"), True), (Readings(degrees={"Oslo": -3}), False)]
+)
+async def test_an_outputs_schema_is_sent_if_it_has_a_strict_form(name, says, field, answer, is_sent):
+    async with serving(name, says(answer.model_dump_json())) as (model, requests):
+        assert (await run(asking_for(type(answer)), model)).answer == answer
+    assert (field in json.dumps(requests[0].json)) == is_sent
+
+
+@pytest.mark.parametrize(
+    ("name", "refusals", "sent"),
+    [(BEDROCK, 1, [True, False, False]), ("bedrock:amazon.nova-pro-v1:0", 0, [False] * 2)],
+)
+async def test_a_model_that_takes_no_schema_is_asked_without_it(name, refusals, sent):
+    script = [bedrock_refuses(400, "ValidationException")] * refusals + [bedrock_says('{"sky": "white"}')]
+    async with serving(name, *script) as (model, requests):
+        for _ in range(2):
+            assert (await run(asking_for(Weather), model)).answer == Weather(sky="white")
+    assert ["outputConfig" in each.json for each in requests] == sent
+
+
 async def test_a_callers_google_client_does_not_retry_and_is_left_open():
     from google.genai.types import HttpRetryOptions
     from pydantic_ai.models.google import GoogleModel
@@ -501,6 +600,12 @@ async def test_commentary_is_no_part_of_a_reply_and_cannot_stand_for_one():
     assert "Commentary is not read" in json.dumps(requests[1].json)
 
 
+async def test_a_model_that_was_told_of_its_commentary_may_keep_drafts_there():
+    reply = responds(("commentary", '1. forecast("Rome")'), ("final_answer", "Snow"))
+    async with serving(RESPONSES, reply) as (model, requests):
+        assert ((await run(ask, model)).answer, len(requests)) == ("Snow", 2)
+
+
 async def test_an_error_holds_no_session_token():
     quoted = "The canonical string was 'host:x\nx-amz-security-token:IQoJ/b3+Jp==\n'"
     async with serving(BEDROCK, bedrock_refuses(403, "InvalidSignatureException", quoted)) as (model, _):
@@ -513,6 +618,72 @@ async def test_pydantic_ais_test_models_work():
 
     result = await run(ReAct(), PydanticAIModel(TestModel(custom_output_text="Snow")), forecast)
     assert (result.answer, len(result.tasks)) == ("Snow", 1)
+
+
+@pytest.mark.parametrize("kind", ["function", "subclass", "fallback"])
+async def test_a_model_that_cannot_stream_works(kind):
+    from pydantic_ai import ModelHTTPError, ModelResponse, TextPart, ToolCallPart
+    from pydantic_ai.models import Model
+    from pydantic_ai.models.fallback import FallbackModel
+    from pydantic_ai.models.function import FunctionModel
+
+    async def reply(messages, *_):
+        if len(messages) == 1:
+            return ModelResponse([ToolCallPart("forecast", {"city": "Rome"}), ToolCallPart("forecast")])
+        text = " ".join(each.content for each in messages[-1].parts)
+        return ModelResponse([TextPart(text)], provider_url="http://127.0.0.1")
+
+    async def down(*_):
+        raise ModelHTTPError(503, "down")
+
+    class Own(Model):
+        model_name = system = "own"
+        request = staticmethod(reply)
+
+    inner = {
+        "function": FunctionModel(reply),
+        "subclass": Own(),
+        "fallback": FallbackModel(FunctionModel(down), FunctionModel(reply)),
+    }[kind]
+    assert (await run(ReAct(), PydanticAIModel(inner), forecast)).answer == "Snow in Rome. Snow in Oslo."
+
+
+def raising(error):
+    from pydantic_ai.models.function import FunctionModel
+
+    async def reply(*_):
+        raise error
+        yield
+
+    return FunctionModel(stream_function=reply)
+
+
+async def test_a_function_may_say_that_it_is_throttled():
+    fault = (await failure_of(PydanticAIModel(raising(Throttled(retry_after=3))))).fault
+    assert (fault.kind, fault.retry_after) == ("throttled", 3)
+
+
+@pytest.mark.parametrize(("statuses", "kind"), [((429, 401), "throttled"), ((400, 401), "unavailable")])
+async def test_a_fallback_model_is_retried_if_any_member_may_recover(statuses, kind):
+    from pydantic_ai import ModelHTTPError
+    from pydantic_ai.models.fallback import FallbackModel
+
+    inner = FallbackModel(*(raising(ModelHTTPError(each, "m")) for each in statuses))
+    assert (await failure_of(PydanticAIModel(inner))).fault.kind == kind
+
+
+async def test_a_fallback_models_member_may_turn_caching_off():
+    from pydantic_ai.models.bedrock import BedrockConverseModel
+    from pydantic_ai.models.fallback import FallbackModel
+    from pydantic_ai.providers.bedrock import BedrockProvider
+
+    async with provider(bedrock_says("Snow")) as (url, requests):
+        own = BedrockProvider(base_url=url)
+        member = BedrockConverseModel(BEDROCK.partition(":")[2], provider=own, settings={"cache": False})
+        model = PydanticAIModel(FallbackModel(member))
+        await parts_of(model, Message("system", "Be brief."), Message("user", "Oslo?"))
+        own.client.close()
+    assert requests[0].json["system"] == [{"text": "Be brief."}]
 
 
 def test_mistakes_raise_at_once(monkeypatch):
