@@ -1,115 +1,89 @@
-"""The JSON file of a recording. Every change is merged into what is on disk, which it replaces at once."""
+"""The JSON file of a recording. Each change is merged into what is on disk, so that others can share it."""
 
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from fanjoin.adapters.recorded.replies import read_reply
+from fanjoin.adapters.recorded.replies import Reply, reply_json
 from fanjoin.adapters.recorded.requests import key_of
 from fanjoin.kernel.errors import list_faults, validation_faults
-
-_VERSION = 1
-_EMPTY = f'{{"version": {_VERSION}, "exchanges": []}}'
+from fanjoin.kernel.models.price import Price
 
 
 @dataclass(frozen=True)
+class Settings:
+    """What budgets and results need to know of the model that was recorded."""
+
+    name: str = "recorded"
+    provider: str = "unknown"
+    max_tokens: int | None = None
+    price: Price | None = None
+
+
+@dataclass
 class Exchange:
-    """A request, and one model's replies to it in the order in which they were asked for. All are JSON."""
+    """A request, and its replies in the order in which they were asked for."""
 
-    model: str
     request: dict[str, Any]
-    replies: list[dict[str, Any]]
+    replies: list[Reply]
 
-    @cached_property
-    def text(self) -> str:
-        return _indented({"model": self.model, "request": self.request, "replies": self.replies}, 2)
+
+@dataclass
+class _Content:
+    version: Literal[1]
+    exchanges: list[Exchange]
+    model: Settings = field(default_factory=Settings)
 
 
 class RecordingFile:
-    """A recording, as it was when it was last read or written.
-
-    Its I/O blocks, so that a reply can be saved while its call is being cancelled.
-    """
+    """Its I/O blocks, so that a reply can be saved while its call is being cancelled."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.models: dict[str, dict[str, Any]] = {}
-        """The settings of each, by its name."""
-        self.exchanges: dict[str, dict[str, Exchange]] = {}
-        """By the request's key, then by the model's name."""
-        self._target = path.resolve()
-        self._content = b""
-        self._read()
+        self.path, self._target, self._bytes = path, path.resolve(), b""
+        self.settings = Settings()
+        self.exchanges: dict[str, Exchange] = {}
+        """By the keys of their requests."""
+        self.read()
 
-    @contextmanager
-    def changing(self) -> Iterator[None]:
-        """Read what others have recorded meanwhile, and save at the end of the block."""
+    def read(self) -> None:
+        found = self._target.read_bytes() if self._target.exists() else b""
+        if found == self._bytes:
+            return
+        try:
+            content = TypeAdapter(_Content).validate_python(json.loads(found))
+            self.exchanges = {key_of(each.request): each for each in content.exchanges}
+        except (ValueError, TypeError) as error:
+            problem = list_faults(validation_faults(error)) if isinstance(error, ValidationError) else error
+            raise ValueError(f"{self.path} cannot be read as a recording: {problem}") from None
+        self.settings, self._bytes = content.model, found
+
+    def save(self, exchange: Exchange, settings: Settings) -> None:
+        """The order does not depend on timing, so that recording again changes few lines."""
         self._target.parent.mkdir(parents=True, exist_ok=True)
         with _locked(self._target.parent):
-            self._read()
-            yield
-            self._write()
-
-    def _read(self) -> None:
-        content = self._target.read_bytes() if self._target.exists() else b""
-        if content == self._content:
-            return
-        place = ""
-        try:
-            stored = json.loads(content if content.strip() else _EMPTY)
-            if stored["version"] != _VERSION:
-                raise ValueError(f"its version is {stored['version']!r}, and this fanjoin reads {_VERSION}")
-            models = {name: dict(each) for name, each in stored.get("models", {}).items()}
-            exchanges: dict[str, dict[str, Exchange]] = {}
-            for number, each in enumerate(stored["exchanges"], 1):
-                place = f"in exchange {number}, "
-                for reply in each["replies"]:
-                    read_reply(reply)
-                alike = exchanges.setdefault(key_of(each["request"]), {})
-                # Merging two branches may leave a request in the file twice.
-                earlier = alike[each["model"]].replies if each["model"] in alike else []
-                alike[each["model"]] = Exchange(each["model"], each["request"], [*earlier, *each["replies"]])
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise ValueError(f"{self.path} cannot be read as a recording: {place}{_problem(error)}") from None
-        self.models, self.exchanges, self._content = models, exchanges, content
-
-    def _write(self) -> None:
-        """In an order that does not depend on timing, so that recording again changes few lines."""
-        exchanges = ",\n    ".join(
-            alike[name].text for _, alike in sorted(self.exchanges.items()) for name in sorted(alike)
-        )
-        text = (
-            f'{{\n  "version": {_VERSION},\n  "models": {_indented(dict(sorted(self.models.items())), 1)},\n'
-            f'  "exchanges": [\n    {exchanges}\n  ]\n}}\n'
-        )
-        content = text.encode(errors="backslashreplace")  # which is also JSON's escape for a lone surrogate
-        unfinished = self._target.with_name(f".{self._target.name}.{os.getpid()}")
-        try:
-            unfinished.write_bytes(content)
+            self.read()
+            self.exchanges[key_of(exchange.request)] = exchange
+            exchanges = [each for _, each in sorted(self.exchanges.items()) if each.replies]
+            content = {"version": 1, "model": settings, "exchanges": exchanges}
+            text = json.dumps(content, ensure_ascii=False, indent=2, default=_fields) + "\n"
+            written = text.encode(errors="backslashreplace")  # which is JSON's escape for a lone surrogate
+            unfinished = self._target.with_name(f".{self._target.name}.{os.getpid()}")
+            unfinished.write_bytes(written)
             unfinished.replace(self._target)
-        finally:
-            unfinished.unlink(missing_ok=True)
-        self._content = content
+            self._bytes = written
 
 
-def _indented(value: Any, depth: int) -> str:
-    return json.dumps(value, ensure_ascii=False, indent=2).replace("\n", "\n" + "  " * depth)
-
-
-def _problem(error: Exception) -> str:
-    if isinstance(error, ValidationError):
-        return list_faults(validation_faults(error))
-    if isinstance(error, KeyError):
-        return f"{error} is missing"
-    return str(error) if isinstance(error, ValueError) else f"a value is of the wrong kind ({error})"
+def _fields(record: Any) -> dict[str, Any]:
+    if isinstance(record, Reply):
+        return reply_json(record)
+    return {name: value for name, value in vars(record).items() if value is not None}
 
 
 @contextmanager

@@ -1,30 +1,21 @@
 """`RecordedModel`: replaying a reply, and recording one that is missing."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fanjoin.adapters.recorded.file import RecordingFile
+from fanjoin.adapters.recorded.file import Exchange, RecordingFile, Settings
 from fanjoin.adapters.recorded.replies import Reply
 from fanjoin.adapters.recorded.requests import difference, key_of, request_json
-from fanjoin.adapters.recorded.takes import Take, Takes
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import FINAL, CutOff, ModelError, describe
-from fanjoin.kernel.models.model import (
-    Model,
-    Opaque,
-    Part,
-    Request,
-    TokenCap,
-    ToolCall,
-    WrapperModel,
-    require_model,
-)
+from fanjoin.kernel.models.model import Model, Part, Request, TokenCap, WrapperModel, require_model
 from fanjoin.kernel.models.price import RATES, Price
 from fanjoin.kernel.records import Usage
 
@@ -33,69 +24,89 @@ _STOP_SECONDS = 1.0
 _HOW_TO_RECORD = "To record it, give RecordedModel a model"
 
 
+@dataclass
+class _Replies:
+    """Those to one request, in the order in which their calls began, whichever ended first.
+
+    So each of several samples gets the reply that it got before, and a prompt that lists them stays the same.
+    """
+
+    request: dict[str, Any]
+    by_turn: dict[int, Reply]
+    turns: int = 0
+    failed: dict[int, object] = field(default_factory=dict)
+    """The messages of each turn that failed. A retry has the very same tuple, and gets its turn back."""
+
+    def take_turn(self, request: Request) -> int:
+        for turn, messages in self.failed.items():
+            if messages is request.messages:
+                del self.failed[turn]
+                return turn
+        self.turns += 1
+        return self.turns - 1
+
+
 class RecordedModel(Model):
     """A model that replays replies from a JSON file. Given a `model`, it records those that are missing.
 
     Requests match if their messages, attachments, tools, purpose, sampling and output schema do. Identical
-    ones get their replies in the order in which they were recorded. After the last, a `model` is asked for
-    another; without one, the replies start over. A request that was never recorded fails without a retry,
-    and the reason shows how it differs from the nearest one.
+    ones get their replies in turn. After the last, a `model` is asked for another; without one, the replies
+    start over. A request that was never recorded fails without a retry, and the reason shows how it differs
+    from the nearest one. The model is no part of a request, so give each model a file of its own.
 
     The file holds prompts and replies, and so whatever secrets they do, but no key, header or attachment's
-    data. It is saved after each reply, and several models and processes may share it. Failures are not
+    data. It is saved after each reply, and several tests and processes may share it. Failures are not
     recorded, except for a full context or a malformed reply. Nothing is ever removed: delete the file to
     start afresh. Replies replay without delays, so a race between two different requests may have another
     winner.
 
     Args:
-        model: Its settings apply, and replies of its fallbacks are recorded as its own.
-        name: The model whose replies to replay, by default `model`'s name. Without a `model`, it is needed
-            only if several have replied to the same request.
+        model: Its settings apply, except `hedge`. Replies of its fallbacks are recorded as its own.
 
     Raises:
         FileNotFoundError: There is neither a file nor a model.
         ValueError: The file is not a recording.
     """
 
-    def __init__(
-        self, path: str | PathLike[str], model: Model | None = None, *, name: str | None = None
-    ) -> None:
+    def __init__(self, path: str | PathLike[str], model: Model | None = None) -> None:
         if model is None and not Path(path).exists():
             raise FileNotFoundError(f"there is no recording at {path}. {_HOW_TO_RECORD}")
-        self._file = RecordingFile(Path(path))
-        self._takes: dict[tuple[str, str], Takes] = {}
-        self._recorded_as, self._live = name, model
+        self._file, self._live = RecordingFile(Path(path)), model
+        self._replies: dict[str, _Replies] = {}
         if model is None:
-            self._take_recorded_settings()
+            stored = self._file.settings
+            price = stored.price and _RecordedPrice(**vars(stored.price))
+            super().__init__(stored.name, max_tokens=stored.max_tokens, price=price, retries=0)
+            self.provider = stored.provider
         else:
             require_model("model", model)
-            self._recorded_as, self._settings = name or model.name, _settings_of(model)
-            self._take_settings_of(model)
+            rates = model.price and Price(**{name: getattr(model.price, name) for name in RATES})
+            self._settings = Settings(model.name, model.provider, model.max_tokens, rates)
+            self._wrap(model)
         self.caps_replies = False  # a reply may have been recorded under a larger budget
 
     async def stream(self, request: Request) -> AsyncGenerator[Part, None]:
-        takes, cap = self._takes_for(request), request.max_tokens or self.max_tokens
-        take, reply = takes.next_recorded(request, cap) if self._live else (None, takes.next_in_turn(cap))
-        if reply is not None:
+        replies = self._replies_to(request)
+        turn, cap = replies.take_turn(request), request.max_tokens or self.max_tokens
+        reply = replies.by_turn.get(turn if self._live else turn % len(replies.by_turn))
+        # One that reached its cap would have gone on under a higher one.
+        if reply and (not self._live or (reply.cap or math.inf) >= (cap or math.inf)):
             for part in reply.parts:
                 yield part
                 await asyncio.sleep(0)  # so that the planner reads, and may stop, as the reply comes
-            if reply.ending == "whole":
+            if reply.ending != "stopped":
+                _raise_again(reply)
                 return
-            if reply.ending == "cut_off":
-                raise CutOff(reply.reason)
-            if reply.ending == "context_full":
-                raise ModelError(reply.reason, fault=Fault("final", context_full=True))
-            if reply.ending == "malformed":
-                raise ModelError(reply.reason, fault=Fault("malformed", feedback=reply.feedback))
             await asyncio.sleep(_STOP_SECONDS)
-        if take is None:
-            raise ModelError(
-                f"{self._file.path} lacks the rest of this reply, which was stopped while it was recorded. "
-                + _HOW_TO_RECORD,
-                fault=FINAL,
+            reason = (
+                f"{self._file.path} lacks the rest of this reply, which was stopped while it was recorded"
             )
-        async with aclosing(self._record(request, takes, take, reply.parts if reply else [])) as parts:
+            if not self._live:
+                raise ModelError(f"{reason}. {_HOW_TO_RECORD}", fault=FINAL)
+            del replies.by_turn[turn]
+            replies.failed[turn] = request.messages
+            raise ModelError(reason, fault=Fault("stale"))  # so that the kernel asks again
+        async with aclosing(self._record(request, replies, turn)) as parts:
             async for part in parts:
                 yield part
 
@@ -103,115 +114,74 @@ class RecordedModel(Model):
         if self._live is not None:
             await self._live.aclose()
 
-    def _take_settings_of(self, model: Model) -> None:
-        """As any wrapper does. Its fallbacks are recorded too, or a replay would lack their replies."""
-        vars(self).update(vars(WrapperModel(model)), _live=model, caps_replies=False)
-        fallbacks = []
-        for each in model.fallbacks:
-            fallbacks.append(
-                twin := copy(self)
-            )  # it shares the file, and the place in each request's replies
-            twin._take_settings_of(each)
-        self.fallbacks = tuple(fallbacks)
+    def _wrap(self, model: Model) -> None:
+        """Take its settings. Its fallbacks are recorded too, or a replay would lack their replies."""
+        vars(self).update(vars(WrapperModel(model)), _live=model, caps_replies=False, hedge=0.0)
+        twins = tuple(copy(self) for _ in model.fallbacks)  # they share the file and the turns
+        for twin, fallback in zip(twins, model.fallbacks, strict=True):
+            twin._wrap(fallback)
+        self.fallbacks = twins
 
-    def _take_recorded_settings(self) -> None:
-        """Budgets and results need a name and a price. With several models, the first stands for all."""
-        models, name = self._file.models, self._recorded_as
-        if name is not None and name not in models:
-            raise ValueError(f"{self._file.path} has no model {name!r}, only {sorted(models)}")
-        settings = models.get(name or min(models, default=""), {})
-        try:
-            super().__init__(
-                name or " or ".join(sorted(models)) or "recorded",
-                max_tokens=settings.get("max_tokens"),
-                price=_RecordedPrice(**settings["price"]) if "price" in settings else None,
-                retries=0,
-            )
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{self._file.path} cannot be read as a recording: in models, {error}") from None
-        self.provider = settings.get("provider", self.provider)
+    def _replies_to(self, request: Request) -> _Replies:
+        if (key := key_of(asked := request_json(request))) not in self._replies:
+            self._file.read()  # another may have recorded it meanwhile
+            recorded = self._file.exchanges[key].replies if key in self._file.exchanges else []
+            if not (recorded or self._live):
+                reason = f"{self._file.path} has no reply to this {request.purpose!r} request, which was not "
+                reason += f"recorded. {_HOW_TO_RECORD}."
+                if others := [each.request for each in self._file.exchanges.values()]:
+                    reason += f" From the nearest one (-), it (+) differs so:\n{difference(asked, others)}"
+                raise ModelError(reason, fault=FINAL)
+            self._replies[key] = _Replies(asked, dict(enumerate(recorded)))
+        return self._replies[key]
 
-    def _takes_for(self, request: Request) -> Takes:
-        asked = request_json(request)
-        key, name = key_of(asked), self._recorded_as
-        if self._live is None or name is None:
-            name = self._who_replied(key, asked)
-        if (name, key) not in self._takes:
-            self._takes[name, key] = Takes(self._file, name, key, asked)
-        return self._takes[name, key]
-
-    def _who_replied(self, key: str, asked: dict[str, Any]) -> str:
-        def replied(key: str) -> list[str]:
-            alike = self._file.exchanges.get(key, {})
-            return [name for name in alike if alike[name].replies and self._recorded_as in (None, name)]
-
-        if len(names := replied(key)) == 1:
-            return names[0]
-        if names:
-            problem = f"has replies to this request from each of {names}. Choose one with name="
-        else:
-            problem = f"has no reply to this {asked['purpose']!r} request, which was not recorded. "
-            problem += f"{_HOW_TO_RECORD}."
-            if others := [
-                all_[name].request for at, all_ in self._file.exchanges.items() for name in replied(at)
-            ]:
-                problem += f" From the nearest one (-), it (+) differs so:\n{difference(asked, others)}"
-        raise ModelError(f"{self._file.path} {problem}", fault=FINAL)
-
-    async def _record(
-        self, request: Request, takes: Takes, take: Take, replayed: list[Part]
-    ) -> AsyncGenerator[Part, None]:
-        """Ask the model. The planner has had the `replayed` parts of a reply that was stopped too soon."""
+    async def _record(self, request: Request, replies: _Replies, turn: int) -> AsyncGenerator[Part, None]:
         assert self._live is not None
-        take.call = request.messages
-        if any(isinstance(each, ToolCall | Opaque) for each in replayed):
-            raise self._start_over(takes, take)
-        had = "".join(each for each in replayed if isinstance(each, str))
-        reply = Reply(parts=[], ending="stopped")
+        reply = Reply(parts=[])
         try:
             async with aclosing(self._live.stream(request)) as parts:
                 async for part in parts:
-                    self._note(reply, part, request)
-                    if had and isinstance(part, str):
-                        if not (had.startswith(part) or part.startswith(had)):
-                            break
-                        part, had = part[len(had) :], had[len(part) :]
+                    if isinstance(part, Usage) and self.price is not None:
+                        part = replace(part, cost=self.price.of(part))
+                    if isinstance(part, TokenCap):
+                        reply.cap = request.max_tokens or self.max_tokens
+                    reply.parts.append(part)
                     yield part
         except (GeneratorExit, asyncio.CancelledError):
-            if not had:
-                self._save(takes, take, reply)
+            self._save(replies, turn, replace(reply, ending="stopped"))
             raise
         except CutOff as error:
-            self._save(takes, take, replace(reply, ending="cut_off", reason=error.reason))
+            self._save(replies, turn, replace(reply, ending="cut_off", reason=error.reason))
             raise
-        except ModelError as error:
+        except Exception as error:
             # After these two the next request differs, so a replay must meet them too.
-            if (fault := error.fault).context_full or fault.kind == "malformed":
-                reply.ending = "context_full" if fault.context_full else "malformed"
-                self._save(takes, take, replace(reply, reason=error.reason, feedback=fault.feedback))
+            if isinstance(error, ModelError) and (
+                error.fault.context_full or error.fault.kind == "malformed"
+            ):
+                reply.ending = "context_full" if error.fault.context_full else "malformed"
+                self._save(replies, turn, replace(reply, reason=error.reason, feedback=error.fault.feedback))
+            else:
+                replies.failed[turn] = request.messages
             raise
-        if had:
-            raise self._start_over(takes, take)
-        self._save(takes, take, replace(reply, ending="whole"))
+        self._save(replies, turn, reply)
 
-    def _note(self, reply: Reply, part: Part, request: Request) -> None:
-        if isinstance(part, Usage) and self.price is not None:
-            part = replace(part, cost=self.price.of(part))
-        if isinstance(part, TokenCap):
-            reply.cap = request.max_tokens or self.max_tokens
-        if isinstance(part, Part):  # the kernel refuses anything else
-            reply.parts.append(part)
-
-    def _start_over(self, takes: Takes, take: Take) -> ModelError:
-        self._save(takes, take, None)
-        reason = f"{self._file.path} had only the start of this reply, and the model does not repeat that"
-        return ModelError(reason, fault=Fault("stale"))
-
-    def _save(self, takes: Takes, take: Take, reply: Reply | None) -> None:
+    def _save(self, replies: _Replies, turn: int, reply: Reply) -> None:
+        replies.by_turn[turn] = reply
+        exchange = Exchange(replies.request, [each for _, each in sorted(replies.by_turn.items())])
         try:
-            takes.save(take, reply, self._settings)
+            self._file.save(exchange, self._settings)
         except (OSError, ValueError) as error:  # asking the model again would not help
             raise ModelError(f"cannot record in {self._file.path}: {describe(error)}", fault=FINAL) from error
+
+
+def _raise_again(reply: Reply) -> None:
+    """Raise the error that ended it, if one did."""
+    if reply.ending == "cut_off":
+        raise CutOff(reply.reason)
+    if reply.ending == "context_full":
+        raise ModelError(reply.reason, fault=Fault("final", context_full=True))
+    if reply.ending == "malformed":
+        raise ModelError(reply.reason, fault=Fault("malformed", feedback=reply.feedback))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,9 +190,3 @@ class _RecordedPrice(Price):
 
     def of(self, usage: Usage) -> float:
         return super().of(usage) if usage.cost is None else usage.cost
-
-
-def _settings_of(model: Model) -> dict[str, Any]:
-    price = model.price and {name: getattr(model.price, name) for name in RATES}
-    settings = {"provider": model.provider, "max_tokens": model.max_tokens, "price": price}
-    return {name: value for name, value in settings.items() if value is not None}

@@ -4,6 +4,7 @@ import difflib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from fanjoin.kernel.models.model import Message, Request
@@ -18,30 +19,26 @@ def as_lines(text: str) -> str | list[str]:
     return text.split("\n") if "\n" in text else text
 
 
-def as_text(lines: str | list[str]) -> str:
-    return lines if isinstance(lines, str) else "\n".join(lines)
-
-
 def request_json(request: Request) -> dict[str, Any]:
     """What decides the reply. The cap, the ids of calls and opaque parts may differ from run to run."""
     fields = {
         "purpose": request.purpose,
         "messages": [_message_json(each) for each in request.messages],
         "tools": [
-            {"name": each.name, "description": as_lines(each.description), "schema": _plain(each.schema)}
+            {"name": each.name, "description": as_lines(each.description), "schema": to_json(each.schema)}
             for each in request.tools
         ],
         "serial_tool_calls": not request.parallel_tool_calls,
         "temperature": request.temperature and float(request.temperature),
         "logprobs": request.logprobs,
-        "output_schema": _plain(request.output_schema),
+        "output_schema": to_json(request.output_schema),
     }
-    return {name: value for name, value in fields.items() if value or name == "messages"}
+    return {name: value for name, value in fields.items() if value}
 
 
 def key_of(request: Mapping[str, Any]) -> str:
     """Equal for equal requests. In the order of their keys, the turns of a conversation lie together."""
-    turns = [json.dumps(each, sort_keys=True) for each in request["messages"]]
+    turns = [json.dumps(each, sort_keys=True) for each in request.get("messages", ())]
     return "\t".join(turns) + "\0" + json.dumps({**request, "messages": None}, sort_keys=True)
 
 
@@ -60,7 +57,8 @@ def difference(request: Mapping[str, Any], recorded: Iterable[Mapping[str, Any]]
         if change != "equal":
             old, new = nearest[start:end], lines[new_start:new_end]
             # A long line is shown from just before the place where it differs.
-            skip = max(_common_length(old[0], new[0]) - _MAX_LINE_CHARS // 2, 0) if old and new else 0
+            pairs = zip(old[0], new[0], strict=False) if old and new else ()
+            skip = max(len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))) - _MAX_LINE_CHARS // 2, 0)
             for sign, side in (("-", old), ("+", new)):
                 side[:1] = [f"...{each[skip:]}" if skip else each for each in side[:1]]
                 shown += [f"{sign} {shorten(each, _MAX_LINE_CHARS)}" for each in side]
@@ -78,10 +76,6 @@ def _message_json(message: Message) -> dict[str, Any]:
     return {message.role: as_lines(message.text), **{name: value for name, value in details.items() if value}}
 
 
-def _plain(schema: Mapping[str, Any] | None) -> Any:
-    return to_json(schema, whole=True)
-
-
 def _lines(value: Any, path: str = "") -> Iterator[str]:
     """One line for each value, with no index in its path, so that an insertion changes no other line."""
     if isinstance(value, Mapping) and value:
@@ -96,8 +90,3 @@ def _lines(value: Any, path: str = "") -> Iterator[str]:
 
 def _words(lines: list[str]) -> Counter[str]:
     return Counter(word for line in lines for word in line.split())
-
-
-def _common_length(first: str, second: str) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))

@@ -16,10 +16,9 @@ from support.provider import provider
 
 VERSION_1 = {
     "version": 1,
-    "models": {"function": {"provider": "unknown"}},
+    "model": {"name": "function", "provider": "unknown"},
     "exchanges": [
         {
-            "model": "function",
             "request": {"purpose": "ask", "messages": [{"user": ["Tromsø", "Weather?"]}]},
             "replies": [{"parts": [{"type": "Text", "text": ["Snø", "Wind"], "pieces": "2 6"}]}],
         }
@@ -75,12 +74,12 @@ async def test_a_reply_can_be_edited(path):
     [
         (TEXT[:60], "line 5"),
         ("<<<<<<< HEAD\n" + TEXT, "line 1"),
-        ('{"name": "package"}', "'version' is missing"),
-        ("[]", "a value is of the wrong kind"),
-        (TEXT.replace('"version": 1', '"version": 2'), "its version is 2"),
-        (TEXT.replace('"replies"', '"answers"'), "in exchange 1, 'replies' is missing"),
-        (TEXT.replace('"Text"', '"Song"'), "'Song' is no type of part"),
-        (TEXT.replace('"Wind"', "5"), "in exchange 1, a value is of the wrong kind"),
+        ('{"name": "package"}', "version: "),
+        ("[]", "should be a dictionary"),
+        (TEXT.replace('"version": 1', '"version": 2'), "version: Input should be 1"),
+        (TEXT.replace('"replies"', '"answers"'), "exchanges.0.replies: "),
+        (TEXT.replace('"Text"', '"Song"'), "no part of a reply (KeyError('Song'))"),
+        (TEXT.replace('"Wind"', "5"), "exchanges.0.replies.0.parts: "),
         (TEXT.replace('"parts"', '"ending": "soon", "parts"'), "should be 'whole'"),
     ],
     ids=range(9),

@@ -176,14 +176,13 @@ async def test_an_interrupted_recording_keeps_what_it_had_and_is_completed_later
     assert [len(each) for each in replies_in(path)] == [1, 1]
 
 
-async def test_the_loser_of_a_hedge_is_not_recorded(path):
+async def test_no_call_is_hedged_since_the_loser_would_be_recorded_too(path):
     live = Scripted(*[[0.1, "quick"]] * 30, [60, "slow"], [0.1, "hedged"], hedge=1.0)
     model = RecordedModel(path, live)
     for number in range(31):
-        result = await run(ask, model, f"{number}?")
-    assert (result.answer, result.trace["model_calls"][0]["attempts"]) == ("hedged", 2)
+        await run(ask, model, f"{number}?")
     assert [len(each) for each in replies_in(path)] == [1] * 31
-    assert (await run(ask, RecordedModel(path), "30?")).answer == "hedged"
+    assert (await run(ask, RecordedModel(path), "30?")).answer == "slow"
 
 
 async def test_a_failure_is_not_recorded_but_a_fallbacks_reply_is(path):
@@ -210,7 +209,6 @@ async def test_a_malformed_reply_replays_since_its_correction_is_another_request
 async def test_a_reply_that_reached_a_cap_is_recorded_again_under_a_higher_one(path):
     await parts_of(RecordedModel(path, Scripted(["Sn", TokenCap()])), request("?", max_tokens=1))
     assert await parts_of(RecordedModel(path, Scripted("Snow")), request("?")) == ["Snow"]
-    assert await parts_of(RecordedModel(path), request("?", max_tokens=1)) == ["Sn", TokenCap()]
     assert await parts_of(RecordedModel(path), request("?")) == ["Snow"]
 
 
@@ -225,17 +223,14 @@ async def test_it_has_the_models_settings_and_a_cost_budget_works_without_it(pat
         assert (result.usage.cost, result.trace["model_calls"][0]["model"]) == (0.002, "function")
 
 
-async def test_two_models_share_a_file_and_keep_their_own_replies(path):
-    small, large = Scripted([1, "s"]), Scripted([1, "l"])
-    small.name, large.name = "small", "large"
-    models = RecordedModel(path, small), RecordedModel(path, large), RecordedModel(path, large)
-    await asyncio.gather(*(run(ask, model, each) for model in models for each in ("Both?", model.name)))
-    assert [len(each) for each in replies_in(path)] == [2, 1, 2, 1]
-    assert (await run(ask, RecordedModel(path), "small")).answer == "s"
-    assert (await run(ask, RecordedModel(path, name="large"), "Both?")).answer == "l"
-    assert (
-        "['large', 'small']. Choose one with name=" in (await run(ask, RecordedModel(path), "Both?")).reason
-    )
+async def test_two_recorders_share_a_file(path):
+    first, second = (RecordedModel(path, Scripted([1, each])) for each in "ab")
+    await asyncio.gather(run(ask, first, "First?"), run(ask, second, "Second?"))
+    assert (await run(ask, first, "Second?")).answer == "b"
+    assert [(await run(ask, RecordedModel(path), each)).answer for each in ("First?", "Second?")] == [
+        "a",
+        "b",
+    ]
 
 
 async def test_a_request_that_was_not_recorded_fails_at_once_and_shows_the_difference(path):
