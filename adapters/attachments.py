@@ -1,6 +1,5 @@
 """Fitting a conversation's attachments to what a model takes. The rest become notes in the text."""
 
-import json
 import logging
 import math
 import mimetypes
@@ -12,12 +11,11 @@ from fnmatch import fnmatchcase
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, is_text
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 
-_TEXT = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|jsonl|ndjson|xml|yaml|toml|sql|javascript)")
 _ABOUT_AN_IMAGE = re.compile(r"image|vision", re.IGNORECASE)
 _ABOUT_A_FILE = re.compile(r"pdf|document|(?<![a-z])files?(?![a-z])", re.IGNORECASE)
 _ABOUT_ANY_ATTACHMENT = re.compile(r"multi.?modal|download|content.{0,3} must be a string", re.IGNORECASE)
@@ -135,13 +133,7 @@ def file_name(attachment: Attachment) -> str:
 
 def document_text(attachment: Attachment) -> str | None:
     """What a text document says. Any other attachment, or a URL, gives `None`."""
-    if attachment.url or not _TEXT.fullmatch(attachment.media_type):
-        return None
-    data = attachment.data
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # as spreadsheets save it
+    return attachment.data.decode("utf-8-sig", errors="replace") if is_text(attachment) else None
 
 
 def _why_not(attachment: Attachment, accepts: Accepts) -> str | None:

@@ -47,7 +47,7 @@ from fanjoin.kernel.trace.logs import log_listener
 from fanjoin.kernel.trace.observer import Observer
 from fanjoin.kernel.trace.recorder import ROOT, Listener, Recorder
 from fanjoin.kernel.trace.result import Result, status_of
-from fanjoin.kernel.values.attachment import finder, with_labels
+from fanjoin.kernel.values.attachment import of_this_run, with_labels
 from fanjoin.kernel.values.convert import digest
 
 
@@ -282,7 +282,8 @@ class Runner:
     def _observed(self, telemetry: Observer, recorder: Recorder) -> Iterator[None]:
         if labelled := getattr(telemetry, "labelled", None):
             telemetry = labelled(*recorder.group)
-        watch = telemetry.watch(self._run_id, name_of(self._settings.planner), self._started.question)
+        question = with_labels(self._started.question, self._started.attachments)
+        watch = telemetry.watch(self._run_id, name_of(self._settings.planner), question)
         recorder.show_to(watch)
         try:
             yield
@@ -385,7 +386,7 @@ class Runner:
         if place is not None:
             place.admit()
         self._begin_guessing(scope)
-        finder.set(services.attachments.find)  # this asyncio task is the run's own, and starts all its others
+        of_this_run.set(services.attachments)  # this asyncio task is the run's own, and starts all its others
         question = with_labels(self._started.question, self._started.attachments)
         return await run_planner(scope, self._executor, self._settings.planner, question)
 

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, is_text
 
 _PER_IMAGE = 1600  # providers scale a larger one down to about this
 _PER_PAGE = 2500  # they send a page both as text and as an image
@@ -22,8 +22,7 @@ def attachment_tokens(attachment: Attachment, bytes_per_token: int) -> int:
         if attachment not in _pages:
             _pages[attachment] = _count_pages(attachment.data)
         return _PER_PAGE * max(_pages[attachment], 1)
-    is_text = attachment.media_type.startswith("text/") or attachment.media_type.endswith(("json", "xml"))
-    if is_text and attachment.base64:
+    if is_text(attachment):
         return len(attachment.base64) * 3 // 4 // bytes_per_token + 1
     return _PER_IMAGE
 

@@ -79,8 +79,11 @@ async def queue_run(
             await (await journal.claim(run_id, create=(question, dump_first(started)))).release()
 
     await shielded(create())
-    if (await JournalIndex.load(run_id, await journal.read(run_id))).started.question != question:
+    stored = (await JournalIndex.load(run_id, await journal.read(run_id))).started
+    if stored.question != question:
         raise ValueError(f"the run {run_id!r} exists already, with another question")
+    if attached not in ((), stored.attachments):
+        raise ValueError(f"the run {run_id!r} exists already, with other attachments")
 
 
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:

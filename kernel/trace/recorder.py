@@ -26,7 +26,7 @@ from fanjoin.kernel.trace.events import (
 )
 from fanjoin.kernel.trace.observer import Watch
 from fanjoin.kernel.trace.result import Result, status_of
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, with_labels
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.kernel.values.memo import current
 
@@ -172,7 +172,7 @@ class Recorder:
             tasks=tasks,
             pending=list(pending),
             details=self.details,
-            _question=question,
+            _question=with_labels(question, attachments),
             _queued=self.queued,
             _group=self.group,
             _model_calls=self.model_calls,

@@ -12,6 +12,7 @@ from fanjoin.kernel.errors import Exhausted, Paused, RunError
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import GuessedRead, ModelCall, Pending, Step, Task, Usage
 from fanjoin.kernel.trace.repeats import Place, RepeatFinder
+from fanjoin.kernel.values.attachment import with_labels
 from fanjoin.kernel.values.convert import to_json, to_text
 from fanjoin.kernel.values.memo import Memo, current
 
@@ -113,7 +114,8 @@ class Result:
         if self._guesses:
             trace["guesses"] = _records_json(self._guesses, ("guesses",), finder)
         turn: Turn | None = vars(self)["_turn"]
-        if questions := [each.text for each in (turn.history if turn else ()) if each.role == "user"]:
+        asked = [each for each in (turn.history if turn else ()) if each.role == "user"]
+        if questions := [with_labels(each.text, each.attachments) for each in asked]:
             trace["follows"] = reduce(turn_key, questions[1:], turn_key(None, questions[0]))
         return trace | {"repeats": finder.repeats} if finder.repeats else trace
 

@@ -9,12 +9,12 @@ import hashlib
 import mimetypes
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
@@ -27,13 +27,28 @@ LABEL = re.compile(r"\[attachment ([0-9a-f]{16})")
 
 _ID = re.compile(r"\b[0-9a-f]{16}\b")
 _MEDIA_TYPE = re.compile(r"[a-z]+/[a-z0-9][a-z0-9.+_-]{0,126}|image/\*")
-_NEWER_SUFFIXES = {".webp": "image/webp", ".md": "text/markdown"}  # Python 3.11 does not know them
+_TEXT = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|jsonl|ndjson|xml|yaml|toml|sql|javascript)")
+_NEWER_SUFFIXES = {  # Python 3.11 does not know them
+    ".webp": "image/webp",
+    ".jsonl": "application/jsonl",
+    ".log": "text/plain",
+    ".md": "text/markdown",
+    ".toml": "application/toml",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+}
 _NAME_CHARS = 40
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Attachment:
-    """An image or a document, of at most 20 MB. Its fields are text, so a message can be saved as JSON."""
+    """An image or a document, of at most 20 MB. A text document must be in UTF-8.
+
+    Its `str` is its label, which brings it along into any prompt of the run that wrote the label. A tool
+    should still return the attachment itself: of text, a resumed run or a later turn has only the text.
+
+    Its fields are text, so a message can be saved as JSON.
+    """
 
     media_type: str
     name: str
@@ -87,6 +102,8 @@ class Attachment:
         return str(vars(self)["_id"])
 
     def __repr__(self) -> str:
+        if known := of_this_run.get(None):
+            known.add([self])  # the label may end up in a prompt
         # A name may come from anybody, and the label is put into prompts unquoted.
         name = re.sub(r"[^\w. -]", "_", self.name[-_NAME_CHARS:])
         return f"[attachment {self.id}: {name}{name and ', '}{self.media_type}]"
@@ -121,8 +138,13 @@ class Attachment:
         vars(self).update(media_type=kind, name=name, base64=base64, url=url, _id=id)
 
 
-finder: ContextVar[Callable[[str], Attachment | None]] = ContextVar("fanjoin_attachments")
-"""Gives the current run's attachment with an id. Pydantic validates arguments, and knows nothing of runs."""
+class _Known(Protocol):
+    def add(self, attachments: Iterable[Attachment]) -> None: ...
+    def find(self, id: str) -> Attachment | None: ...
+
+
+of_this_run: ContextVar[_Known] = ContextVar("fanjoin_attachments")
+"""The current run's attachments. Neither a format string nor pydantic's validation knows of runs."""
 
 dumps_labels = ContextVar("fanjoin_dumps_labels", default=False)
 """Whether pydantic is dumping a record for a model to read. Otherwise an attachment is dumped whole."""
@@ -152,6 +174,11 @@ def with_labels(text: str, attachments: Iterable[Attachment]) -> str:
     return "\n".join(filter(None, [text, *map(str, attachments)]))
 
 
+def is_text(attachment: Attachment) -> bool:
+    """Whether its data is text, which any model can read."""
+    return bool(attachment.base64 and _TEXT.fullmatch(attachment.media_type))
+
+
 def media_type_of(name: str) -> str | None:
     suffix = Path(name).suffix.lower()  # only the last counts: "a.csv.gz" is no table
     return _NEWER_SUFFIXES.get(suffix) or mimetypes.guess_type(f"file{suffix}")[0]
@@ -179,8 +206,8 @@ def _validated(value: object) -> Attachment:
             return read_attachment(value)
         except TypeError:
             raise ValueError(f"it must be an attachment, not {type(value).__name__}") from None
-    ids, find = _ID.findall(value)[:1], finder.get(None)
-    if ids and find and len(LABEL.findall(value)) <= 1 and (found := find(ids[0])):
+    ids, known = _ID.findall(value)[:1], of_this_run.get(None)
+    if ids and known and len(LABEL.findall(value)) <= 1 and (found := known.find(ids[0])):
         return found
     raise ValueError("it must be the label of one attachment of this conversation, as it was shown")
 

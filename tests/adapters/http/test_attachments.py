@@ -129,11 +129,11 @@ async def test_the_newest_are_kept_if_a_request_cannot_hold_all():
     assert [each.base64 in body for each in images] == [False] * 2 + [True] * 5
 
 
-async def test_a_text_document_is_read_in_its_own_encoding():
-    latin = Attachment("Tromsø".encode("latin-1"), media_type="text/plain; charset=latin-1")
-    wide = Attachment("Bodø".encode("utf-16"), media_type="application/json")
-    (turn,) = await turns(OpenAIChat, Message("user", "?", attachments=[latin, wide]))
-    assert ("\nTromsø\n" in turn["content"], "\nBodø\n" in turn["content"]) == (True, True)
+async def test_a_text_document_is_read_as_utf_8():
+    marked = Attachment("Tromsø".encode("utf-8-sig"), media_type="text/csv")
+    latin = Attachment("Bodø".encode("latin-1"), media_type="application/json")
+    (turn,) = await turns(OpenAIChat, Message("user", "?", attachments=[marked, latin]))
+    assert ("\nTromsø\n" in turn["content"], "\nBod\ufffd\n" in turn["content"]) == (True, True)
 
 
 @pytest.mark.parametrize(

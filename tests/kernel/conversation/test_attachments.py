@@ -25,7 +25,10 @@ from fanjoin import (
     tool,
 )
 from fanjoin.adapters import Request, SQLiteJournal, ToolCall
+from fanjoin.kernel.conversation.recording import turn_key
+from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.models.model import estimate_input_tokens
+from fanjoin.kernel.replay.stored_runs import queue_run
 from support import real_time
 from support.models import Scripted
 
@@ -154,6 +157,34 @@ async def test_a_label_reaches_no_other_run_s():
     result = await kernel.run(f"Show me {PHOTO}", model=model)
     assert (result.tasks[0].state, attached(model.requests[0])) == ("rejected", [])
     assert "label of one attachment" in result.tasks[0].error
+
+
+async def test_a_label_that_a_planner_or_a_tool_writes_brings_its_attachment():
+    async def browse():
+        return f"The page: {PHOTO}"
+
+    async def planner(run, question):
+        return await run.solve(ReAct(), f"{question} {await run.step('draw', draw)}")
+
+    model = Scripted(ToolCall("browse", "{}", id="a"), "done")
+    await Kernel(planner, model=model, tools=[browse]).run("q")
+    assert list(map(attached, model.requests)) == [[CHART], [CHART, PHOTO]]
+
+
+async def test_a_trace_names_the_question_s_and_a_later_one_follows_it():
+    kernel = Kernel(ask, model=Scripted("ok"))
+    first = await kernel.run("q", attachments=[PHOTO])
+    second = await kernel.run("more", history=first.messages)
+    assert first.trace["question"] == f"q\n{PHOTO}"
+    assert second.trace["follows"] == turn_key(None, first.trace["question"])
+
+
+async def test_a_queued_run_is_not_taken_for_one_with_others():
+    journal = MemoryJournal(1)
+    for _ in range(2):
+        await queue_run(journal, "a", "q", attachments=[PHOTO])
+    with pytest.raises(ValueError, match="with other attachments"):
+        await queue_run(journal, "a", "q", attachments=[CHART])
 
 
 async def test_a_nested_planner_sees_those_that_its_question_names():
@@ -285,6 +316,7 @@ def pdf(pages, *, compressed):
         (Attachment(bytes(3_000_000), media_type="image/png"), 1600),
         (Attachment.from_url("https://a.example/b"), 1600),
         (Attachment(b"word" * 300, media_type="text/csv"), 301),
+        (Attachment(b"a: 1" * 300, media_type="application/yaml"), 301),
         (pdf(3, compressed=False), 7500),
         (pdf(40, compressed=True), 100_000),
     ],
@@ -307,6 +339,7 @@ async def test_a_token_budget_counts_them():
         ("a.webp", "image/webp"),
         ("é.pdf", "application/pdf"),
         ("a.md", "text/markdown"),
+        ("a.yml", "application/yaml"),
     ],
 )
 def test_a_file_s_name_tells_its_type(tmp_path, name, media_type):
