@@ -45,7 +45,7 @@ class Reply:
 
 def reply_json(reply: Reply) -> dict[str, Any]:
     """Only the last usage counts. Log probabilities, which come between all pieces of text, go to the end."""
-    parts = [each for each in reply.parts if not isinstance(each, LogProbs | Usage)]
+    parts: list[Part] = [each for each in reply.parts if not isinstance(each, LogProbs | Usage)]
     if values := tuple(value for each in reply.parts if isinstance(each, LogProbs) for value in each.values):
         parts.append(LogProbs(values))
     parts += [each for each in reply.parts if isinstance(each, Usage)][-1:]

@@ -22,6 +22,7 @@ from pydantic_core import SchemaValidator, core_schema
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tools.names import known_name
 from fanjoin.kernel.tools.schemas import Schema, alternatives
+from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.convert import MAX_DEPTH, TooLarge, as_text, to_json
 from fanjoin.kernel.values.foreign import Labelled, NotKept, Row, Rows, native
 
@@ -78,6 +79,9 @@ class Expected:
             )
         if as_json and isinstance(value, bytes) and as_text(value) is None:
             raise Rejected("bad arguments: it takes JSON, and was given bytes that are not text")
+        if as_json and isinstance(value, Attachment) and self._texts:  # it would get only the label
+            field = "url" if value.url else "base64"
+            raise Rejected(f"bad arguments: it takes text, and was given an attachment; pass its .{field}")
         return to_json(value) if as_json else value
 
     def _mend_fields(self, value: dict[Any, Any], as_json: bool, depth: int) -> dict[Any, Any]:
@@ -159,6 +163,11 @@ class Expected:
             return int(value) if value == int(value) else float(value)
         if isinstance(value, bytes) and any(map(_is_base64, self._texts)) and as_text(value) is None:
             return b64encode(value).decode()
+        if isinstance(value, Attachment) and value.base64:
+            if any(map(_is_base64, self._texts)):
+                return value.base64
+            if any(each.get("format") == "binary" for each in self._texts):
+                return value.data
         if (
             isinstance(value, date | time | UUID)
             and self._texts

@@ -25,11 +25,13 @@ from fanjoin.kernel.errors import Rejected, fault_at, list_faults, validation_fa
 from fanjoin.kernel.tools.mending import Expected
 from fanjoin.kernel.tools.names import known_name
 from fanjoin.kernel.tools.schemas import CLASS_TITLE, offered, with_nulls
+from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.convert import EXACT, to_json
 from fanjoin.kernel.values.foreign import holds_foreign, is_foreign
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _UNPACK = (Unpack, typing_extensions.Unpack)
+_FOR_MENDING = EXACT._replace(keeps=(*EXACT.keeps, Attachment))
 _COMPOSITION = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "unevaluatedProperties"}
 
 
@@ -160,7 +162,7 @@ class SchemaSignature(Signature):
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
         self.check_names(args.keys())
-        exact = {name: to_json(value, whole=True, style=EXACT) for name, value in args.items()}
+        exact = {name: to_json(value, whole=True, style=_FOR_MENDING) for name, value in args.items()}
         plain: dict[str, Any] = self._expected.mend(exact, as_json=True)
         if errors := list(self._validator.iter_errors(plain)):
             raise _bad_arguments([fault for error in errors for fault in _schema_faults(error)])

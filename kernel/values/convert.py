@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from fanjoin.kernel.values.attachment import Attachment, dumps_labels
+from fanjoin.kernel.values.attachment import LABEL, Attachment, dumps_labels
 from fanjoin.kernel.values.fingerprint import fingerprint
 from fanjoin.kernel.values.foreign import Rows, is_foreign, native
 from fanjoin.kernel.values.memo import View, current
@@ -32,6 +32,7 @@ _LONG_TEXT = 50_000
 _FEW_BYTES = 1000
 _MOST_FIELDS = 100  # a mapping with more is shortened like a list
 _LEAST_SHARE = 60  # characters; in fewer, a shortened value would be all marks
+_LONGEST_LABEL = 200
 _COUNT_MARK = re.compile(r"\.\.\. shortened: [\d,]+ of [\d,]+ items")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a]")  # which no text has, not even a terminal's
@@ -276,16 +277,18 @@ def _abridged(value: Any, limit: int, depth: int) -> str:
     if not _is_container(value) and not _is_container(value := to_json(value, style=_FOR_PROMPTS)):
         return quoted_preview(value, max(limit, _LEAST_SHARE // 4))
     is_record = isinstance(value, dict)
-    if is_record and len(value) <= _MOST_FIELDS and depth < MAX_DEPTH:
-        keys = [_key(each) for each in value]
-        fields = [_json_within(each, limit) for each in value.values()]
+    brackets, unit = ("{}", "keys") if is_record else ("[]", "items")
+    # In a list such as [page, screenshot], the long text must not crowd out the attachment.
+    if len(value) <= _MOST_FIELDS and depth < MAX_DEPTH and (is_record or _has_attachment(value)):
+        keys = [_key(each) if is_record else "" for each in value]
+        parts = list(value.values() if is_record else value)
+        fields = [_json_within(each, limit) for each in parts]
         room = limit - sum(len(key) + 2 for key in keys)
         share = fair_share([limit if each is None else len(each) for each in fields], room)
-        if share >= _LEAST_SHARE:
-            pairs = zip(keys, value.values(), strict=True)
-            return "{" + ", ".join(key + _abridged(each, share, depth + 1) for key, each in pairs) + "}"
+        if share >= (_LEAST_SHARE if is_record else _LONGEST_LABEL):
+            texts = [key + _abridged(each, share, depth + 1) for key, each in zip(keys, parts, strict=True)]
+            return brackets[0] + ", ".join(texts) + brackets[1]
 
-    brackets, unit = ("{}", "keys") if is_record else ("[]", "items")
     room = limit - len(count_mark(len(value), len(value), unit)) - 2
 
     items = value.head() if isinstance(value, Rows) and value.is_huge else value
@@ -303,6 +306,12 @@ def _abridged(value: Any, limit: int, depth: int) -> str:
     if len(texts) < len(value):
         texts.append(count_mark(len(texts), len(value), unit))
     return brackets[0] + ", ".join(texts) + brackets[1]
+
+
+def _has_attachment(items: Any) -> bool:
+    return not isinstance(items, Rows) and any(
+        isinstance(each, Attachment) or (type(each) is str and LABEL.match(each)) for each in items
+    )
 
 
 def _key(key: object) -> str:

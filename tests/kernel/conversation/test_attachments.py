@@ -29,6 +29,7 @@ from fanjoin.kernel.conversation.recording import turn_key
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.models.model import estimate_input_tokens
 from fanjoin.kernel.replay.stored_runs import queue_run
+from fanjoin.kernel.values.convert import preview
 from support import real_time
 from support.models import Scripted
 
@@ -141,6 +142,38 @@ async def test_one_within_a_result_is_shown_and_passed_by_reference(value):
     assert result.tasks[1].args["image"] is CHART
     assert attached(model.requests[1]) == [CHART]
     assert CHART.base64[:40] not in text_of(model.requests[1])
+
+
+@pytest.mark.parametrize(
+    "holder", [list, lambda items: {"figures": items}, lambda items: Either(figures=items)]
+)
+async def test_a_long_text_before_it_does_not_crowd_it_out(holder):
+    async def browse():
+        return holder(["word " * 9000, CHART])
+
+    model = Scripted(ToolCall("browse", "{}", id="a"), "done")
+    result = await Kernel(ReAct(), model=model, tools=[browse]).run("q")
+    assert (attached(model.requests[1]), result.messages[0].calls[0].attachments) == ([CHART], (CHART,))
+    assert len(model.said()) <= 8000
+
+
+def test_no_label_is_cut_in_a_long_list_of_them():
+    pages = [Attachment(b"a", media_type="image/png", name=f"{number:040}") for number in range(100)]
+    assert preview(pages, 7000).startswith(f'["{pages[0]}", "{pages[1]}"')
+
+
+async def test_a_tool_that_takes_data_gets_it_and_none_gets_a_label_for_it():
+    async def upload(content: bytes):
+        return content
+
+    def by_schema(name, **more):
+        return tool(upload, name=name, schema={"properties": {"content": {"type": "string", **more}}})
+
+    tools = [draw, upload, by_schema("encoded", contentEncoding="base64"), by_schema("text")]
+    model = Scripted("1. draw()\n2. upload($1)\n3. encoded($1)\n4. text($1)\n5. text($1.base64)", "Done")
+    _, *tasks = (await Kernel(Compiler(), model=model, tools=tools).run("q")).tasks
+    assert [each.value for each in tasks] == [CHART.data, CHART.base64, None, CHART.base64]
+    assert "pass its .base64" in tasks[2].error
 
 
 @pytest.mark.parametrize("written", [str(PHOTO), PHOTO.id, f"attachment {PHOTO.id}"])
