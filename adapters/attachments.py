@@ -16,8 +16,8 @@ from fanjoin.kernel.values.attachment import Attachment, is_text
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 
-_ABOUT_AN_IMAGE = re.compile(r"image|vision", re.IGNORECASE)
-_ABOUT_A_FILE = re.compile(r"pdf|document|(?<![a-z])files?(?![a-z])", re.IGNORECASE)
+_ABOUT_AN_IMAGE = re.compile(r"image|(?<![a-z])vision", re.IGNORECASE)
+_ABOUT_A_FILE = re.compile(r"pdf|document(?!ation)|(?<![a-z])files?(?![a-z])", re.IGNORECASE)
 _ABOUT_ANY_ATTACHMENT = re.compile(r"multi.?modal|download|content.{0,3} must be a string", re.IGNORECASE)
 _REMEMBERED_REFUSALS = 256
 

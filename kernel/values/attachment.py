@@ -25,6 +25,7 @@ MAX_ATTACHMENT_BYTES = 20_000_000
 
 LABEL = re.compile(r"\[attachment ([0-9a-f]{16})")
 
+_WHOLE_LABEL = re.compile(LABEL.pattern + r"[^\]\n]{0,200}\]")
 _ID = re.compile(r"\b[0-9a-f]{16}\b")
 _MEDIA_TYPE = re.compile(r"[a-z]+/[a-z0-9][a-z0-9.+_-]{0,126}|image/\*")
 _TEXT = re.compile(r"text/.*|application/(?:.*\+|x-)?(?:json|jsonl|ndjson|xml|yaml|toml|sql|javascript)")
@@ -139,6 +140,8 @@ class Attachment:
 
 
 class _Known(Protocol):
+    """The attachments that a run has met, by id."""
+
     def add(self, attachments: Iterable[Attachment]) -> None: ...
     def find(self, id: str) -> Attachment | None: ...
 
@@ -170,8 +173,12 @@ def read_attachment(given: object) -> Attachment:
     )
 
 
-def with_labels(text: str, attachments: Iterable[Attachment]) -> str:
+def with_labels(text: str, attachments: Iterable[Attachment | str]) -> str:
     return "\n".join(filter(None, [text, *map(str, attachments)]))
+
+
+def labels_in(text: str) -> list[str]:
+    return list(dict.fromkeys(found[0] for found in _WHOLE_LABEL.finditer(text)))
 
 
 def is_text(attachment: Attachment) -> bool:

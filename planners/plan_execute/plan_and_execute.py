@@ -193,7 +193,7 @@ class _Solver:
             )
             opened.enter_context(run.keep_model_call())
             plan = await opened.enter_async_context(run.plan())
-            stage = Stage(settings, run, plan, self._known, replanning=self._replanning)
+            stage = Stage(settings, run, plan, self._known, self._question, replanning=self._replanning)
             async for step in reading:
                 if len(steps) + len(stage.faults) >= settings.max_steps:
                     outcome.more = True

@@ -14,6 +14,7 @@ from fanjoin.kernel.tasks.plan import Handle, Plan, Promise
 from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.names import tool_named
 from fanjoin.kernel.tools.tool import Tool
+from fanjoin.kernel.values.attachment import labels_in, with_labels
 from fanjoin.kernel.values.convert import preview, to_text
 from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.plan_execute.steps import Step
@@ -84,9 +85,18 @@ class Stage:
     """The steps of one reply. `known` holds the steps of every stage by id, and is updated."""
 
     def __init__(
-        self, settings: StepSettings, run: Run, plan: Plan, known: dict[str, Entry], *, replanning: bool
+        self,
+        settings: StepSettings,
+        run: Run,
+        plan: Plan,
+        known: dict[str, Entry],
+        question: str,
+        *,
+        replanning: bool,
     ) -> None:
         self._settings, self._run, self._plan, self._known = settings, run, plan, known
+        earlier = [str(each) for message in run.history for each in message.attachments]
+        self._labels = [*earlier, *labels_in(question)]
         self._finished = [entry for entry in known.values() if entry.finished and replanning]
         self._or_text: dict[Promise, str] = {}
         self._forward: dict[str, list[Promise]] = {}
@@ -200,8 +210,12 @@ class Stage:
         needed = entry.handles if entry in self.entries else [entry.work]
         return self._plan.derive(lambda value, *_: value, *needed, label=f"${id}")
 
+    def _with_attachments(self, goal: str) -> str:
+        """A goal cannot restate an image or a document, so it gets the user's unless it names its own."""
+        return goal if labels_in(goal) else with_labels(goal, self._labels)
+
     async def _execute(self, goal: str, inputs: dict[str, Any], ctx: ToolContext[Any]) -> Any:
-        settings = self._settings
+        settings, goal = self._settings, self._with_attachments(goal)
         task = paragraphs(
             goal,
             *(
@@ -244,6 +258,7 @@ class Stage:
     async def _check(
         self, name: str, goal: str, requirement: str, result: Any, ctx: ToolContext[Any]
     ) -> bool:
+        goal = self._with_attachments(goal)
         results = Results(paragraphs(goal, requirement))
         results.add(result, self._settings.max_result_chars, data_line)
         try:

@@ -8,6 +8,7 @@ from fanjoin.kernel.conversation.showing import MAX_CHARS, shorter_records
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
+from fanjoin.kernel.values.attachment import LABEL
 from fanjoin.kernel.values.convert import fair_share, preview
 from fanjoin.planners.toolkit.prompting import outcome, outcomes
 
@@ -71,11 +72,18 @@ class Results:
             if lengths[-1] > limit:
                 shorter = shorter_records(history, run.tools, limit)
                 cuts |= {text: shorter[text] for text, size in records.items() if len(shorter[text]) < size}
+            cuts |= self._without_attachments(map(self._cut, given))
             if cuts:
                 break
         # Longest first, since one result may hold another.
         self._cuts = dict(sorted((self._cuts | cuts).items(), key=lambda cut: -len(cut[0])))
         return bool(cuts)
+
+    def _without_attachments(self, texts: Iterable[str]) -> dict[str, str]:
+        """All but the latest third of the results' attachments lose the label that brings them along."""
+        named = dict.fromkeys(found[0] for text in texts for found in LABEL.finditer(text))
+        labels = [each for each in named if each not in self._question]
+        return {each: f"[no room to show {each[1:]}" for each in labels[: len(labels) - len(labels) // 3]}
 
     def _allow(self, text: str, write: Callable[[int], str]) -> None:
         if len(text) > _LEAST_CHARS and text not in self._question:

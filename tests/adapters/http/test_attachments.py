@@ -6,6 +6,7 @@ import pytest
 
 from fanjoin import Message
 from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses
+from fanjoin.adapters.attachments import Refusals
 from fanjoin.kernel.values.attachment import Attachment
 from support.attached import IMAGE, IMAGE_URL, KINDS, PDF, PDF_URL, TABLE, WITH_EVERY_KIND
 from support.dialects import ADAPTERS, Wire, error, parts_of, written
@@ -134,6 +135,11 @@ async def test_a_text_document_is_read_as_utf_8():
     latin = Attachment("Bodø".encode("latin-1"), media_type="application/json")
     (turn,) = await turns(OpenAIChat, Message("user", "?", attachments=[marked, latin]))
     assert ("\nTromsø\n" in turn["content"], "\nBod\ufffd\n" in turn["content"]) == (True, True)
+
+
+def test_a_word_within_another_blames_no_attachment():
+    messages = [Message("user", "?", attachments=[IMAGE, PDF])]
+    assert not Refusals("m").learn(messages, "No such provisioned revision. See the documentation.")
 
 
 @pytest.mark.parametrize(

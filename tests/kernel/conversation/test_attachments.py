@@ -16,6 +16,7 @@ from fanjoin import (
     Compiler,
     Kernel,
     Message,
+    ModelError,
     PlanAndExecute,
     ReAct,
     Reflexion,
@@ -24,7 +25,7 @@ from fanjoin import (
     as_tool,
     tool,
 )
-from fanjoin.adapters import Request, SQLiteJournal, ToolCall
+from fanjoin.adapters import Fault, Request, SQLiteJournal, ToolCall
 from fanjoin.kernel.conversation.recording import turn_key
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.models.model import estimate_input_tokens
@@ -103,6 +104,39 @@ async def test_every_planner_s_model_sees_a_tool_s(planner, call):
     await Kernel(planner, model=model, tools=[draw]).run("Draw it.")
     assert (attached(model.requests[0]), attached(model.requests[1])) == ([], [CHART])
     assert CHART.base64[:40] not in text_of(model.requests[1])
+
+
+@pytest.mark.parametrize(
+    ("goal", "expected"), [("Read the total", [CHART, PHOTO]), (f"Read {PHOTO}", [PHOTO])]
+)
+async def test_an_executor_sees_the_user_s_or_those_that_its_goal_names(goal, expected):
+    steps = json.dumps({"steps": [{"id": 1, "goal": goal, "success_criteria": "It is right"}]})
+    model = Scripted(steps, "42", '{"passed": true, "feedback": ""}', "42")
+    kernel = Kernel(PlanAndExecute(check_goal=False), model=model)
+    await kernel.run("q", attachments=[PHOTO], history=[Message("user", "See", attachments=[CHART])])
+    assert model.purposes == ["plan", "react", "check", "aggregate"]
+    assert (attached(model.requests[1]), attached(model.requests[2])) == (expected, [CHART, PHOTO])
+
+
+@pytest.mark.parametrize(
+    ("planner", "call"),
+    [
+        (Compiler(), "1. scan(0)\n2. scan(1)\n3. scan(2)"),
+        (ReAct(), [ToolCall("scan", f'{{"page": {each}}}', id=each) for each in "012"]),
+    ],
+)
+async def test_a_full_context_leaves_out_the_oldest_of_the_results_but_not_the_question_s(planner, call):
+    pages = [Attachment(b"%d" % number, media_type="application/pdf") for number in range(3)]
+
+    async def scan(page: int):
+        return pages[page]
+
+    full = ModelError("too long", fault=Fault("final", context_full=True))
+    model = Scripted(call, [full], [full], "Final Answer: too much")
+    result = await Kernel(planner, model=model, tools=[scan]).run("q", attachments=[PHOTO])
+    assert list(map(attached, model.requests[1:])) == [[PHOTO, *pages], [PHOTO, pages[-1]], [PHOTO]]
+    assert result.answer == "too much"
+    assert f"no room to show attachment {pages[0].id}" in text_of(model.requests[-1])
 
 
 class Report(BaseModel):
