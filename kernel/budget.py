@@ -190,15 +190,18 @@ class Ledger:
             ledger._spent[kind] -= 1
 
     async def reserve(
-        self, input_tokens: int, max_tokens: int | None, price: Price | None, limits: Limits
+        self, input_tokens: int, max_tokens: int | None, price: Price | None, quota: Limits | None
     ) -> "Reservation":
         """Set aside the most tokens and money that one request can use.
 
         If requests in flight have reserved what is left, this waits to see how much they really need.
+
+        Args:
+            quota: The limits to which the provider charges a reply's cap, if it does.
         """
         if not self.caps_replies:
             return _NO_RESERVATION
-        longest = min(LONG_REPLY_TOKENS, (limits.stats().tpm or math.inf) / _REPLIES_PER_QUOTA)
+        longest = min(LONG_REPLY_TOKENS, ((quota and quota.stats().tpm) or math.inf) / _REPLIES_PER_QUOTA)
         input_tokens += input_tokens // 3  # the count is an estimate, and code or numbers run above it
         rates = {"tokens": (1.0, 1.0), "cost": price.at_most() if price else (0.0, 0.0)}
         self._count_request(1)

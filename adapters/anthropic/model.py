@@ -16,7 +16,8 @@ from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.kernel.values.attachment import Attachment
 
-_ROOM_AFTER_THINKING = 8192
+_LONG_CAP = 32_000  # it covers thinking too
+_SHORT_CAP = 8192
 _EAGER = "eager_input_streaming"
 _ACCEPTS = Accepts(
     types=(*IMAGES, PDF, "text/*"),
@@ -37,15 +38,16 @@ class Anthropic(HttpModel):
     _optional_fields: ClassVar = {"tool_choice": "tool_choice|disable_parallel_tool_use"}
     _optional_marks: ClassVar = {_EAGER: _EAGER}
     _headers: ClassVar[Mapping[str, str]] = {"anthropic-version": "2026-10-21"}
-    _default_cap = 32_000  # it covers thinking too
     _accounting = "anthropic"
     _call_ids = re.compile(r"[A-Za-z0-9_-]+")
 
     def _configure_for_server(self) -> None:
         thinking_tokens = (self._options.get("thinking") or {}).get("budget_tokens", 0)
         self._min_cap = thinking_tokens + 1
-        if thinking_tokens:
-            self.max_tokens = self.max_tokens or thinking_tokens + _ROOM_AFTER_THINKING
+        if thinking_tokens or self.accounting != "anthropic":  # the others charge the whole cap to `tpm`
+            self.max_tokens = self.max_tokens or thinking_tokens + _SHORT_CAP
+        elif not self.max_tokens:
+            self.max_tokens = self.default_max_tokens = _LONG_CAP
         # The models that still take a thinking budget sign only the thinking, and want it back regardless.
         self._signs_history = self._endpoint.provider == "anthropic" and not thinking_tokens
 
@@ -67,17 +69,14 @@ class Anthropic(HttpModel):
             else:
                 turns.append({"role": role, "content": blocks})
         if request.tools:
+            # Otherwise the API holds back each argument until it is whole, and a long one looks like a stall.
+            eager = {} if _EAGER in self._unsupported else {_EAGER: True}
             fields["tools"] = [
                 {
                     "name": wire_name(tool.name),
                     "description": tool.description,
                     "input_schema": tool_schema(tool.schema),
-                    # Without this, the API holds back each argument until it is whole.
-                    **(
-                        {_EAGER: True}
-                        if tool.name in request.pieces_of and _EAGER not in self._unsupported
-                        else {}
-                    ),
+                    **eager,
                 }
                 for tool in request.tools
             ]

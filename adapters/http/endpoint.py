@@ -85,9 +85,8 @@ class Endpoint:
         is_unauthorised = error.reason.startswith("HTTP 401")
         hint = " (no key was sent)" if self._found_no_key and is_unauthorised else ""
         reason = one_safe_line(error.reason, sorted({*self._secrets, fresh_key}, key=len, reverse=True))
-        fault = (
-            Fault("transient") if is_unauthorised and self._get_key else error.fault
-        )  # it may have expired
+        may_have_expired = is_unauthorised and self._get_key
+        fault = Fault("transient") if may_have_expired else error.fault
         return ModelError(f"{model} at {self.address}: {reason}{hint}", fault=fault)
 
 

@@ -4,7 +4,7 @@ import re
 
 from fanjoin.adapters.http.endpoint import Endpoint
 
-_GPT = re.compile(r"(?:ft:|openai/)?gpt-(?P<major>[5-9]|[12]\d)(?:\.(?P<minor>\d+))?(?!\d)")
+_GPT = re.compile(r"(?:ft:|openai/|azure/)?gpt-(?P<major>[5-9]|[12]\d)(?:\.(?P<minor>\d+))?(?!\d)")
 _REASONS = re.compile(r"(?:ft:)?(?:o\d|gpt-[5-9])")
 _REASONS_ON_REQUEST = re.compile(r"(?:ft:)?gpt-5\.(?!1-codex)[1-4](?!\d|-pro|-chat)")
 _TOOLS_WITHOUT_REASONING = re.compile(r"(?:ft:)?gpt-(?:5\.6|6-luna|6-sol|6\.1-terra)")

@@ -67,8 +67,6 @@ class HttpModel(Model):
     _use_proxies = True
     _call_ids: re.Pattern[str] | None = None
     _min_cap = 1
-    _default_cap: int | None = None
-    """For an API that requires one. Unlike `max_tokens`, budgets do not keep room for it."""
     _signs_history = False
 
     def __init__(
@@ -249,7 +247,7 @@ class HttpModel(Model):
         if self._call_ids is not None:
             messages = with_call_ids(messages, self._call_ids)
         request = replace(request, messages=tuple(messages), output_schema=schema)
-        cap = request.max_tokens or self.max_tokens or self._default_cap
+        cap = request.max_tokens or self.max_tokens
         return replace(request, max_tokens=cap and self._ceiling.apply(cap, request)), origin
 
     def _body(self, request: Request) -> dict[str, Any]:
@@ -291,15 +289,15 @@ class HttpModel(Model):
         """Tell whether the next request would differ from this refused one."""
         if error.fault.kind == "malformed":
             return False
-        may_be_a_field = status in (
-            400,
-            422,
-            500,
-        )  # llama-cpp-python answers one that it does not know with 500
+        may_be_a_field = status in (400, 422, 500)  # llama-cpp-python answers an unknown one with 500
         if may_be_a_field and not error.fault.context_full and self._adapt(request, body, error.reason):
             return True
         may_be_the_cap = may_be_a_field or error.fault.kind == "refused"
-        if may_be_the_cap and not self.max_tokens and self._ceiling.learn(request, error):
+        if (
+            may_be_the_cap
+            and self.max_tokens == self.default_max_tokens
+            and self._ceiling.learn(request, error)
+        ):
             return True
         if error.fault.context_full:
             return False

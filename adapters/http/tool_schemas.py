@@ -56,9 +56,7 @@ def _merged(schema: Any, root: Mapping[str, Any], followed: frozenset[str]) -> _
     return properties, list(dict.fromkeys(required)), forms
 
 
-def _either(
-    choices: list[_Merged],
-) -> _Merged:
+def _either(choices: list[_Merged]) -> _Merged:
     options: dict[str, list[Any]] = {}
     for properties, _, _ in choices:
         for name, each in properties.items():

@@ -25,7 +25,7 @@ class ResponseReader(ReplyReader):
         self._call_ids: dict[int, str] = {}
         self._chars_given = Counter[int]()
         self._streamed = self._reasoned = False
-        self._commentary = CommentaryCheck(is_warned=has_warning(request))
+        self._commentary = CommentaryCheck(is_warned=has_warning(request), messages=request.messages)
         self._remarks: set[int] = set()
         """The indexes of the messages that are commentary."""
         self._last_text: int | None = None

@@ -72,9 +72,10 @@ class ModelAttempt:
         ledger, services, count = self._scope.ledger, self._scope.services, 0
         recorder = services.recorder
         recorder.asked(self._call, self._request)
-        reservation = await ledger.reserve(
-            self._estimate, self._own_cap, self._model.price, self._model.limits
-        )
+        model = self._model
+        chosen_cap = None if self._own_cap == model.default_max_tokens else self._own_cap
+        quota = None if model.accounting == "anthropic" else model.limits
+        reservation = await ledger.reserve(self._estimate, chosen_cap, model.price, quota)
         permit, usage = self._permit_within(reservation.reply_cap), None
         try:
             if (place := services.place) is None:

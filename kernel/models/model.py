@@ -203,6 +203,8 @@ class Model(ABC):
     """Its server's host and port, if it has one."""
     caps_replies = True
     """Whether it can be trusted to stop at a request's `max_tokens`."""
+    default_max_tokens: int | None = None
+    """Its `max_tokens`, if the user chose none and its API requires one. Budgets keep no room for that."""
 
     def __init__(
         self,
@@ -269,7 +271,7 @@ class WrapperModel(Model):
         )
         self.wrapped = wrapped
         self.provider, self.caps_replies = wrapped.provider, wrapped.caps_replies
-        self.address = wrapped.address
+        self.address, self.default_max_tokens = wrapped.address, wrapped.default_max_tokens
         self.waits_if_throttled = wrapped.waits_if_throttled
 
     def stream(self, request: Request) -> AsyncGenerator[Part, None]:

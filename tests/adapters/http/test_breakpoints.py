@@ -67,6 +67,7 @@ async def test_a_conversation_reads_all_but_its_last_turns_from_the_cache(adapte
         ("gpt-6-luna", {"options": {MARK: None}}, False),
         ("gpt-6-luna", {"base_url": "https://a.openai.azure.com/openai/deployments/d?api-version=1"}, False),
         ("gpt-6-luna", {"base_url": "https://a.openai.azure.com"}, True),
+        ("azure/gpt-6-luna", {}, True),
         ("openai/gpt-5.10", {"provider": "openrouter"}, True),
         ("our-deployment", {"options": {"prompt_cache_options": {"ttl": "30m"}}}, True),
     ],

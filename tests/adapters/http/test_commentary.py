@@ -1,10 +1,12 @@
 """Commentary on the Responses API is never read as a plan or an answer, and never lost."""
 
+from itertools import takewhile
+
 import httpx
 import pytest
 
 from fanjoin import ChainOfThought, Compiler, ReAct, ReWOO
-from fanjoin.adapters import OpenAIResponses, ToolCall
+from fanjoin.adapters import OpenAIResponses, ToolCall, Usage
 from support.dialects import Remark, Thought, Wire, gist, parts_of, written
 from support.runs import solve
 
@@ -79,17 +81,48 @@ async def test_a_reply_that_would_lose_something_runs_nothing_and_the_model_is_t
     assert "Commentary is not read" in wire.bodies[1]["input"][-1]["content"]
 
 
-@pytest.mark.parametrize("remark", [PLAN, 'I will use search("b"), then:\n1. Look it up (twice)\n2. Send it'])
-async def test_a_draft_that_is_repeated_or_only_prose_costs_no_request(remark, shop):
+@pytest.mark.parametrize(
+    "remark",
+    [
+        PLAN,
+        "1. send('draft')",
+        'I will use search("b"), then:\n1. Look it up (twice)\n2. Send it',
+        'Two steps:\n1. Call `search("a")` to look it up.\n2. Send the result(s).',
+    ],
+)
+async def test_a_draft_that_is_replaced_or_only_prose_costs_no_request(remark, shop):
     wire = replies([Remark(remark), PLAN], PAID)
     await solve(Compiler(), wire.model(OpenAIResponses), shop.tools)
     assert (len(wire.bodies), len(shop.calls), shop.sent) == (2, 1, ["hi"])
 
 
 async def test_a_model_that_has_been_told_may_draft_calls_that_it_leaves_out(shop):
-    drafted = [Remark('1. send("draft")'), PLAN]
+    drafted = [Remark('3. send("draft")'), PLAN]
     result = await solve(Compiler(), replies(drafted, drafted, PAID).model(OpenAIResponses), shop.tools)
     assert (result.answer, shop.sent) == ("Paid.", ["hi"])
+
+
+@pytest.mark.parametrize(
+    ("planner", "remark", "rest"),
+    [(Compiler(), '1. search("a")', '2. send("hi")'), (ReWOO(), "#E1 = search[a]", "#E2 = send[hi]")],
+)
+async def test_a_plan_that_goes_on_from_commentary_never_runs(planner, remark, rest, shop):
+    result = await solve(planner, replies([Remark(remark), rest]).model(OpenAIResponses), shop.tools)
+    assert (result.status, shop.sent) == ("failed", [])
+
+
+async def test_a_report_on_the_calls_that_ran_costs_no_request(shop):
+    wire = replies([PLAN], [Remark('1. `search("a")` found it.'), "Paid."])
+    result = await solve(Compiler(), wire.model(OpenAIResponses), shop.tools)
+    assert (result.answer, len(wire.bodies)) == ("Paid.", 2)
+
+
+@pytest.mark.parametrize("remark", [CHECK, Remark("1. Call search() first.")])
+async def test_the_text_after_it_streams(remark):
+    text = '1. search("a")\n2. search("much later")'
+    parts = await parts_of(replies([remark, text]).model(OpenAIResponses))
+    before_usage = takewhile(lambda part: not isinstance(part, Usage), parts)
+    assert gist(list(before_usage))["text"] == text
 
 
 async def test_a_model_that_writes_nothing_else_fails_with_its_words():

@@ -8,7 +8,7 @@ import httpx
 import httpx2
 import pytest
 
-from fanjoin import Message, ModelError, ReAct
+from fanjoin import Budget, Limits, Message, ModelError, ReAct
 from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses, ToolCall
 from fanjoin.dispatch.http_faults import advertised_limits
 from support import real_time
@@ -80,6 +80,29 @@ async def test_a_budget_s_cap_is_lowered_for_the_prompts_that_need_it(refusal, c
     for words in (2000, 10):
         await parts_of(model, Message("user", "word" * words), max_tokens=25_000)
     assert [body["max_tokens"] for body in wire.bodies] == caps
+
+
+@pytest.mark.parametrize(
+    ("settings", "tokens", "default", "sent"),
+    [
+        ({}, None, 32_000, 32_000),
+        ({}, 10**6, 32_000, 25_000),
+        ({"max_tokens": 32_000}, 10**6, 32_000, 32_000),
+        ({"accounting": "strict"}, None, 8192, 8192),
+    ],
+)
+async def test_anthropic_s_cap_leaves_room_to_think_within_a_small_quota(settings, tokens, default, sent):
+    model = (wire := Wire(written(Anthropic, "ok"))).model(Anthropic, limits=Limits(tpm=20_000), **settings)
+    result = await solve(ask, model, budget=Budget(tokens=tokens))
+    assert (result.answer, wire.bodies[0]["max_tokens"]) == ("ok", sent)
+    assert model.max_tokens == result.trace["model_calls"][0]["max_tokens"] == default
+
+
+async def test_claude_s_arguments_come_unbuffered_unless_its_server_refuses(shop):
+    wire = Wire(error(400, "tools.0.eager_input_streaming: not permitted"), written(Anthropic, "ok"))
+    assert (await solve(ReAct(), wire.model(Anthropic), shop.tools)).answer == "ok"
+    sent = [{tool.get("eager_input_streaming") for tool in body["tools"]} for body in wire.bodies]
+    assert sent == [{True}, {None}]
 
 
 BAD_CALL = {"code": "tool_use_failed", "message": "missing properties: 'query'", "failed_generation": "{oops"}
