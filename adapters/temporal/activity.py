@@ -5,7 +5,9 @@ import logging
 from typing import Any
 
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from fanjoin.adapters.redis.losses import RunLost
 from fanjoin.adapters.temporal.protocol import ACTIVITY, EDIT_REFUSED, MAX_REASON_CHARS, Job, Options
@@ -20,6 +22,7 @@ from fanjoin.kernel.values.convert import shorten
 
 _BEATS_PER_TIMEOUT = 2  # Temporal Cloud bills each one
 _BUSY_SECONDS = 0.5
+_REWATCH_SECONDS = 5
 _ATTEMPTS_ON_ERROR = 3
 
 _log = logging.getLogger("fanjoin.temporal")
@@ -36,13 +39,14 @@ class _EditRefused(Exception):
 class RunActivity:
     """The activity that works on a run until it ends or pauses, sending heartbeats meanwhile."""
 
-    def __init__(self, kernel: Kernel, journal: Journal, options: Options | None) -> None:
-        self._kernel, self._journal, self._options = kernel, journal, options
+    def __init__(self, client: Client, kernel: Kernel, journal: Journal, options: Options | None) -> None:
+        self._client, self._kernel, self._journal, self._options = client, kernel, journal, options
 
     @activity.defn(name=ACTIVITY)
     async def work(self, job: Job) -> str:
         async with Nursery() as nursery:  # heartbeats go on while a cancelled run waits for its writes
             nursery.spawn(_heartbeat(job.failover_seconds / _BEATS_PER_TIMEOUT))
+            nursery.spawn(_heartbeat_when_stopped(self._client))
             try:
                 return await self._when_free(job)
             except _EditRefused as refusal:
@@ -94,3 +98,23 @@ async def _heartbeat(seconds: float) -> None:
     while True:
         await asyncio.sleep(seconds)
         activity.heartbeat()
+
+
+async def _heartbeat_when_stopped(client: Client) -> None:
+    """Send a heartbeat as soon as the workflow cancels this activity, or is terminated.
+
+    An activity learns of either only from the reply to a heartbeat, and until then its run would start
+    more writes. Following the history is a long poll, which writes nothing.
+    """
+    info = activity.info()
+    workflow = client.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
+    while True:
+        try:
+            async for event in workflow.fetch_history_events(wait_new_event=True):
+                if event.HasField("activity_task_cancel_requested_event_attributes"):
+                    break
+        except RPCError:  # the regular heartbeats still bring the news, only later
+            await asyncio.sleep(_REWATCH_SECONDS)
+        else:
+            activity.heartbeat()
+            return

@@ -44,8 +44,8 @@ class TemporalRuns:
     Args:
         journal: The one that the workers' kernels have. Closing it is left to the caller.
         failover_seconds: How long a worker may be silent before its runs pass to another. A working run
-            sends a heartbeat every half of this, and learns only then that it was cancelled. Temporal Cloud
-            bills each heartbeat, so a lower value buys quicker failover and cancellation at a price.
+            sends a heartbeat every half of this, so a worker that is blocked for that half may lose it.
+            Temporal Cloud bills each heartbeat.
     """
 
     def __init__(
@@ -119,10 +119,7 @@ class TemporalRuns:
             raise ValueError(f"no worker is to work on the run {run_id!r}: submit it again, and then decide")
 
     async def cancel(self, run_id: str) -> None:
-        """Ask for the run to be stopped. `wait` tells when it has been. One that has ended is left alone.
-
-        A working run goes on until its next heartbeat, for up to half of `failover_seconds`.
-        """
+        """Ask for the run to be stopped. `wait` tells when it has been. One that has ended is left alone."""
         if not await _workflow_found(self._handle(run_id).cancel()):
             await self._journal.read(run_id)  # raises if there is no such run at all
 

@@ -49,7 +49,7 @@ def temporal_worker(
         client,
         task_queue=task_queue,
         workflows=[RunWorkflow],
-        activities=[RunActivity(kernel, kernel.journal, options).work],
+        activities=[RunActivity(client, kernel, kernel.journal, options).work],
         max_concurrent_activities=max_runs,
         graceful_shutdown_timeout=timedelta(seconds=grace_seconds),
         # The activity paces its own heartbeats. The SDK would hold them back until close to their timeout.

@@ -222,7 +222,7 @@ async def test_the_first_decision_stands_and_an_edit_that_came_later_is_refused(
 
 @pytest.mark.slow
 async def test_an_edit_that_no_worker_takes_is_reported(office):
-    runs = TemporalRuns(office.client, office.journal, task_queue=office.queue, failover_seconds=6)
+    runs = office.runs
     async with office.worker():
         run_id = await runs.submit("ann hold")
         await office.holding.wait()
@@ -262,7 +262,7 @@ async def test_what_no_retry_can_mend_fails_the_run_at_once(office, monkeypatch,
 
 @pytest.mark.slow
 async def test_cancellation_reaches_the_tools(office):
-    runs = TemporalRuns(office.client, office.journal, task_queue=office.queue, failover_seconds=6)
+    runs = office.runs
     async with office.worker():
         working, paused = await runs.submit("hold"), await runs.submit("ann")
         await office.holding.wait()
@@ -275,6 +275,25 @@ async def test_cancellation_reaches_the_tools(office):
             await runs.decide(paused, approve=waiting)
         await runs.decide(await runs.submit("ann", run_id=paused), approve=waiting)
         assert (await runs.wait(paused)).answer == [Receipt("ann")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["cancel", "terminate"])
+async def test_a_run_is_stopped_without_waiting_for_its_next_heartbeat(office, how):
+    async def planner(run, question):
+        try:
+            await office.hold()
+        finally:
+            stopped.set()
+
+    stopped = asyncio.Event()
+    runs = TemporalRuns(office.client, office.journal, task_queue=office.queue, failover_seconds=3600)
+    async with office.worker(planner):
+        run_id = await runs.submit("?")
+        await office.holding.wait()
+        await (runs.cancel(run_id) if how == "cancel" else office.handle(run_id).terminate())
+        await asyncio.wait_for(stopped.wait(), 20)
+        assert (await runs.wait(run_id)).status == "cancelled"
 
 
 @pytest.mark.slow
