@@ -89,7 +89,10 @@ def _attachment(data: str, media_type: str | None, name: str = "") -> Attachment
 
 
 def _with_attachments(value: Any, attachments: dict[str, Any]) -> Any:
-    """Keep the fields where the tool's schema puts them. Servers often repeat a block's base64 in one."""
+    """Keep the shape that the tool's schema promises: plans rely on it. Only an object gains a field.
+
+    Servers often repeat a block's base64 in a field, and then the attachment takes its place.
+    """
     unplaced = dict(attachments)
 
     def place(part: Any) -> Any:
@@ -97,18 +100,18 @@ def _with_attachments(value: Any, attachments: dict[str, Any]) -> Any:
             return {key: place(each) for key, each in part.items()}
         if isinstance(part, list):
             return [place(each) for each in part]
-        if part and part in attachments:
+        if isinstance(attachments.get(part), Attachment):
             unplaced.pop(part, None)
             return attachments[part]
         return part
 
     value = place(value)
-    if not unplaced:
+    if not unplaced or not isinstance(value, dict):
         return value
-    fields, key = value if isinstance(value, dict) else {"result": value}, "attachments"
-    while key in fields:
+    key = "attachments"
+    while key in value:
         key = f"_{key}"
-    return {**fields, key: list(unplaced.values())}
+    return {**value, key: list(unplaced.values())}
 
 
 def _parsed(text: str) -> Any:

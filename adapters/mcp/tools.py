@@ -41,8 +41,8 @@ async def mcp_tools(
     at most every ten seconds.
 
     Images, audio and binary resources become `Attachment`s, or a note if they are empty, damaged or too
-    large. Structured content gets them under "attachments", or in place of its own copy of their data. If it
-    is no object, it moves under "result" to make room for them.
+    large. Structured content gets them in place of its own copy of their data, or else under "attachments".
+    If it is no object, it has no room for those, and they are left out.
 
     Args:
         server: A command, as one line or as a list; an http(s) URL; or what `mcp.Client` takes.

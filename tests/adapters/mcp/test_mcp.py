@@ -208,11 +208,20 @@ async def test_results_become_values(connect):
         assert values(await run_plan("1. add(1, 2)\n2. add($1, $1)", tools)) == [3, 6]
 
 
-def test_structured_content_that_is_no_object_makes_room_for_attachments():
+@pytest.mark.parametrize("value", [[1, 2], 3, "done"])
+def test_an_attachment_does_not_change_the_type_that_a_schema_promises(value):
     from mcp.types import CallToolResult
 
-    sent = CallToolResult.model_validate(blocks(IMAGE, structured=[1]))
-    assert value_of(sent, None) == {"result": [1], "attachments": [PNG]}
+    sent = CallToolResult.model_validate(blocks(IMAGE, structured={"result": value}))
+    assert value_of(sent, {"properties": {"result": {}}, "required": ["result"]}) == value
+
+
+def test_a_field_keeps_its_data_if_the_attachment_is_refused():
+    from mcp.types import CallToolResult
+
+    sent = CallToolResult.model_validate(blocks(IMAGE | {"mimeType": "png"}, structured={"chart": "aGk="}))
+    value = value_of(sent, None)
+    assert (value["chart"], "was left out" in value["attachments"][0]) == ("aGk=", True)
 
 
 async def test_an_attachment_that_is_refused_becomes_a_note_and_the_rest_stands(monkeypatch):
