@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import product
 
-from fanjoin.bench.questions.numbers import NUMBER, Number, as_number, numbers_in, plain, respellings
+from fanjoin.bench.questions.numbers import (
+    NUMBER,
+    Number,
+    as_number,
+    currencies,
+    numbers_in,
+    plain,
+    respellings,
+)
 from fanjoin.bench.questions.question import NumericAnswer, Question
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.planners.toolkit.extraction import extract_answer
@@ -29,6 +37,7 @@ def is_right(question: Question, answer: object, *, tolerance: float = 0) -> boo
         if (number := _expected_number(each))
         else _gives_text(said, plain(each), asked)
         for each in _accepted(question)
+        if not _differs_in_currency(said, plain(each))
     )
 
 
@@ -41,9 +50,10 @@ def ambiguities(question: Question, answer: object = None) -> Iterator[str]:
         ]
         for number in unclear:
             yield f"the expected {number.spelling} may be {_either(number)}"
-        if expected and not unclear and not expected.has_decimal_comma:
+        if expected and not unclear:
             for number in numbers_in(_said(answer)):
-                if number.is_ambiguous and _same_digits(number.readings[1], expected.readings[0]):
+                in_english = number._replace(readings=number.readings[:1])
+                if _fits(number, expected, 0) and not _fits(in_english, expected, 0):
                     yield f"a reply's {number.spelling} may be {_either(number)}"
 
 
@@ -53,8 +63,9 @@ def _either(number: Number) -> str:
 
 def _said(answer: object) -> str:
     text = plain(extract_answer(to_text(answer)))
+    is_numeric = isinstance(answer, float | Decimal)
     # A float's dot is a decimal point. With an exponent, it cannot be read as anything else.
-    return f"{text}e0" if isinstance(answer, float) and re.fullmatch(r"-?\d+\.\d{3}", text) else text
+    return f"{text}e0" if is_numeric and re.fullmatch(r"-?\d+\.\d{3}", text) else text
 
 
 def _accepted(question: Question) -> tuple[str, ...]:
@@ -67,6 +78,11 @@ def _expected_number(expected: str) -> Number | None:
     return as_number(plain(expected).strip())
 
 
+def _differs_in_currency(said: str, expected: str) -> bool:
+    given, wanted = currencies(said), currencies(expected)
+    return bool(given and wanted) and given.isdisjoint(wanted)
+
+
 def _gives_text(said: str, expected: str, asked: str) -> bool:
     words, wanted = _words(said), _words(expected)
     if not wanted:  # such as the option "A"
@@ -75,7 +91,10 @@ def _gives_text(said: str, expected: str, asked: str) -> bool:
         verdict = next((_VERDICTS[word] for word in words[:1] + words[-1:] if word in _VERDICTS), None)
         return verdict == _VERDICTS[wanted[0]]
     if _find(wanted, _words(asked)) is None:
-        pairs = product(set(respellings(expected)), set(respellings(said)))
+        pairs = list(product(respellings(expected), respellings(said)))
+        is_quantity = NUMBER.match(expected) and len(numbers_in(expected)) == 1
+        if not is_quantity:  # or "200 km" would be found in "34.200 km"
+            pairs.append((expected, said))
         return any(_find(_words(part), _words(whole)) is not None for part, whole in pairs)
     return _chooses(said, wanted, asked)
 

@@ -2,19 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 _MARKS = str.maketrans(
     dict.fromkeys("−–‐‒", "-")
-    | dict.fromkeys("’‘ʼ`\N{ARABIC THOUSANDS SEPARATOR}", "'")
+    | dict.fromkeys("’‘ʼ\N{ARABIC THOUSANDS SEPARATOR}", "'")
     | {"\N{ARABIC DECIMAL SEPARATOR}": "\N{MIDDLE DOT}", "\N{ARABIC PERCENT SIGN}": "%"}
 )
-_CURRENCY = (
-    r"(?:[A-Z]{0,2}[$¢-¥֏؋৳฿៛₠-⃀]|[円元]|(?:kr|zł|Kc|Ft|Fr|Rs|Rp)\.?"
-    r"|USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|KRW|TRY|SGD|HKD)"
-)
+_DOLLARS = "USD|CAD|AUD|NZD|SGD|HKD|MXN|BRL"
+_CODES = f"{_DOLLARS}|EUR|GBP|JPY|CNY|RMB|INR|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RUB|ZAR|KRW|TRY"
+_CODES_OF_SIGN = {"$": _DOLLARS, "€": "EUR", "£": "GBP"}
+_CURRENCY = rf"(?:[A-Z]{{0,2}}[$¢-¥֏؋৳฿៛₠-⃀]|[円元]|(?:kr|zł|Kc|Ft|Fr|Rs|Rp)\.?|{_CODES})"
 
 
 def _grouped(separator: str, points: str) -> str:
@@ -30,17 +30,20 @@ _DIGITS = "|".join(
         _grouped(",", ".·"),
         _grouped(".", ","),
         *(_grouped(each, ".,·") for each in "' _"),
-        r"(?<!\d,)\d+,\d+(?![.,]?\d)",  # a decimal comma, unless it is in a list such as 1,2,3
+        # A decimal comma, unless it is in a list such as 1,2,3 or a pair such as (3,4).
+        r"(?<!\d,)(?!(?<=[(\[])\d+,\d+[)\]])\d+,\d+(?![.,]?\d)",
         r"\d*\.\d+|\d+(?:·\d+)?",
     ]
 )
 NUMBER = re.compile(
-    rf"(?<![A-Za-z\d.])(?P<opening>-?(?:{_CURRENCY} ?-?)?)(?P<digits>{_DIGITS})(?P<power>[eE][-+]?\d\d?)?"
+    rf"(?<![A-Za-z\d.])(?P<opening>(?:(?<![%€])-)?(?:{_CURRENCY} ?-?)?)"  # 10%-20% is a range
+    rf"(?P<digits>{_DIGITS})(?P<power>[eE][-+]?\d\d?)?"
+    rf"(?P<minus>(?<=[.,]\d\d)-(?![\w-]| ?{_CURRENCY}? ?\d))?"  # as accounting programs write -12.50: 12.50-
 )
 """Finds numbers in text that has been through `plain`."""
 
 _BEFORE = re.compile(rf"(?:{_CURRENCY}|[ %+(])*")
-_AFTER = re.compile(rf"(?P<minus>-?)(?:{_CURRENCY}|[ %)]|[.,]-{{1,2}}|\.$)*")  # 20- is negative; 20,- is not
+_AFTER = re.compile(rf"(?:{_CURRENCY}|[ %)]|[.,]-{{1,2}}|\.$)*")  # 20,- is twenty
 
 
 class Number(NamedTuple):
@@ -76,26 +79,36 @@ def as_number(text: str) -> Number | None:
     if found is None:
         return None
     before, after = text[: found.start()], text[found.end() :]
-    if not (_BEFORE.fullmatch(before) and (ending := _AFTER.fullmatch(after))):
+    if not (_BEFORE.fullmatch(before) and _AFTER.fullmatch(after)):
         return None
     number = _read(found)
-    negatives = tuple(-abs(each) for each in number.readings)
-    if ending["minus"]:
-        return number._replace(spelling=text, readings=negatives)
     if "(" in before and ")" in after and number.readings[0] > 0:  # an accountant's minus, or just brackets
-        return number._replace(spelling=text, readings=(*number.readings, *negatives))
+        return number._replace(
+            spelling=text, readings=(*number.readings, *(-each for each in number.readings))
+        )
     return number
 
 
-def respellings(text: str) -> Iterator[str]:
-    """The text as it is, and then with its numbers in one spelling, for each way of reading them."""
-    yield text
-    yield NUMBER.sub(lambda found: f" {_read(found).readings[0]}", text)
-    yield NUMBER.sub(lambda found: f" {_read(found).readings[-1]}", text)
+def currencies(text: str) -> set[str]:
+    """The codes of the currencies that the text may name."""
+    named = re.findall(rf"[$€£]|(?<![A-Za-z])(?:{_CODES})(?![A-Za-z])", text)
+    return {code for each in named for code in _CODES_OF_SIGN.get(each, each).split("|")}
+
+
+def respellings(text: str) -> set[str]:
+    """The text for each way of reading its numbers, with each as one word in one spelling: 1234p5."""
+
+    def word(found: re.Match[str], reading: int) -> str:
+        if found["digits"].isdigit():  # the zeros of "Agent 007" matter
+            return found[0]
+        return found["opening"] + str(abs(_read(found).readings[reading])).replace(".", "p")
+
+    return {NUMBER.sub(partial(word, reading=each), text) for each in (0, -1)}
 
 
 def _read(found: re.Match[str]) -> Number:
-    digits, power, sign = found["digits"], found["power"] or "", "-" * ("-" in found["opening"])
+    digits, power = found["digits"], found["power"] or ""
+    sign = "-" if "-" in found["opening"] or found["minus"] else ""
 
     def value(point: str) -> Decimal:
         return Decimal(sign + re.sub(rf"[^\d{point}]", "", digits).replace(point, ".") + power)

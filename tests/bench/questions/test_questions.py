@@ -6,6 +6,7 @@ import pytest
 
 from fanjoin.bench import FollowUp, read_questions
 from fanjoin.bench.questions.marking import ambiguities, is_right
+from fanjoin.bench.questions.numbers import currencies
 from fanjoin.bench.questions.question import Question
 from support import REPOSITORY
 from support.data import PUBLIC, public
@@ -198,7 +199,8 @@ def test_a_number_is_the_same_in_every_spelling_and_differs_from_its_parts(value
     others = ["34", "200", "34.2", "1", "234.75", "75", "125", "5", "12", str(-float(value))]
     for expected in spellings:
         question = Question("How much?", expected)
-        assert [each for each in spellings if not is_right(question, f"It comes to {each} in all.")] == []
+        replies = [value, expected] if currencies(expected) else spellings
+        assert [each for each in replies if not is_right(question, f"It comes to {each} in all.")] == []
         assert [each for each in others if is_right(question, each)] == []
         assert list(ambiguities(question, expected)) == []
     for other in set(others) - {"12"}:  # to which 12.5 rounds
@@ -216,7 +218,16 @@ def test_a_number_is_the_same_in_every_spelling_and_differs_from_its_parts(value
         ("1.5", ["1,5", "1.500"], ["1,500"]),
         ("3,14", ["3,142", "3.142"], ["3142"]),
         ("($1,234.50)", ["-1234.5", "(1,234.50)"], ["1234"]),
-        ("1.234,50- €", ["-1234.5"], ["1234.5"]),
+        ("1.234,50- €", ["-1234.5", "It is 1.234,50- €."], ["1234.5", "1.234,50-1.300,00"]),
+        ("1990-", ["1990-", "since 1990"], ["1991-"]),
+        ("(3,4)", ["(3, 4)", "(3,4)"], ["3.41"]),
+        ("3.4", ["3,4", "(3,4 %)"], ["[3,4]", "(3,4)"]),
+        ("20", ["10%–20%", "10€-20€", "`5`20"], ["–20%"]),
+        ("100 EUR", ["100", "€100", "EUR100, or $100"], ["100 USD", "$100"]),
+        ("USD 5,5 million", ["USD 5.5 million"], ["EUR 5.5 million"]),
+        ("A-01", ["a-01"], ["A-1"]),
+        ("200 km", ["It is 200 km."], ["34.200 km", "1 200 km", "0,200 km"]),
+        ("Python 3", ["Python 3.11"], ["Python 2"]),
         ("18+", ["It is 18+."], ["18"]),
         ("3", ["1,2,3", "2–3", "3, 100"], ["3 100", "3,100"]),
         ("300", ["In 2020 300 came.", "5\n300"], ["5 300"]),
@@ -240,6 +251,11 @@ def test_a_number_with_two_readings_is_named_unless_json_settles_it(tmp_path):
         ["a reply's 1.234 may be 1.234 or 1234"],
     ]
     assert [is_right(each, "1234 km") for each in questions] == [True, False, True, True]
+
+
+def test_a_reply_that_is_right_only_with_a_decimal_comma_is_named():
+    assert list(ambiguities(Question("?", "12,5"), "12,500")) == ["a reply's 12,500 may be 12.500 or 12500"]
+    assert list(ambiguities(Question("?", "12,5"), "12.500")) == []
 
 
 def test_a_tolerance_widens_numbers():
