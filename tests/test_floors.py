@@ -1,5 +1,6 @@
 """fanjoin works on the lowest version of each dependency that pyproject.toml allows."""
 
+import asyncio
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from support import REPOSITORY, real_time
-from support.command import execute
+from support.command import outcome_of, start
 from support.provider import provider
 
 pytestmark = [real_time, pytest.mark.slow]
@@ -36,7 +37,12 @@ async def test_the_readme_s_program_and_compare_on_the_lowest_versions(tmp_path)
         inherited = {
             name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "OPENAI_BASE_URL")
         }
-        code, out, err = await execute(*command, cwd=tmp_path, env=inherited | variables)
+        process = await start(*command, cwd=tmp_path, env=inherited | variables)
+        try:
+            code, out, err = await asyncio.wait_for(outcome_of(process), 600)  # an old looptime hangs compare
+        finally:
+            if process.returncode is None:
+                process.kill()
         assert code == 0, err
         return out
 

@@ -75,7 +75,11 @@ def tune(
         typer.Option(metavar="TOOL:SETTINGS", help="Such as search:concurrency=8,rpm=600. May be repeated."),
     ] = None,
     accounting: Annotated[
-        str | None, typer.Option(help="How the provider counts tokens: strict, openai or anthropic.")
+        str | None,
+        typer.Option(
+            help="How the provider counts tokens: strict, openai or anthropic. "
+            "By default strict, or anthropic if all calls were Anthropic's."
+        ),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print only the report, as JSON.")] = False,
     html: Annotated[
