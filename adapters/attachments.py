@@ -1,5 +1,6 @@
 """Fitting a conversation's attachments to what a model takes. The rest become notes in the text."""
 
+import json
 import logging
 import math
 import mimetypes
@@ -133,7 +134,9 @@ def file_name(attachment: Attachment) -> str:
 
 def document_text(attachment: Attachment) -> str | None:
     """What a text document says. Any other attachment, or a URL, gives `None`."""
-    return attachment.data.decode("utf-8-sig", errors="replace") if is_text(attachment) else None
+    if not is_text(attachment):
+        return None
+    return (data := attachment.data).decode(json.detect_encoding(data), errors="replace")
 
 
 def _why_not(attachment: Attachment, accepts: Accepts) -> str | None:

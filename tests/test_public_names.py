@@ -15,7 +15,9 @@ from support import REPOSITORY
 
 PUBLIC = [getattr(each, name) for each in (fanjoin, fanjoin.adapters, fanjoin.bench) for name in each.__all__]
 # Optional dependencies are imported only for type checking.
-FOREIGN = dict.fromkeys(("Client", "Httpx2Client", "MeterProvider", "TracerProvider", "Worker"), Any)
+FOREIGN = dict.fromkeys(
+    ("Client", "Httpx2Client", "MeterProvider", "PydanticAI", "TracerProvider", "Worker"), Any
+)
 
 
 def hints_of(public):

@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 import httpx
 
-from fanjoin.adapters.attachments import Accepts, Refusals, fit_attachments
+from fanjoin.adapters.attachments import Accepts, Refusals
 from fanjoin.adapters.http.caps import CapCeiling
 from fanjoin.adapters.http.client import Client, OpenResponse
-from fanjoin.adapters.http.conversation import normalise, with_call_ids
 from fanjoin.adapters.http.endpoint import ApiKey, Endpoint
+from fanjoin.adapters.http.fitting import Fitter
 from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.provider_errors import status_error, transport_error
 from fanjoin.adapters.http.reply_reader import ReplyReader
-from fanjoin.adapters.http.schemas import with_own_root
 from fanjoin.adapters.http.slots import Slots
 from fanjoin.adapters.http.sse import MAX_EVENT_CHARS
-from fanjoin.adapters.http.thinking import filter_opaque
 from fanjoin.adapters.http.truncation import TruncationWatch
 from fanjoin.adapters.http.watchdog import Watchdog
 from fanjoin.dispatch.checks import require_count, require_seconds
@@ -108,9 +106,6 @@ class HttpModel(Model):
         )
         self._options: dict[str, Any] = json.loads(json.dumps(dict(options or {})))
         self._unsupported = {field for field, value in self._options.items() if value is None}
-        self._refused_schemas: set[str] = set()
-        self._refusals = Refusals(name)
-        self._accepts = self._usual_attachments().with_types(media_types)
         self._ceiling, self._slots = CapCeiling(), Slots()
         is_ollama = endpoint.provider == "ollama" or endpoint.url.port == _OLLAMA_PORT
         self._truncation = TruncationWatch(name) if is_ollama else None
@@ -124,8 +119,14 @@ class HttpModel(Model):
         port = endpoint.url.port or (443 if endpoint.url.scheme == "https" else 80)
         self.address = f"{endpoint.url.host}:{port}"
         self.price = self.price or listed_price(name, endpoint.url)
-        self._origin = f"{name} at {endpoint.url.host}{self._route}"
         self._configure_for_server()
+        self._fitter = Fitter(
+            origin=f"{name} at {endpoint.url.host}{self._route}",
+            accepts=self._usual_attachments().with_types(media_types),
+            refusals=Refusals(name),
+            call_ids=self._call_ids,
+            signs_history=self._signs_history,
+        )
         self._cap_field = self._cap_field or self._cap_fields[0]
         if self.max_tokens is not None:
             require_count("max_tokens", self.max_tokens, least=self._min_cap)
@@ -223,7 +224,7 @@ class HttpModel(Model):
         }
         self._unsupported |= refused
         if not refused and request.output_schema and _ABOUT_THE_SCHEMA.search(reason):
-            self._refused_schemas.add(_encode(request.output_schema))
+            self._fitter.refuse_schema(request)
             return True
         return bool(refused)
 
@@ -236,17 +237,7 @@ class HttpModel(Model):
             )
 
     def _as_sent(self, request: Request) -> tuple[Request, str]:
-        refused = self._refusals.among(request.messages)
-        fitted = fit_attachments(request.messages, self._accepts, refused=refused)
-        messages, origin = filter_opaque(
-            normalise(fitted), request.tools, self._origin, bound=self._signs_history
-        )
-        schema = request.output_schema and with_own_root(request.output_schema)
-        if schema and (schema.get("type") != "object" or _encode(schema) in self._refused_schemas):
-            schema = None  # the prompt still asks for it
-        if self._call_ids is not None:
-            messages = with_call_ids(messages, self._call_ids)
-        request = replace(request, messages=tuple(messages), output_schema=schema)
+        request, origin = self._fitter.fit(request)
         cap = request.max_tokens or self.max_tokens
         return replace(request, max_tokens=cap and self._ceiling.apply(cap, request)), origin
 
@@ -302,9 +293,8 @@ class HttpModel(Model):
         if error.fault.context_full:
             return False
         # OpenRouter answers 404 if no route to the model takes images.
-        return (may_be_a_field or status in (404, 415)) and self._refusals.learn(
-            request.messages, error.reason
-        )
+        may_be_an_attachment = may_be_a_field or status in (404, 415)
+        return may_be_an_attachment and self._fitter.refusals.learn(request.messages, error.reason)
 
 
 async def _error_body(opened: OpenResponse, watchdog: Watchdog) -> bytes:

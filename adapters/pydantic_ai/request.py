@@ -1,6 +1,5 @@
 """A request in pydantic-ai's types. No I/O."""
 
-import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,10 +12,11 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, Refusals, fit_attachments, is_image, labelled
-from fanjoin.adapters.http.conversation import normalise, wire_name, with_call_ids
-from fanjoin.adapters.http.schemas import strict_schema, with_own_root
-from fanjoin.adapters.http.thinking import filter_opaque, ordered_parts
+from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, Refusals, is_image, labelled
+from fanjoin.adapters.http.conversation import wire_name
+from fanjoin.adapters.http.fitting import Fitter
+from fanjoin.adapters.http.schemas import strict_schema
+from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.kernel.values.attachment import Attachment
@@ -55,8 +55,7 @@ class SentRequest(NamedTuple):
     settings: ModelSettings
     parameters: ModelRequestParameters
     origin: str
-    fitted: list[Message]
-    """Our messages, with only the attachments that are sent."""
+    fitted: Request
 
 
 class RequestWriter:
@@ -66,23 +65,26 @@ class RequestWriter:
         self, model: Model, members: list[Model], settings: dict[str, Any], media_types: Iterable[str] | None
     ) -> None:
         self._members, self._settings = members, settings
-        self._origin = f"{model.model_name} through pydantic-ai's {model.system}"
-        self._refusals, self._refused_schemas = Refusals(model.model_name), set[str]()
         types = set.intersection(*(set(_types(each)) for each in members))
         url_types = set.intersection(*(set(_url_types(each)) for each in members))
         is_strict = any(is_a(each, name) for each in members for name in _TAKE_SMALL_IMAGES)
-        self._accepts = Accepts(
+        accepts = Accepts(
             types=sorted(types),
             url_types=sorted(url_types),
             max_image_bytes=_SMALL_IMAGE_BYTES if is_strict else math.inf,
-        ).with_types(media_types)
-        self._signs_history = any(each.profile.get("anthropic_binds_thinking_blocks") for each in members)
+        )
+        self._fitter = Fitter(
+            origin=f"{model.model_name} through pydantic-ai's {model.system}",
+            accepts=accepts.with_types(media_types),
+            refusals=Refusals(model.model_name),
+            call_ids=_CALL_IDS,
+            signs_history=any(each.profile.get("anthropic_binds_thinking_blocks") for each in members),
+        )
+        self._takes_schemas = all(each.profile.get("supports_json_schema_output") for each in members)
         self._takes_temperature = not all(any(map(each.profile.get, _NO_SAMPLING)) for each in members)
 
     def write(self, request: Request, cap: int | None) -> SentRequest:
-        refused = self._refusals.among(request.messages)
-        fitted = normalise(fit_attachments(request.messages, self._accepts, refused=refused))
-        messages, origin = filter_opaque(fitted, request.tools, self._origin, bound=self._signs_history)
+        request, origin = self._fitter.fit(request)
         tools = [
             ToolDefinition(
                 name=wire_name(tool.name),
@@ -92,29 +94,20 @@ class RequestWriter:
             for tool in request.tools
         ]
         parameters = ModelRequestParameters(function_tools=tools)
-        if schema := self._schema_for(request):
+        # Only a strict schema is sent: Bedrock and Anthropic would make any other so, and empty its dicts.
+        if self._takes_schemas and request.output_schema and (schema := strict_schema(request.output_schema)):
             parameters.output_mode, parameters.output_object = "native", OutputObjectDefinition(schema)
             parameters.prompted_output_template = False  # our prompt has the schema already
         settings = self._settings_for(request, cap)
-        return SentRequest(
-            _messages(with_call_ids(messages, _CALL_IDS)), settings, parameters, origin, fitted
-        )
+        return SentRequest(_messages(request.messages), settings, parameters, origin, request)
 
     def learn(self, refused: SentRequest, reason: str) -> bool:
         """Tell whether the next request would differ from this one."""
-        if self._refusals.learn(refused.fitted, reason):
+        if self._fitter.refusals.learn(refused.fitted.messages, reason):
             return True
-        if output := refused.parameters.output_object:  # each provider has its own limits, and words for them
-            self._refused_schemas.add(json.dumps(output.json_schema))
-        return output is not None
-
-    def _schema_for(self, request: Request) -> dict[str, Any] | None:
-        """Send only a strict one: Bedrock and Anthropic would make any other so, and empty its dicts."""
-        takes_schemas = all(each.profile.get("supports_json_schema_output") for each in self._members)
-        schema = strict_schema(with_own_root(request.output_schema or {})) if takes_schemas else None
-        if schema and schema.get("type") == "object" and json.dumps(schema) not in self._refused_schemas:
-            return schema
-        return None
+        if has_schema := refused.parameters.output_object is not None:
+            self._fitter.refuse_schema(refused.fitted)  # each provider has its own limits, and words for them
+        return has_schema
 
     def _settings_for(self, request: Request, cap: int | None) -> ModelSettings:
         # A request's settings override those of a FallbackModel's members.

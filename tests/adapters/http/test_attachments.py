@@ -130,8 +130,9 @@ async def test_the_newest_are_kept_if_a_request_cannot_hold_all():
     assert [each.base64 in body for each in images] == [False] * 2 + [True] * 5
 
 
-async def test_a_text_document_is_read_as_utf_8():
-    marked = Attachment("Tromsø".encode("utf-8-sig"), media_type="text/csv")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_a_text_document_is_read_as_unicode(encoding):
+    marked = Attachment("Tromsø".encode(encoding), media_type="text/csv")
     latin = Attachment("Bodø".encode("latin-1"), media_type="application/json")
     (turn,) = await turns(OpenAIChat, Message("user", "?", attachments=[marked, latin]))
     assert ("\nTromsø\n" in turn["content"], "\nBod\ufffd\n" in turn["content"]) == (True, True)
