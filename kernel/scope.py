@@ -181,7 +181,8 @@ class Scope:
 
     def find_path(self, kind: CallKind, request: object) -> Awaitable[str]:
         """The path of a call that is known by its place, since a deploy may change what it asks for."""
-        return self.services.namer.find(self, kind, digest(request)[:12])
+        namer = self.services.namer
+        return namer.find(self, kind, namer.request_digest(request))
 
     def nested(self, kind: CallKind, label: str, inputs: Iterable[object]) -> CallKind:
         digests = [digest(each)[:12] for each in inputs] if self.services.writer.dumps_at_once else ()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from fanjoin.adapters.mcp.results import result_schema, value_of
 from fanjoin.dispatch.checks import require_instance, require_known, require_seconds
-from fanjoin.kernel.tools.names import MAX_NAME_CHARS, is_name_char, is_tool_name
+from fanjoin.kernel.tools.names import MAX_NAME_CHARS, callable_name
 from fanjoin.kernel.tools.signature import SchemaSignature
 from fanjoin.kernel.tools.tool import AnyTool, Tool, ToolOptions
 from fanjoin.kernel.values.convert import digest
@@ -113,9 +113,7 @@ def _effect(listed: "mcp.Tool", trusted: bool) -> str:
 
 def _usable(name: str, taken: set[str]) -> str:
     """The name, or else the nearest that a plan can call. That one is added to `taken`."""
-    usable = "".join(char if char in ".-" or is_name_char(char) else "_" for char in name)
-    if not is_tool_name(usable[:1]) or usable in ("join", "finish"):
-        usable = f"tool_{usable}"
+    usable = callable_name(name)
     if len(usable) > MAX_NAME_CHARS or (usable != name and usable in taken):
         usable = f"{usable[: MAX_NAME_CHARS - 7]}_{digest(name)[:6]}"
     taken.add(usable)

@@ -19,7 +19,6 @@ from fanjoin.kernel.journal.entries import CallOpened
 from fanjoin.kernel.journal.index import JournalIndex, NamedCall
 from fanjoin.kernel.scope import MAP, ROUND, CallKind, Namer, Scope
 from fanjoin.kernel.values.convert import earlier_digest
-from fanjoin.kernel.values.foreign import holds_foreign
 
 _AT_ONCE = 0.01  # seconds; code that took longer between two calls was waiting for something of its own
 
@@ -53,6 +52,10 @@ class ReplayNamer(Namer):
             self._groups[group := _group(call.path, call.is_model)][call.path] = call
             if call.opened is not None:
                 self._twins[group, call.opened.request].append(call)
+        self._requests = {
+            call.opened.request if call.opened else call.path.rpartition(":")[2][:12]
+            for call in index.named.values()
+        }
         self._new_after: dict[str, str] = {}
         """For each call that has no record, the call that it came after."""
         self._unrecorded: set[tuple[str, str]] = set()
@@ -62,11 +65,10 @@ class ReplayNamer(Namer):
         self.waiters: list[_Waiter] = []
 
     def request_digest(self, request: object) -> str:
-        if holds_foreign(request):
-            earlier = earlier_digest(request)[:12]
-            if any(f":{earlier}" in path for path in self._unmatched):
-                return earlier
-        return super().request_digest(request)
+        """An earlier release took an array or a frame in a request for its text."""
+        if (current := super().request_digest(request)) in self._requests:
+            return current
+        return earlier if (earlier := earlier_digest(request)[:12]) in self._requests else current
 
     def name(self, scope: Scope, kind: CallKind, request: str) -> str:
         return self._twin(scope, kind, request) or self._new(scope, kind, request)

@@ -18,7 +18,6 @@ from fanjoin.kernel.values.codec import holds_lost
 from fanjoin.kernel.values.convert import digest, earlier_digest, to_json, to_text
 from fanjoin.kernel.values.digests import digest_arguments
 from fanjoin.kernel.values.fingerprint import fingerprint
-from fanjoin.kernel.values.foreign import holds_foreign
 
 
 class ReplayedTask(LiveTask):
@@ -192,7 +191,7 @@ class ReplayedTask(LiveTask):
             return f"calls {self.task.tool}, and the recorded one called {called.task.tool}"
         if called.arguments in ("", self.arguments) or called.written == self.written_digest != "":
             return None
-        if holds_foreign(self.task.args) and called.arguments == earlier_digest(self.task.args):
+        if called.arguments == earlier_digest(self.task.args):
             return None
         if self.each:  # each item is compared with its own record
             return "has other items"
@@ -235,7 +234,7 @@ class ReplayedTask(LiveTask):
             difference: str | None = (
                 f"calls {self.task.tool}, and the recorded one called {asked.pending.tool}"
             )
-        elif asked.arguments == digest_arguments(call.args):
+        elif asked.arguments == digest_arguments(call.args) or asked.arguments == earlier_digest(call.args):
             difference = None
             call.take_defaults(shown)  # a digest does not see an excluded field
         else:

@@ -32,7 +32,7 @@ from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.pausing.approvals import ApprovalRequest
 from fanjoin.kernel.tasks.attempt import ask_guard
 from fanjoin.kernel.tasks.call import ToolInvocation
-from fanjoin.kernel.tasks.references import fill_in
+from fanjoin.kernel.tasks.references import fill_in, substitute
 from fanjoin.kernel.tasks.state import TaskNode
 from fanjoin.kernel.tools.arguments import Call, Identity
 from fanjoin.kernel.values.digests import digest_arguments
@@ -43,6 +43,8 @@ class LiveTask(TaskNode):
     """A task that is carried out now."""
 
     _is_large = False
+    _literals: dict[str, Any] | None = None
+    """A write's arguments, with `...` for references. If one finds null, no default may take its place."""
 
     async def run(self) -> bool:
         """Take the task to its end, now that its inputs exist. Tell whether it is done."""
@@ -78,7 +80,7 @@ class LiveTask(TaskNode):
                     self._is_large = True
                     return True
             if self.template is not None and not self.each:
-                self.written, task.args = task.args, tool.signature.validate(task.args)
+                self.written, task.args = task.args, tool.signature.validate(task.args, self._literals)
             if is_screened:
                 self._make_calls()
         except Exception as error:
@@ -125,6 +127,9 @@ class LiveTask(TaskNode):
 
     def _resolve(self) -> None:
         if self.template is not None:
+            if self.task.effect == "write":
+                items = {self.each[0]: ...} if self.each else {}
+                self._literals = substitute(self.template, lambda _: ...) | items
             self.task.args = fill_in(self.template)
             if self.each:
                 name, each = self.each
@@ -138,7 +143,7 @@ class LiveTask(TaskNode):
             name, _ = self.each
             items = (task.args | {name: item} for item in task.args[name])
             self.calls = [
-                Call(f"{task.path}/{index}", tool, written, tool.signature.validate(written))
+                Call(f"{task.path}/{index}", tool, written, tool.signature.validate(written, self._literals))
                 for index, written in enumerate(items)
             ]
 

@@ -5,7 +5,6 @@ and a deploy may change it. So two calls are the same if they are equal apart fr
 """
 
 import dataclasses
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from fanjoin.kernel.errors import Rejected
+from fanjoin.kernel.tools.mending import parsed
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.values.codec import holds_lost
 from fanjoin.kernel.values.convert import data_fields, digest, preview
@@ -116,8 +116,8 @@ def _defaults_within(valid: Any, written: Any, place: Place) -> Iterator[Place]:
     if valid is written:  # it came whole, by reference
         return
     if type(written) is str:
-        with suppress(ValueError, RecursionError):
-            written = json.loads(written)
+        with suppress(ValueError):
+            written = parsed(written)
     if type(written) is dict:
         if isinstance(valid, BaseModel):
             yield from _defaults_of_model(valid, written, place)
@@ -128,7 +128,7 @@ def _defaults_within(valid: Any, written: Any, place: Place) -> Iterator[Place]:
             yield from _defaults_among(_fields(valid) or {}, written, declared, place)
     elif isinstance(written, list | tuple) and type(valid) in (list, tuple) and len(written) == len(valid):
         for index, each in enumerate(written):
-            if isinstance(each, dict | list | tuple):
+            if isinstance(each, dict | list | tuple | str) and type(valid[index]) is not str:
                 yield from _defaults_within(valid[index], each, (*place, index))
 
 

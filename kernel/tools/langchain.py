@@ -11,9 +11,10 @@ from uuid import uuid4
 from pydantic import BaseModel, ValidationError
 
 from fanjoin.kernel.errors import RemoteError, list_faults, validation_faults
-from fanjoin.kernel.tools.names import is_name_char
-from fanjoin.kernel.tools.parameters import result_hint
+from fanjoin.kernel.tools.names import callable_name
+from fanjoin.kernel.tools.parameters import parameters_of, result_hint
 from fanjoin.kernel.values.attachment import Attachment, decode_base64
+from fanjoin.kernel.values.convert import to_text
 
 _MEDIA = ("image", "audio", "video", "file")
 
@@ -44,8 +45,7 @@ def read_langchain_tool(it: Any) -> tuple[Callable[..., Any], str, str, dict[str
     schema = {key: each for key, each in schema.items() if key not in ("title", "description")}
     # A sync tool gets threads of its own here. Under `ainvoke`, all would share the loop's few.
     is_async = it.coroutine if hasattr(it, "coroutine") else type(it)._arun is not BaseTool._arun
-    name = "".join(char if char in ".-" or is_name_char(char) else "_" for char in it.name)
-    return (_AsyncRunner if is_async else _Runner)(it), name, it.description, schema
+    return (_AsyncRunner if is_async else _Runner)(it), callable_name(it.name), it.description, schema
 
 
 class _Runner:
@@ -58,21 +58,27 @@ class _Runner:
     def __init__(self, it: Any) -> None:
         from langchain_core.utils.pydantic import get_fields
 
-        self.langchain_tool, self._input = it, it.get_input_schema()
-        injects = isinstance(it.args_schema, type | None) and get_fields(self._input).keys() - it.args.keys()
+        self.langchain_tool = self._runnable = it
+        self._input = it.get_input_schema()
+        # The schema that LangChain shows has lost its aliases, though only they pass its validation.
+        self._aliases = {name: each.alias for name, each in get_fields(self._input).items() if each.alias}
         source = getattr(it, "coroutine", None) or getattr(it, "func", None)
-        is_single_input = it.args_schema is None and source is not None
-        self._needs_id = bool(
-            it.handle_tool_error or it.handle_validation_error or (injects and not is_single_input)
-        )
+        if source and (it.handle_tool_error or it.handle_validation_error):
+            # Its errors are handled here instead. A subclass may have state, so it cannot be copied.
+            self._runnable = it.model_copy(
+                update={"handle_tool_error": False, "handle_validation_error": False}
+            )
+        is_handling = self._runnable.handle_tool_error or self._runnable.handle_validation_error
+        self._needs_id = _takes_call_id(it, self._input, source or it._run) or is_handling
         if source and it.response_format == "content" and not self._needs_id:
             self.__signature__ = signature(self).replace(return_annotation=result_hint(source))
 
     def __call__(self, /, **args: Any) -> Any:
         with self._reporting_errors():
-            return _value_of(self.langchain_tool.invoke(self._tool_call(args)))
+            return _value_of(self._runnable.invoke(self._tool_call(args)))
 
     def _tool_call(self, args: dict[str, Any]) -> dict[str, Any]:
+        args = {self._aliases.get(name, name): each for name, each in args.items()}
         id = uuid4().hex if self._needs_id else None
         return {"type": "tool_call", "name": self.langchain_tool.name, "args": args, "id": id}
 
@@ -84,11 +90,13 @@ class _Runner:
         try:
             yield
         except ToolException as error:
-            raise RemoteError(str(error) or "it gave no reason") from error
+            words = _handled(self.langchain_tool.handle_tool_error, error)
+            raise RemoteError(words or str(error) or "it gave no reason") from error
         except ValidationError as error:
             if error.title != self._input.__name__:
                 raise
-            raise RemoteError(f"bad arguments: {list_faults(validation_faults(error))}") from error
+            words = _handled(self.langchain_tool.handle_validation_error, error)
+            raise RemoteError(words or f"bad arguments: {list_faults(validation_faults(error))}") from error
 
 
 class _AsyncRunner(_Runner):
@@ -96,7 +104,31 @@ class _AsyncRunner(_Runner):
 
     async def __call__(self, /, **args: Any) -> Any:
         with self._reporting_errors():
-            return _value_of(await self.langchain_tool.ainvoke(self._tool_call(args)))
+            return _value_of(await self._runnable.ainvoke(self._tool_call(args)))
+
+
+def _takes_call_id(it: Any, input_schema: Any, fn: Callable[..., Any]) -> bool:
+    """Raises `TypeError` if it needs any other injected argument, since each of its calls would fail."""
+    from langchain_core.tools import InjectedToolCallId
+    from langchain_core.tools.base import _is_injected_arg_type as is_injected
+
+    declared = []
+    for each in (input_schema, fn):
+        with suppress(TypeError, ValueError):  # a hint cannot be found, or a built-in has no signature
+            declared += parameters_of(each)
+    ids = {each.name for each in declared if is_injected(each.annotation, InjectedToolCallId)}
+    for each in declared:
+        if is_injected(each.annotation) and each.default is each.empty and each.name not in ids:
+            raise TypeError(
+                f"tool {it.name!r}: nothing here can inject its argument {each.name!r}; give that a default, "
+                "or call the tool from a function that takes the value from a ToolContext"
+            )
+    return bool(ids)
+
+
+def _handled(handler: Any, error: Exception) -> str:
+    """The words that a tool's own handler has for the model, if any."""
+    return to_text(handler(error)) if callable(handler) else handler if isinstance(handler, str) else ""
 
 
 def _value_of(result: Any) -> Any:

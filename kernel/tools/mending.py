@@ -11,7 +11,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -28,6 +28,8 @@ from fanjoin.kernel.values.foreign import Labelled, NotKept, Row, Rows, native
 
 _MAX_CELLS = 5_000_000
 _MAX_LITERAL_CHARS = 10_000
+_BASE64 = re.compile(rb"[A-Za-z0-9+/_=\r\n-]*")
+"""Bytes of only these characters are taken to be encoded already, as `b64encode` gives them."""
 _KINDS = {
     str: "string",
     int: "integer",
@@ -62,8 +64,14 @@ class Expected:
         self._places = max((len(_prefix_of(each)) for each in self._arrays), default=0)
         self._inner: dict[object, Expected] = {}
 
-    def mend(self, value: Any, *, as_json: bool = False, depth: int = 0) -> Any:
-        """With `as_json`, what is not of JSON's types is converted even where anything is allowed."""
+    def mend(self, value: Any, written: Any, *, as_json: bool = False, depth: int = 0) -> Any:
+        """Give the value, mended.
+
+        Args:
+            written: The same with `...` for each part that came from a result, or `None` if none did. A null
+                in such a part is missing data, and does not ask for a default.
+            as_json: Convert what is not of JSON's types, even where anything is allowed.
+        """
         if depth > MAX_DEPTH:
             raise TooLarge
         if not self._takes_any:
@@ -71,10 +79,10 @@ class Expected:
         elif not as_json:
             return value
         if type(value) is dict:
-            return self._mend_fields(value, as_json, depth + 1)
+            return self._mend_fields(value, written, as_json, depth + 1)
         if type(value) in (list, tuple):
             return type(value)(
-                self._item(place).mend(each, as_json=as_json, depth=depth + 1)
+                self._item(place).mend(each, _within(written, place), as_json=as_json, depth=depth + 1)
                 for place, each in enumerate(value)
             )
         if as_json and isinstance(value, bytes) and as_text(value) is None:
@@ -84,20 +92,23 @@ class Expected:
             raise Rejected(f"bad arguments: it takes text, and was given an attachment; pass its .{field}")
         return to_json(value) if as_json else value
 
-    def _mend_fields(self, value: dict[Any, Any], as_json: bool, depth: int) -> dict[Any, Any]:
-        value = {self._spelling(name, value): each for name, each in value.items()}
+    def _mend_fields(self, given: dict[Any, Any], written: Any, as_json: bool, depth: int) -> dict[Any, Any]:
+        keys = {self._spelling(key, given): key for key in given}
+        value = {name: given[key] for name, key in keys.items()}
         forms = tuple(range(len(self._objects)))
         if len(forms) > 1:
             forms = tuple(form for form in forms if self._may_be(self._objects[form], value)) or forms
         mended = {}
         for name, each in value.items():
-            expected = self._field(name, forms)
+            expected, part = self._field(name, forms), _within(written, keys[name])
             is_optional = name in self._names and any(
                 name not in self._objects[form].get("required", ()) for form in forms
             )
             # Models write null for what they mean to leave out, as some providers' strict modes demand.
-            if not (is_optional and native(each) is None and not expected._allows("null")):
-                mended[name] = expected.mend(each, as_json=as_json, depth=depth)
+            if not (
+                is_optional and part is not ... and native(each) is None and not expected._allows("null")
+            ):
+                mended[name] = expected.mend(each, part, as_json=as_json, depth=depth)
         return mended
 
     def _spelling(self, name: Any, given: Mapping[Any, Any]) -> Any:
@@ -136,20 +147,20 @@ class Expected:
         if type(value) not in _KINDS:
             value = self._from_object(value)
         kind = _KINDS.get(type(value))
-        if kind == "string" and self._texts:
-            return self._choice(value)
-        if self._allows(kind) or kind not in ("string", "integer", "number"):
-            return value
         if kind == "string":
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                if self._allows(_KINDS.get(type(parsed := _parsed(value)))):
-                    return parsed
+            if (text := self._as_text(value)) is not None:
+                return text
+            with suppress(ValueError):
+                if self._allows(_KINDS.get(type(read := parsed(value)))):
+                    return read
+        elif self._allows(kind) or kind not in ("integer", "number"):
+            return value
         elif self._texts and not (kind == "number" and value.is_integer() and "integer" in self._kinds):
             return str(value)
-        for wanted, read in _SCALAR_READERS.items():
+        for wanted, reader in _SCALAR_READERS.items():
             with suppress(ValueError):
                 if wanted in self._kinds:
-                    return read(value)
+                    return reader(value)
         return value
 
     def _from_object(self, given: Any) -> Any:
@@ -161,7 +172,7 @@ class Expected:
             return list(value.values()) if self._arrays and not self._objects else dict(value)
         if isinstance(value, Decimal | Fraction) and not self._texts and math.isfinite(value):
             return int(value) if value == int(value) else float(value)
-        if isinstance(value, bytes) and any(map(_is_base64, self._texts)) and as_text(value) is None:
+        if isinstance(value, bytes) and any(map(_is_base64, self._texts)) and not _BASE64.fullmatch(value):
             return b64encode(value).decode()
         if isinstance(value, Attachment) and value.base64:
             if any(map(_is_base64, self._texts)):
@@ -174,10 +185,10 @@ class Expected:
             and all("format" not in each for each in self._texts)
         ):
             return to_json(value)
-        return value
+        return given if isinstance(value, date | timedelta) and isinstance(given, type(value)) else value
 
-    def _choice(self, text: str) -> str:
-        """The one choice that differs from it only in case, if it is no choice itself."""
+    def _as_text(self, text: str) -> str | None:
+        """The text if it is allowed, or else the one choice that differs from it only in case."""
         choices = list(map(_choices_of, self._texts))
         if not all(choices) or any(text in each for each in choices):
             return text
@@ -187,7 +198,13 @@ class Expected:
             for each in own
             if str(each).casefold() == text.casefold() and type(each) is str
         }
-        return alike.pop() if len(alike) == 1 else text
+        return alike.pop() if len(alike) == 1 else None
+
+
+def _within(written: Any, key: Any) -> Any:
+    with suppress(LookupError):
+        return written[key] if type(written) in (dict, list, tuple) else written
+    return None
 
 
 def _kinds_of(option: Schema) -> set[str]:
@@ -233,16 +250,24 @@ def _all_of(rows: Rows) -> list[Any]:
         raise Rejected(f"it needs a table, and {error}") from None
 
 
-def _parsed(text: str) -> Any:
-    """JSON or, where no backslash can be misread, the same as Python writes it."""
-    try:
-        return json.loads(
-            text, object_pairs_hook=_without_repeats, parse_constant=_finite, parse_float=_finite
-        )
-    except json.JSONDecodeError:
-        if "\\" in text or len(text) > _MAX_LITERAL_CHARS or not text.strip().startswith(("[", "{", "None")):
-            raise
-    tree = ast.parse(text.strip(), mode="eval")
+def parsed(text: str) -> Any:
+    """JSON or, where no backslash can be misread, the same as Python writes it. Raises `ValueError`."""
+    with suppress(SyntaxError, TypeError, RecursionError, MemoryError):
+        with suppress(json.JSONDecodeError):
+            return json.loads(
+                text, object_pairs_hook=_without_repeats, parse_constant=_finite, parse_float=_finite
+            )
+        if (
+            "\\" not in text
+            and len(text) <= _MAX_LITERAL_CHARS
+            and text.strip().startswith(("[", "{", "None"))
+        ):
+            return _literal(text.strip())
+    raise ValueError("it is no JSON")
+
+
+def _literal(text: str) -> Any:
+    tree = ast.parse(text, mode="eval")
     for each in ast.walk(tree):
         if isinstance(each, ast.Dict):
             _without_repeats([(ast.literal_eval(key), None) for key in each.keys if key])

@@ -6,6 +6,7 @@ from functools import partial
 from unicodedata import normalize
 
 MAX_NAME_CHARS = 128
+RESERVED_NAMES = ("join", "finish")
 
 folded = partial(normalize, "NFKC")
 """A name as Python reads it in source code, where the micro sign is the Greek letter mu."""
@@ -23,6 +24,12 @@ def is_tool_name(name: str) -> bool:
     """An identifier, which may also hold dots and hyphens."""
     starts_well = name[:1].isidentifier() or (name[:1].isalnum() and not name[:1].isdecimal())
     return starts_well and len(name) <= MAX_NAME_CHARS and all(c in ".-" or is_name_char(c) for c in name)
+
+
+def callable_name(name: str) -> str:
+    """The nearest to another library's name for a tool that a plan can call."""
+    usable = "".join(char if char in ".-" or is_name_char(char) else "_" for char in name)
+    return usable if is_tool_name(usable[:1]) and usable not in RESERVED_NAMES else f"tool_{usable}"
 
 
 def known_name(written: str, names: Collection[str]) -> str | None:

@@ -79,7 +79,7 @@ def with_nulls(schema: Any) -> Any:
 
 def offered(schema: Schema) -> dict[str, Any]:
     """The schema of a tool's arguments as providers take it: one object, with its definitions in `$defs`."""
-    schema = _with_definitions(schema)
+    schema = with_definitions(schema)
     if not schema.keys() & _COMBINERS:
         return schema
     forms = alternatives(schema, schema) or [{}]
@@ -118,8 +118,11 @@ def _in_words(form: Schema, flat: Schema) -> str:
     return f"({', '.join(words)}){f' {note}' if note else ''}"
 
 
-def _with_definitions(schema: Schema) -> dict[str, Any]:
-    """Providers follow a reference only into `$defs`, where OpenAPI's point into `components`."""
+def with_definitions(schema: Schema) -> dict[str, Any]:
+    """Providers follow a reference only into `$defs`, where OpenAPI's point into `components`.
+
+    A reference to nothing, as in a schema that was cut from a larger document, allows anything.
+    """
     names: dict[str, str] = {}
     moved: dict[str, Any] = {}
 

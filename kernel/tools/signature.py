@@ -1,6 +1,8 @@
 """What a tool takes: its JSON schema, and the check that arguments must pass."""
 
 import inspect
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from contextlib import suppress
@@ -24,12 +26,14 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from fanjoin.kernel.errors import Rejected, fault_at, list_faults, validation_faults
 from fanjoin.kernel.tools.mending import Expected
 from fanjoin.kernel.tools.names import known_name
-from fanjoin.kernel.tools.schemas import CLASS_TITLE, offered, with_nulls
+from fanjoin.kernel.tools.schemas import CLASS_TITLE, offered, with_definitions, with_nulls
 from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.convert import EXACT, to_json
 from fanjoin.kernel.values.foreign import holds_foreign, is_foreign
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_STRICT_FAULTS = ("int_type", "float_type", "bool_type")
+_WHOLE_FLOAT = re.compile(r"\.0[],}]")
 _UNPACK = (Unpack, typing_extensions.Unpack)
 _FOR_MENDING = EXACT._replace(keeps=(*EXACT.keeps, Attachment))
 _COMPOSITION = {"$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas", "unevaluatedProperties"}
@@ -62,8 +66,11 @@ class Signature(ABC):
             raise _bad_arguments(faults)
 
     @abstractmethod
-    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """Give the final arguments, or raise `Rejected` with all their faults."""
+    def validate(self, args: Mapping[str, Any], written: Any = None) -> dict[str, Any]:
+        """Give the final arguments, or raise `Rejected` with all their faults.
+
+        A null asks for the default, unless `written` has `...` in its place or around it.
+        """
 
 
 class HintedSignature(Signature):
@@ -107,18 +114,15 @@ class HintedSignature(Signature):
         for name, default in self._defaults.items():
             self.schema["properties"].get(name, {})["default"] = to_json(default)
 
-    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+    def validate(self, args: Mapping[str, Any], written: Any = None) -> dict[str, Any]:
         try:
             if _SCALARS.issuperset(map(type, args.values())) or not holds_foreign(args):
                 valid = self._validate(args)
             else:  # pydantic would take a table for the list of its columns' names
-                valid = self._validate_mended(args, [name for name in args if holds_foreign(args[name])])
+                valid = self._validate_mended(args, (), written)
         except ValidationError as error:
-            faulty = {fault["loc"][0] for fault in error.errors(include_url=False) if fault["loc"]}
             try:
-                valid = self._validate_mended(
-                    args, [name for name in args if name in faulty or holds_foreign(args[name])]
-                )
+                valid = self._validate_mended(args, _mendable(error), written)
             except ValidationError as error:
                 self.check_names(args.keys())  # its words are clearer than pydantic's
                 raise _bad_arguments(validation_faults(error)) from None
@@ -126,10 +130,13 @@ class HintedSignature(Signature):
             valid.setdefault(name, default)
         return valid
 
-    def _validate_mended(self, args: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-        mended = self._expected.mend({name: args[name] for name in names})
+    def _validate_mended(
+        self, args: Mapping[str, Any], faulty: Collection[object], written: Any
+    ) -> dict[str, Any]:
+        odd = {name: each for name, each in args.items() if name in faulty or holds_foreign(each)}
+        rest = {name: each for name, each in args.items() if name not in odd}
         try:
-            return self._validate({name: args[name] for name in args if name not in names} | mended)
+            return self._validate(rest | self._expected.mend(odd, written))
         except ValidationError:
             # A type may take more than its schema says, but must not take a table for its columns' names.
             if not any(is_foreign(each) and hasattr(each, "columns") for each in args.values()):
@@ -154,19 +161,42 @@ class SchemaSignature(Signature):
             raise ValueError('its schema must have the type "object"')
         self.schema = offered(whole)
         self.defaults = _schema_defaults(self.schema)
-        self._validator = validator(whole, registry=referencing.Registry())  # fetches no remote $ref
+        self._validator = validator(
+            with_definitions(whole), registry=referencing.Registry()
+        )  # fetches no $ref
 
     @cached_property
     def _expected(self) -> Expected:
         return Expected([self._validator.schema], self._validator.schema)
 
-    def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
+    def validate(self, args: Mapping[str, Any], written: Any = None) -> dict[str, Any]:
         self.check_names(args.keys())
         exact = {name: to_json(value, whole=True, style=_FOR_MENDING) for name, value in args.items()}
-        plain: dict[str, Any] = self._expected.mend(exact, as_json=True)
+        if _is_plain_json(exact) and self._validator.is_valid(exact):
+            return exact
+        plain: dict[str, Any] = self._expected.mend(exact, written, as_json=True)
         if errors := list(self._validator.iter_errors(plain)):
             raise _bad_arguments([fault for error in errors for fault in _schema_faults(error)])
         return plain
+
+
+def _mendable(error: ValidationError) -> set[object]:
+    """The arguments at fault, but for those that a strict type has refused to convert."""
+    faults = [each for each in error.errors(include_url=False) if each["loc"]]
+    strict = {
+        each["loc"][0]
+        for each in faults
+        if type(each["input"]) in (str, int, float)
+        and (each["type"] in _STRICT_FAULTS or (each["type"] == "string_type" and len(each["loc"]) == 1))
+    }
+    return {each["loc"][0] for each in faults} - strict
+
+
+def _is_plain_json(value: Any) -> bool:
+    """Not if it may hold a float such as 2.0, which a schema takes for an integer, and Python does not."""
+    with suppress(TypeError):
+        return not _WHOLE_FLOAT.search(json.dumps(value))
+    return False
 
 
 def checked_validator(what: str, schema: Any) -> Any:

@@ -14,7 +14,7 @@ from fanjoin.dispatch.hedging import Hedging
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tools.langchain import LangChainTool, is_langchain_tool, original_of, read_langchain_tool
-from fanjoin.kernel.tools.names import folded, is_tool_name, tool_named
+from fanjoin.kernel.tools.names import RESERVED_NAMES, folded, is_tool_name, tool_named
 from fanjoin.kernel.tools.nearest import NearestNames
 from fanjoin.kernel.tools.parameters import is_context, parameters_of, result_hint
 from fanjoin.kernel.tools.schemas import with_nulls
@@ -35,8 +35,6 @@ Guard = Callable[[dict[str, Any], Any], bool | str | Awaitable[bool | str]]
 Approval = bool | Callable[..., bool | Awaitable[bool]]
 
 WRITE_TIMEOUT = 60.0
-
-_RESERVED_NAMES = ("join", "finish")
 
 
 class Tool(Generic[P, R]):
@@ -176,7 +174,7 @@ class Tool(Generic[P, R]):
             raise ValueError(
                 "give it a name= that starts with a letter and holds only letters, digits, _ . -"
             )
-        if self.name in _RESERVED_NAMES:
+        if self.name in RESERVED_NAMES:
             raise ValueError("that word ends a plan; give the tool another name=")
         require_choice("effect", self.effect, get_args(Effect))
         if self.timeout is not None:
@@ -336,7 +334,7 @@ class Toolbox:
         if not isinstance(wanted, str):
             # A bare function keeps the guard and effect that it was registered with.
             return next((each for each in self if wanted == original_of(each.fn)), None) or _wrap(wanted)
-        if name := tool_named(wanted, self._by_name):
+        if name := wanted if wanted in self._by_name else tool_named(wanted, self._by_name):
             return self._by_name[name]
         nearest = self._nearest.to(wanted[:128])
         hint = f"the nearest names are {', '.join(nearest)}" if nearest else "there are no tools"

@@ -44,6 +44,8 @@ from fanjoin.kernel.values.state import (
     record_fields,
     state_of,
 )
+from fanjoin.kernel.values.table_files import from_file, to_file
+from fanjoin.kernel.values.table_hash import table_hash
 
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (tuple, set, frozenset, deque)}
 _BASES: tuple[Any, ...] = (str, int, float, list, tuple, set)
@@ -192,7 +194,7 @@ class Encoder:
 
     def _foreign(self, value: Any, depth: int) -> Any:
         if isinstance(read := native(value), Reading):
-            return self._reading(read, depth)
+            return self._reading(value, read, depth)
         if read is not value:
             return self._encode(read, depth)
         for base in _BASES:
@@ -211,11 +213,18 @@ class Encoder:
                 return stored if written == plain else stored | {"written": self._encode(written, 0)}
         return self._lost(value, plain_attributes(value), depth)
 
-    def _reading(self, read: Any, depth: int) -> dict[str, Any]:
-        """The original counts as lost, since only its library could build it again."""
-        if isinstance(read, Rows):
-            return {"$": "lost", "rows": self._encode(read.head(), depth), "length": len(read)}
-        return {"$": "lost", "row" if isinstance(read, Row) else "labelled": self._encode(dict(read), depth)}
+    def _reading(self, value: Any, read: Any, depth: int) -> dict[str, Any]:
+        """What it reads as, which stands in for it if it has no file, or that cannot be read again."""
+        file = None if isinstance(read, Rows) and read.is_huge else to_file(value)
+        parts: dict[str, Any] = {"file": list(file)} if file else {}
+        if not isinstance(read, Rows):
+            parts["row" if isinstance(read, Row) else "labelled"] = dict(read)
+        elif not read.is_long:
+            parts |= {"rows": list(read), "length": len(read)}
+        else:
+            rows = read.head() if file or read.is_huge else list(read)
+            parts |= {"rows": rows, "length": len(read), "hash": table_hash(read)}
+        return {"$": "lost", **self._composite(parts, depth)}
 
     def _lost(self, value: Any, fields: dict[str, Any], depth: int) -> dict[str, Any]:
         written = self._encode(to_json(value, style=EXACT), 0)
@@ -282,8 +291,12 @@ def decode(
                 return restore_scalar(classes.find(plain["class"]), value, written)
             case "kept" if kept is not None:
                 return kept[plain["index"]]
+            case "lost" if "file" in plain and (table := from_file(*read(plain["file"]))) is not None:
+                return table
             case "lost" if "rows" in plain:
-                return Rows.of(read(plain["rows"]), plain["length"])
+                rows = Rows.of(read(plain["rows"]), plain["length"])
+                rows.stored_hash = plain.get("hash")
+                return rows
             case "lost" if "row" in plain:
                 return Row(read(plain["row"]))
             case "lost" if "labelled" in plain:

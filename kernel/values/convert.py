@@ -23,6 +23,7 @@ from fanjoin.kernel.values.fingerprint import fingerprint
 from fanjoin.kernel.values.foreign import Rows, is_foreign, native
 from fanjoin.kernel.values.memo import View, current
 from fanjoin.kernel.values.state import State, is_bulky, is_root_model, record_fields, state_of
+from fanjoin.kernel.values.table_hash import table_hash
 
 MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
@@ -30,6 +31,7 @@ MAX_DEPTH = 100
 _WORTH_REUSING = 10_000
 _LONG_TEXT = 50_000
 _FEW_BYTES = 1000
+_CONTAINERS = (list, tuple, dict, Rows)
 _MOST_FIELDS = 100  # a mapping with more is shortened like a list
 _LEAST_SHARE = 60  # characters; in fewer, a shortened value would be all marks
 _LONGEST_LABEL = 200
@@ -58,11 +60,13 @@ class Style(NamedTuple):
     """The types that are left as they are, instead of becoming text."""
     is_whole: bool = False
     """For a tool's argument: a huge table is refused, not shortened, and a few bytes are spelt out."""
+    hashes_tables: bool = False
+    """A long table is its first rows and a hash of them all."""
     reads_foreign: bool = True
 
 
 PLAIN = Style()
-EXACT = Style(keeps=(bytes, Decimal, Fraction))
+EXACT = Style(keeps=(bytes, Decimal, Fraction), hashes_tables=True)
 """For digests and journals, where a note in the place of bytes would lose them."""
 _AS_FIRST_RELEASED = EXACT._replace(reads_foreign=False)
 _FOR_PROMPTS = Style(keeps=(Decimal, Fraction, Rows))
@@ -267,7 +271,7 @@ def _is_small_number(value: Any) -> bool:
 
 
 def _is_container(value: object) -> bool:
-    return isinstance(value, list | tuple | dict | Rows) and not hasattr(value, "_fields")
+    return isinstance(value, _CONTAINERS) and not hasattr(value, "_fields")
 
 
 def _abridged(value: Any, limit: int, depth: int) -> str:
@@ -320,9 +324,15 @@ def _key(key: object) -> str:
 
 def _json_within(value: Any, limit: int) -> str | None:
     """Its JSON, if that is not over `limit`. A value that is far larger is not written out to learn that."""
-    if _may_fit(value, limit) and _may_fit(plain := to_json(value, style=_FOR_PROMPTS), limit):
-        return text if len(text := _prompt_json(plain)) <= limit else None
-    return None
+    if not _may_fit(value, limit):
+        return None
+    try:
+        text = _encode_strictly(plain := to_json(value, style=_FOR_PROMPTS))
+    except TypeError:  # it holds a decimal or a table, which may be far larger than it looked
+        if not _may_fit(plain, limit):
+            return None
+        text = _prompt_json(plain)
+    return text if len(text) <= limit else None
 
 
 def _may_fit(value: Any, limit: int) -> bool:
@@ -330,9 +340,11 @@ def _may_fit(value: Any, limit: int) -> bool:
     while unseen and room >= 0:
         if isinstance(each := unseen.pop(), str):
             room -= len(each)
-        elif isinstance(each, Rows) and (each.is_huge or 2 * each.cells > room):
+        elif not _is_container(each):
+            continue
+        elif type(each) is Rows and (each.is_huge or 2 * each.cells > room):
             return False
-        elif _is_container(each) and (room := room - 2 * len(each)) >= 0:
+        elif (room := room - 2 * len(each)) >= 0:
             unseen += each.values() if isinstance(each, dict) else each
     return room >= 0
 
@@ -437,10 +449,12 @@ def _convert(
 
 
 def _listed(rows: Rows, style: Style) -> list[Any]:
-    if rows.is_huge and style.is_whole:
+    if style.is_whole and rows.is_huge:
         raise TooLarge
-    head = rows.head()
-    return head if len(head) == len(rows) else [*head, count_mark(len(head), len(rows))]
+    if style.is_whole or not (rows.is_long if style.hashes_tables else rows.is_huge):
+        return list(rows)
+    mark = count_mark(len(head := rows.head()), len(rows))
+    return [*head, f"{mark} {table_hash(rows)}" if style.hashes_tables else mark]
 
 
 def _key_text(key: object) -> str:

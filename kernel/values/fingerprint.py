@@ -16,7 +16,8 @@ from typing import Any
 
 from fanjoin.kernel.values.foreign import Reading, Rows, native
 from fanjoin.kernel.values.large import Reader, is_large
-from fanjoin.kernel.values.state import content_of, is_bulky, pickle_hash
+from fanjoin.kernel.values.state import content_of, is_bulky
+from fanjoin.kernel.values.table_hash import table_hash
 
 _MAX_DEPTH = 100
 _SPELT_MANY_WAYS = (Decimal, Fraction, datetime)
@@ -76,8 +77,8 @@ class _Fingerprinter:
         if isinstance(value, str):
             return b'"' + value.encode(errors="surrogatepass")
         try:
-            if isinstance(read := native(value), Rows) and read.is_huge:
-                return pickle_hash(value) or hex(id(value)).encode()
+            if isinstance(read := native(value), Rows) and read.is_long:
+                return table_hash(read).encode()
             if type(value := read) is dict or isinstance(value, Mapping):
                 pairs = [self.of(key, depth) + self.of(each, depth) for key, each in value.items()]
                 return b"{" + b"".join(sorted(pairs))

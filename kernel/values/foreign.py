@@ -13,7 +13,7 @@ from dataclasses import is_dataclass
 from enum import Enum
 from fractions import Fraction
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import chain, islice
 from numbers import Integral, Rational, Real
 from operator import methodcaller
 from typing import Any
@@ -21,10 +21,13 @@ from typing import Any
 MAX_CELLS = 400_000
 """A table with more is never read whole. Where it is written out or stored, its first rows stand for it."""
 
+_MOST_CELLS_COMPARED = 20_000
 _CELLS_IN_A_HEAD = 3000
 _CELLS_IN_A_SLICE = 5000
 _MOST_LABELS = 1000
 _ITEMS_SAMPLED = 100
+_LEVELS_SAMPLED = 10
+_HOLDERS = frozenset({dict, list, tuple})
 _OWN = frozenset({str, int, float, bool, type(None), list, dict, tuple, bytes})
 
 
@@ -47,8 +50,14 @@ class NotKept(LookupError):
         super().__init__("only its first rows were kept while the run was stopped; fetch it again")
 
 
-class Rows(Reading, Sequence[Any]):
+@Sequence.register  # as a subclass, it would slow down each isinstance test for it
+class Rows(Reading):
     """The items of a table or an array. `read(start, stop)` gives some of them."""
+
+    source: object = None
+    """The table itself."""
+    stored_hash: str | None = None
+    """What a journal has for it, if it stands in for a long table."""
 
     def __init__(self, length: int, read: Callable[[int, int], list[Any]]) -> None:
         self._length, self._read = length, read
@@ -73,9 +82,7 @@ class Rows(Reading, Sequence[Any]):
         return self._read(first, last + 1)[:: places.step]
 
     def __iter__(self) -> Iterator[Any]:
-        step = max(_CELLS_IN_A_SLICE // self.width, 1)
-        for start in range(0, self._length, step):
-            yield from self[start : start + step]
+        return chain.from_iterable(self.slices())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list | Rows) and len(self) == len(other) and self[:] == other[:]
@@ -93,12 +100,21 @@ class Rows(Reading, Sequence[Any]):
         return self._length * self.width
 
     @property
+    def is_long(self) -> bool:
+        """Whether it is compared by its hash, and not cell by cell."""
+        return self.cells > _MOST_CELLS_COMPARED
+
+    @property
     def is_huge(self) -> bool:
         return self.cells > MAX_CELLS
 
     def head(self) -> list[Any]:
-        """All the items, or the first of a huge table."""
-        return list(self[: max(_CELLS_IN_A_HEAD // self.width, 1)] if self.is_huge else self)
+        """The first items, which stand for a table where all would be too many."""
+        return list(self[: max(_CELLS_IN_A_HEAD // self.width, 1)])
+
+    def slices(self) -> Iterator[list[Any]]:
+        step = max(_CELLS_IN_A_SLICE // self.width, 1)
+        return (self[start : start + step] for start in range(0, self._length, step))
 
 
 def native(value: Any) -> Any:
@@ -107,9 +123,12 @@ def native(value: Any) -> Any:
     if kind in _OWN or (read := _reader_of(kind)) is None:
         return value
     try:
-        return read(value)
+        reading = read(value)
     except Exception:  # it only looks like what the reader knows
         return value
+    if isinstance(reading, Rows):
+        reading.source = value
+    return reading
 
 
 def table_cells(value: Any) -> int | None:
@@ -136,14 +155,16 @@ def all_native(value: Any) -> Any:
 
 def holds_foreign(value: Any) -> bool:
     """To judge by its first items, since a large value must not be gone through for every call."""
-    found = [value]
-    for each in found:
-        if (kind := type(each)) in (dict, list, tuple):
-            found += islice(
-                each.values() if kind is dict else each, min(_ITEMS_SAMPLED, 10 * _ITEMS_SAMPLED - len(found))
-            )
-        elif kind not in _OWN and is_foreign(each):
+    level = [value]
+    for _ in range(_LEVELS_SAMPLED):
+        kinds = set(map(type, level))
+        if not kinds <= _OWN and any(map(is_foreign, level)):
             return True
+        if kinds.isdisjoint(_HOLDERS):
+            break
+        parts = [each.values() if type(each) is dict else each for each in level if type(each) in _HOLDERS]
+        most = max(_ITEMS_SAMPLED * 10 // len(parts), 1)
+        level = [each for part in parts for each in islice(part, most)]
     return False
 
 
@@ -313,10 +334,16 @@ def _arrow_column(method: str, column: Any) -> Rows:
     def read(start: int, stop: int) -> list[Any]:
         items = getattr(column.slice(start, stop - start), method)()
         if str(getattr(column, "dtype", None) or column.type) in ("Float32", "float"):
-            items = [each and float(f"{each:.7g}") for each in items]
+            items = [each and _shortest(each) for each in items]
         return list(map(_cells_within, items))
 
     return Rows(len(column), read)
+
+
+def _shortest(number: float) -> float:
+    """A 32-bit float with the fewest digits that tell it from its neighbours: 0.1, not 0.10000000149."""
+    rounded = (float(f"{number:.{digits}g}") for digits in range(6, 10))
+    return next((each for each in rounded if array.array("f", [each])[0] == number), number)
 
 
 def _arrow_table(labels: Iterable[str], columns: Sequence[Any], length: int) -> Rows:

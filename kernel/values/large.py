@@ -11,8 +11,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fanjoin.kernel.values.foreign import is_foreign, table_cells
+from fanjoin.kernel.values.foreign import Rows, is_foreign, native, table_cells
 from fanjoin.kernel.values.state import State, is_bulky, is_record, state_of
+from fanjoin.kernel.values.table_hash import hash_in_steps
 
 LARGE_WEIGHT = 2000
 """In items. A few milliseconds of work."""
@@ -84,6 +85,9 @@ def slices(value: Any, depth: int) -> Iterator[list[tuple[Any, int]]]:
 
 
 async def read_ahead(part: Any, depth: int, reader: Reader, pause: Pause) -> None:
+    if isinstance(rows := native(part), Rows) and rows.is_long:
+        for _ in hash_in_steps(rows):
+            await pause()
     read: list[tuple[list[Any], State | None]] = []
     for taken in slices(part, depth):
         for each, level in taken:

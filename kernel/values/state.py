@@ -22,6 +22,7 @@ from pydantic import BaseModel
 
 from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.foreign import Rows, is_foreign, native
+from fanjoin.kernel.values.table_hash import pickle_hash
 
 MAX_STORED_CHARS = 100_000_000
 _MANY_ITEMS = 32
@@ -63,7 +64,9 @@ def is_bulky(value: Any) -> bool:
         return len(value) >= _MANY_ITEMS
     if _model_fields(value.__class__) is not None:
         return not all(map(_is_slight, vars(value).values())) or bool(value.__pydantic_extra__)
-    return isinstance(value, bytes) or (isinstance(rows := native(value), Rows) and len(rows) >= _MANY_ITEMS)
+    if isinstance(rows := native(value), Rows):
+        return len(rows) >= _MANY_ITEMS and not rows.is_huge  # of which only the first rows are written
+    return isinstance(value, bytes)
 
 
 def _is_slight(value: object) -> bool:
@@ -171,22 +174,11 @@ def _content(record: Any) -> object:
     return record.__dict__, record.__pydantic_extra__, record.__pydantic_private__
 
 
-def pickle_hash(value: object) -> bytes | None:
-    """A library's own pickle is the quickest way to read all of its table. `None` if it has none."""
-    try:
-        hashed = hashlib.sha256()
-        pickle.Pickler(SimpleNamespace(write=hashed.update), protocol=5).dump(value)
-    except Exception:
-        return None
-    return hashed.digest()
-
-
 def _foreign_data(value: Any) -> object:
     if not isinstance(read := native(value), Rows):
         return dict(read) if isinstance(read, dict) else repr(read)
-    if read.is_huge:  # no more of it is ever written out
-        return len(read), read.head()
-    return (read is not value and pickle_hash(value)) or read.head()
+    pickled = read.stored_hash or (read is not value and pickle_hash(value))
+    return pickled or (read.head() if read.is_huge else list(read))
 
 
 def _data(value: Any) -> object:

@@ -14,6 +14,7 @@ from typing import Any
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tasks.references import Reference, kind_of
 from fanjoin.kernel.tools.tool import AnyTool
+from fanjoin.kernel.values.foreign import native
 from fanjoin.planners.interpreter import lists, operations
 from fanjoin.planners.interpreter.lists import Arriving, Frame, Spliced
 
@@ -118,7 +119,7 @@ class Call(Term):
     made: int = 0
 
     async def value(self, frame: Frame) -> Any:
-        args = {name: _argument(frame, await each.value(frame)) for name, each in self.args.items()}
+        args = {name: _argument(frame, each, await each.value(frame)) for name, each in self.args.items()}
         if self.made == (limit := frame.bounds.plan.max_each):
             raise Rejected(f"too many calls: a loop may call {self.tool.name} {limit:,} times")
         self.made += 1
@@ -127,9 +128,14 @@ class Call(Term):
         return frame.plan.add(self.tool, args, after=self.after, id=(*frame.key, *self.place) or (0,))
 
 
-def _argument(frame: Frame, value: Any) -> Any:
-    """The plan would copy a list or a dict in search of references, which a value cannot hold."""
-    return frame.plan.derive(lambda: value, label="...") if type(value) in (list, tuple, dict) else value
+def _argument(frame: Frame, term: Term, value: Any) -> Any:
+    """The plan would copy a list or a dict in search of references, which a value cannot hold.
+
+    And it would take a null that was looked up for one that was written, which asks for a default.
+    """
+    is_missing = native(value) is None and not (isinstance(term, Known) and term.whole is None)
+    is_derived = is_missing or type(value) in (list, tuple, dict)
+    return frame.plan.derive(lambda: value, label="...") if is_derived else value
 
 
 @dataclass(slots=True, eq=False)

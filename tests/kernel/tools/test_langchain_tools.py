@@ -3,7 +3,7 @@
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from fanjoin import Attachment, tool
 from fanjoin.cli.options.toolkits import load
@@ -105,6 +105,38 @@ async def test_injected_arguments_are_not_the_models_to_give(lc):
     result = await run_plan('1. whoami(1)\n2. whoami(1, user="root")', [whoami])
     assert (tool(whoami).parameters, states(result)) == (["n"], ["done", "rejected"])
     assert result.tasks[0].value == {"user": "guest", "has_id": True}
+
+
+def test_a_tool_that_needs_an_injected_argument_is_refused_at_once(lc):
+    def greet(name: str, user: Annotated[str, lc.InjectedToolArg]):
+        """Greet."""
+
+    class Greet(lc.BaseTool):
+        name: str = "greet"
+        description: str = "Greet."
+
+        def _run(self, user: Annotated[str, lc.InjectedToolArg]): ...
+
+    for each in (lc.tool(greet), lc.tool(greet, args_schema=City), Greet()):
+        with pytest.raises(TypeError, match="'greet': nothing here can inject its argument 'user'"):
+            Toolbox([each])
+
+
+async def test_aliases_handlers_and_a_name_that_plans_keep_for_themselves(lc):
+    class Trip(BaseModel):
+        start: int = Field(alias="from")
+
+    def finish(start):
+        if start < 0:
+            raise lc.ToolException("a secret")
+        return start + 1
+
+    made = lc.StructuredTool.from_function(
+        finish, description="Go.", args_schema=Trip, handle_tool_error=lambda _: "no such stop"
+    )
+    done, failed = (await run_plan("1. tool_finish(1)\n2. tool_finish(-1)", [made])).tasks
+    assert (done.value, failed.state) == (2, "failed")
+    assert ("no such stop" in failed.feedback, "secret" in failed.feedback) == (True, False)
 
 
 @pytest.mark.parametrize("is_handled", [False, True])

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Unpack
 from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool, StrictStr
 from typing_extensions import Doc, TypedDict
 
 from fanjoin import Attachment, Compiler, ReAct, tool
@@ -114,6 +114,11 @@ def test_references_into_components_are_shown_and_offered_as_definitions():
         tool(take, returns={"type": "list"})
 
 
+def test_a_reference_to_nothing_is_shown_by_its_name_and_allows_anything():
+    made = tool(take, schema={"properties": {"pet": {"$ref": "#/components/schemas/Pet"}}})
+    assert (listed(made), made.signature.validate({"pet": [1]})) == ("take(pet?: Pet)", {"pet": [1]})
+
+
 def test_alternatives_at_the_root_are_one_object_to_a_provider_and_are_still_checked():
     by_id = {"properties": {"by": {"const": "id"}, "id": {"type": "integer"}}, "required": ["by", "id"]}
     by_name = {
@@ -141,6 +146,7 @@ async def book(
     size: Literal[1, 2] = 1,
     unit: Literal["kg", "mW", "MW"] = "kg",
     pet: Cat | Dog | None = None,
+    most: int | Literal["all"] = "all",
     slots: dict[str, Slot] | None = None,
     µ: int = 0,
 ): ...
@@ -170,6 +176,8 @@ def validated(made, args):
             {"year": "1999", "price": "2.5", "sure": "True", "size": "2"},
             {"year": 1999, "price": 2.5, "sure": True, "size": 2},
         ),
+        ({"most": "12", "year": 1999.0}, {"most": 12, "year": 1999}),
+        ({"year": 1999.0}, {"year": 1999}),
         ({"year": 1999.0, "name": 7, "unit": "KG"}, {"year": 1999, "name": "7"}),
         ({"name": '{"a": 1}', "year": "1"}, {"name": '{"a": 1}', "year": 1}),
         ({"pet": {"kind": "dog", "tag": "7"}}, {"pet": {"kind": "dog", "tag": 7}}),
@@ -208,6 +216,7 @@ def test_other_arguments_are_rejected_by_name(made, given):
 def test_bytes_go_to_a_schema_only_as_text_or_as_the_base64_that_it_asks_for():
     made = tool(take, schema={"properties": {"file": {"type": "string", "format": "byte"}, "note": {}}})
     assert made.signature.validate({"file": b"\xff", "note": b"hi"}) == {"file": "/w==", "note": "hi"}
+    assert [made.signature.validate({"file": each})["file"] for each in (b"a,b", b"YSxi")] == ["YSxi"] * 2
     with pytest.raises(Rejected, match="bytes that are not text"):
         made.signature.validate({"note": b"\xff"})
 
@@ -218,7 +227,51 @@ async def test_a_native_call_is_mended_too():
     assert (result.tasks[0].tool, result.tasks[0].value) == ("take", {"year": 1999})
 
 
-async def test_a_write_is_not_repeated_in_another_spelling():
+@pytest.mark.parametrize("given", [{"sure": "yes"}, {"sure": 1}, {"code": 1.10}])
+def test_a_strict_type_stays_strict(given):
+    async def erase(sure: StrictBool = False, code: StrictStr = ""): ...
+
+    with pytest.raises(Rejected, match=f"bad arguments: {next(iter(given))}"):
+        tool(erase).signature.validate(given)
+
+
+def test_what_a_schema_allows_is_not_mended():
+    forms = [{"properties": {"age": {"type": "integer"}}, "required": ["age"]}, {"properties": {"name": {}}}]
+    made = tool(take, schema={"properties": {"change": {"anyOf": forms}}})
+    assert made.signature.validate({"change": {"age": None}}) == {"change": {"age": None}}
+
+
+@pytest.mark.parametrize("has_schema", [False, True])
+@pytest.mark.parametrize(
+    ("call", "runs"),
+    [
+        ("erase($1.id)", False),
+        ("erase(each([$1.id]))", False),
+        ("[erase(row.id) for row in [$1]]", False),
+        ('erase(slot={"hour": 9, "rooms": $1.id})', False),
+        ("erase(slot=$1.slot)", False),
+        ("erase(None, $1.id)", True),
+        ("[erase(None, row.id) for row in [$1]]", True),
+        ('erase(slot={"hour": $1.slot.hour, "rooms": None})', True),
+    ],
+)
+async def test_a_write_takes_no_default_for_what_a_lookup_did_not_find(has_schema, call, runs):
+    erased = []
+
+    async def find():
+        return {"id": None, "slot": {"hour": 9, "rooms": None}}
+
+    async def erase(customer: str = "all", slot: Slot | None = None):
+        erased.append(customer)
+
+    made = tool(erase, effect="write", schema=tool(erase).schema if has_schema else None)
+    result = await run_plan(f"1. find()\n2. {call}", [find, made])
+    assert erased == ["all"] * runs
+    assert runs or "bad arguments" in result.tasks[1].error
+
+
+@pytest.mark.parametrize("spelling", ["""'{"item": "a"}'""", "\"{'item': 'a'}\""])
+async def test_a_write_is_not_repeated_in_another_spelling(spelling):
     class Order(BaseModel):
         item: str
         key: str = Field(default_factory=lambda: uuid4().hex)
@@ -226,9 +279,7 @@ async def test_a_write_is_not_repeated_in_another_spelling():
     @tool(effect="write")
     async def buy(order: Order, count: int = 1): ...
 
-    model = Scripted(
-        '1. buy({"item": "a"})\n2. join()', """3. buy('{"item": "a"}', None)\n4. join()""", "Done."
-    )
+    model = Scripted('1. buy({"item": "a"})\n2. join()', f"3. buy({spelling}, None)\n4. join()", "Done.")
     result = await solve(Compiler(), model, [buy])
     assert [task.cause for task in result.tasks] == [None, "repeat"]
 

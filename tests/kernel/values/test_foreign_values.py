@@ -1,10 +1,11 @@
 """Tables, arrays, rows and other libraries' numbers read as plain data. Other bytes than text are a note."""
 
 import array
+import asyncio
 import json
 import sqlite3
 from collections import UserList, deque
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
 from importlib import import_module
@@ -14,7 +15,7 @@ import pytest
 from pydantic import BaseModel, computed_field
 
 from fanjoin import Compiler, Kernel, tool
-from fanjoin.kernel.values import foreign
+from fanjoin.kernel.values import codec, foreign
 from fanjoin.kernel.values.convert import digest, preview, to_json, to_text
 from fanjoin.kernel.values.fingerprint import fingerprint
 from support.journals import Notebook
@@ -212,8 +213,8 @@ def test_how_each_kind_is_written():
         (np.array(["2024-01-02", "NaT"], dtype="M8[ns]"), ["2024-01-02T00:00:00", None]),
         (pl.DataFrame({"d": [date(2024, 1, 2)], "f": [float("nan")]}), [{"d": "2024-01-02", "f": None}]),
         (
-            [pl.Series([0.1], dtype=pl.Float32), pa.chunked_array([[1], [None]]), pa.scalar(2)],
-            [[0.1], [1, None], 2],
+            [pl.Series([0.1, 123456.78], dtype=pl.Float32), pa.chunked_array([[1], [None]]), pa.scalar(2)],
+            [[0.1, 123456.78], [1, None], 2],
         ),
     ]
     for value, plain in cases:
@@ -224,11 +225,106 @@ def test_how_each_kind_is_written():
 def test_frames_that_differ_in_one_middle_row_are_told_apart():
     import pandas
 
-    for length in (70, 500_000):
+    for length in (70, 30_000, 500_000):
         one = pandas.DataFrame({"n": range(length)})
         (other := one.copy()).loc[length // 2, "n"] = -1
         assert fingerprint(one) == fingerprint(one.copy()) != fingerprint(other)
-        assert length > 70 or digest(one) != digest(other)
+        assert digest(one) == digest(one.copy()) != digest(other)
+
+
+@slow
+@pytest.mark.parametrize("length", [30_000, 500_000])
+async def test_an_approval_does_not_cover_a_table_that_is_changed_in_the_middle(length):
+    numbers, saved = Libraries().numpy.zeros(length), []
+
+    async def approver(call, context):
+        numbers[length // 2] = 1
+        return True
+
+    save = tool(lambda data: saved.append(data), name="save", effect="write", approval=True)
+    result = await run_plan("1. load()\n2. save($1)", [giving(numbers), save], approver=approver)
+    assert (saved, "changed after they were shown" in result.tasks[1].error) == ([], True)
+
+
+@slow
+async def test_a_long_table_is_read_once_and_in_turns(monkeypatch):
+    read, turns = [], []
+    monkeypatch.setattr(foreign, "_items", lambda part: read.append((len(turns), len(part))) or part.tolist())
+
+    async def count_turns():
+        for _ in range(300):
+            turns.append(await asyncio.sleep(0))
+
+    counting = asyncio.create_task(count_turns())
+    save = tool(lambda data: None, name="save", effect="write")
+    result = await run_plan("1. load()\n2. save($1)", [giving(Libraries().numpy.arange(100_001)), save])
+    await counting
+    slices = [turn for turn, length in read if length == 5000]
+    assert states(result) == ["done"] * 2
+    assert 20 <= len(set(slices)) <= len(slices) < 30  # the prompt needs a few more than its twenty
+
+
+def frames(use):
+    pd, np = use.pandas, use.numpy
+    times = pd.to_datetime(["2024-01-02 03:04:05.000000006", None]).tz_localize("Europe/Oslo")
+    mixed = {"t": times, "c": pd.Categorical(["a", "b"]), "i": pd.array([1, None]), "f": [0.1, np.nan]}
+    return [
+        pd.DataFrame(mixed, index=[7, 3]),
+        pd.DataFrame(CITIES).astype({"city": object}),
+        pd.DataFrame(CITIES).groupby("city").agg({"n": ["min", "max"]}),
+        pd.DataFrame(np.ones((15_000, 2))),
+        pd.DataFrame(CITIES).groupby("city").n.sum(),
+        pd.Series([1, 2]),
+        np.array([[0.1, np.nan]], dtype="f4"),
+        use.polars.DataFrame(CITIES),
+        use.pyarrow.Table.from_pylist(CITIES),
+    ]
+
+
+async def approved_overnight(value, hint=Any):
+    saved = []
+
+    @tool(effect="write", approval=True)
+    async def save(table: hint):
+        saved.append(table)
+
+    model = Scripted("1. load()\n2. save($1)\n3. join()", "Finish(done)")
+    async with Kernel(Compiler(), model=model, tools=[giving(value), save], journal=Notebook()) as kernel:
+        paused = await kernel.run("Save it.", run_id="r")
+        return await kernel.resume("r", approve=[paused.pending[0].id]), saved
+
+
+@slow
+async def test_a_frame_is_the_same_frame_after_a_resume():
+    for frame in frames(Libraries()):
+        for hint in (Any, type(frame)):
+            result, [saved] = await approved_overnight(frame, hint)
+            assert (result.status, type(saved), repr(saved)) == ("finished", type(frame), repr(frame))
+            assert saved is not frame
+            assert repr(getattr(saved, "dtypes", None)) == repr(getattr(frame, "dtypes", None))
+
+
+@slow
+async def test_a_frame_that_would_come_back_changed_is_not_given_to_a_tool():
+    pandas = Libraries().pandas
+    for columns in ({"a": [[1], [2]]}, {"a": [1, "x"]}, {"a": [1], 2: [3]}, {"a": range(500_000)}):
+        result, saved = await approved_overnight(pandas.DataFrame(columns))
+        assert (saved, "fetch that again" in result.tasks[1].error) == ([], True)
+
+
+@slow
+async def test_without_its_library_a_stored_frame_is_still_its_rows(monkeypatch):
+    monkeypatch.setattr(codec, "from_file", lambda kind, data: None)
+    _, saved = await approved_overnight(Libraries().pandas.DataFrame(CITIES), list[dict])
+    assert saved == [CITIES]
+
+
+@slow
+def test_a_timestamp_keeps_its_nanoseconds_for_a_tool_that_takes_a_datetime():
+    async def log(at: datetime): ...
+
+    at = Libraries().pandas.Timestamp(1)
+    assert tool(log).signature.validate({"at": at})["at"] is at
 
 
 @pytest.mark.parametrize(
@@ -306,10 +402,14 @@ async def test_a_write_is_found_in_a_journal_that_took_its_argument_for_text(mon
     async def save(data):
         saved.append(data)
 
+    async def branch(run, data):
+        await run.call(save, {"data": data})
+        await run.call(tool(echo, approval=True), {"value": data})
+
     class Workflow:
         async def solve(self, run, question):
-            await run.call(save, {"data": array.array("i", [1])})
-            return await run.call(tool(giving("Done."), approval=True), {})
+            await run.map(branch, [array.array("i", [1])])
+            return "Done."
 
     async with Kernel(Workflow(), model=Scripted(""), tools=[save], journal=Notebook()) as kernel:
         with monkeypatch.context() as earlier:
