@@ -13,6 +13,8 @@ CLASS_TITLE = "class "
 
 _COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
 _HOLDERS = ("$defs", "definitions")
+_BY_NAME = (*_HOLDERS, "properties", "patternProperties", "schemas")
+_DATA = ("default", "const", "enum", "example", "examples")
 _MOST_ALTERNATIVES = 200
 
 
@@ -150,6 +152,12 @@ def with_definitions(schema: Schema) -> dict[str, Any]:
 
 
 def _rewritten(schema: Any, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> Any:
-    if isinstance(schema, Mapping):
-        return rewrite({key: _rewritten(each, rewrite) for key, each in schema.items()})
-    return [_rewritten(each, rewrite) for each in schema] if isinstance(schema, list) else schema
+    if not isinstance(schema, Mapping):
+        return [_rewritten(each, rewrite) for each in schema] if isinstance(schema, list) else schema
+    parts = dict(schema)
+    for key, part in schema.items():
+        if key in _BY_NAME and isinstance(part, Mapping):
+            parts[key] = {name: _rewritten(each, rewrite) for name, each in part.items()}
+        elif key not in _DATA:
+            parts[key] = _rewritten(part, rewrite)
+    return rewrite(parts)

@@ -180,7 +180,7 @@ class SchemaSignature(Signature):
         return plain
 
 
-def _mendable(error: ValidationError) -> set[object]:
+def _mendable(error: ValidationError) -> set[int | str]:
     """The arguments at fault, but for those that a strict type has refused to convert."""
     faults = [each for each in error.errors(include_url=False) if each["loc"]]
     strict = {
@@ -248,6 +248,12 @@ class _PlainSchema(GenerateJsonSchema):
     def dataclass_schema(self, schema: Any) -> dict[str, Any]:
         return _with_notes(super().dataclass_schema(schema), schema["cls"])
 
+    def named_tuple_schema(self, schema: Any) -> dict[str, Any]:
+        return _with_notes(super().named_tuple_schema(schema), schema["cls"])
+
+    def call_schema(self, schema: Any) -> dict[str, Any]:  # a named tuple, in earlier versions of pydantic
+        return _with_notes(super().call_schema(schema), schema["function"])
+
     def model_schema(self, schema: Any) -> dict[str, Any]:
         return _with_notes(super().model_schema(schema), schema["cls"])
 
@@ -257,11 +263,15 @@ def _with_notes(schema: dict[str, Any], kind: Any) -> dict[str, Any]:
     with suppress(NameError, TypeError):  # only pydantic can find a class that is local to a function
         if isinstance(kind, type) and issubclass(kind, BaseModel):
             fields = kind.model_fields.items()
-            hints = {each.alias or name: each.rebuild_annotation() for name, each in fields}
+            hints = {
+                key: each.rebuild_annotation() for name, each in fields for key in (name, each.alias or name)
+            }
         else:
             hints = get_type_hints(kind, include_extras=True)
         for name, field in schema.get("properties", {}).items():
             _add_notes(field, hints.get(name))
+        for name, item in zip(getattr(kind, "_fields", ()), schema.get("prefixItems", ()), strict=False):
+            _add_notes(item, Annotated[hints.get(name, Any), name])
     return schema
 
 

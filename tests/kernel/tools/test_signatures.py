@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Literal, Unpack
+from typing import Annotated, Literal, NamedTuple, Unpack
 from uuid import uuid4
 
 import pytest
@@ -77,6 +77,30 @@ def test_all_that_hints_say_is_shown():
         "  Tree = {children: list[Tree]}",
     ]
     assert tool(plan).schema["properties"]["stop"]["description"] == "A stop code"
+
+
+class Hour(NamedTuple):
+    start: Annotated[int, "From 0 to 23"]
+    end: int
+
+
+class Count(BaseModel):
+    n: Annotated[int, "Of rooms"] = Field(alias="N")
+
+
+def test_a_named_tuples_fields_and_the_notes_on_an_aliased_one_are_shown():
+    async def free(hour: Hour) -> Count: ...
+
+    assert "[integer (From 0 to 23; start), integer (end)]" in listed(free)
+    assert listed(free).endswith("-> {n: integer (Of rooms)}")
+
+
+def test_a_default_is_not_taken_for_a_schema():
+    column = {"default": {"nullable": True}}
+    made = tool(
+        take, schema={"properties": {"column": column, "default": {"type": "string", "nullable": True}}}
+    )
+    assert made.schema["properties"] == {"column": column, "default": {"type": ["string", "null"]}}
 
 
 def test_a_deep_type_is_shown_to_its_end_and_a_doubling_one_stays_short():
