@@ -101,10 +101,10 @@ class Ledger:
         self._chain: tuple[Ledger, ...] = (self, *parent._chain) if parent else (self,)
         self._spent: dict[str, float] = {"model_calls": 0, "tool_calls": 0, "tokens": 0, "cost": 0}
         self._reserved: dict[str, float] = {"tokens": 0, "cost": 0}
-        self._settled: Notifier = parent._settled if parent else Notifier()
+        self.changed: Notifier = parent.changed if parent else Notifier()
         self._requests = 0
         """How many have a reservation or wait for one."""
-        self._kept = 0
+        self._kept = self._kept_tentatively = 0
         self.refusal: str | None = None
 
     @property
@@ -137,13 +137,22 @@ class Ledger:
             self.refusal = None
 
     @contextmanager
-    def keeping_model_call(self) -> Iterator[None]:
+    def keeping_model_call(self, tentatively: bool) -> Iterator[None]:
         """Meanwhile, this ledger and those within it must leave one model call of every cap."""
-        self._kept += 1
+        self._kept += not tentatively
+        self._kept_tentatively += tentatively
         try:
             yield
         finally:
-            self._kept -= 1
+            self._kept -= not tentatively
+            self._kept_tentatively -= tentatively
+            self.changed.notify_all()
+
+    @property
+    def may_need_next_call(self) -> bool:
+        """Whether the next model call could be one that is kept tentatively."""
+        tentative = sum([ledger._kept_tentatively for ledger in self._chain])
+        return tentative > 0 and 0 < self.left("model_calls") <= tentative
 
     def refusals(self) -> Sequence[str | None]:
         for ledger in self._chain:
@@ -210,7 +219,7 @@ class Ledger:
                 wanted = max_tokens or await self._fair_cap(input_tokens, rates, longest)
                 if reservation := self._try_to_reserve(input_tokens, rates, wanted):
                     return reservation
-                await self._settled.wait()
+                await self.changed.wait()
         except BaseException:
             self._count_request(-1)
             raise
@@ -253,7 +262,7 @@ class Ledger:
             for kind, amount in reservation.amounts.items():
                 ledger._reserved[kind] -= amount
             ledger._spend(usage)
-        self._settled.notify_all()
+        self.changed.notify_all()
 
     def _spend(self, usage: Usage) -> None:
         self._spent["tokens"] += usage.input_tokens + usage.output_tokens

@@ -96,21 +96,26 @@ class Run:
         """Why the budget has refused a call, if it has. An answer given after that is only `partial`."""
         return self._scope.ledger.exhausted
 
-    @property
-    def is_last_model_call(self) -> bool:
-        """Whether the budget allows just one more. Never so for a budget's first call, or in a replay."""
-        return self._scope.ledger.is_at_last_model_call and self._scope.services.control.is_live
+    def keep_model_call(self, *, tentatively: bool = False) -> AbstractContextManager[None]:
+        """Within this block, tools and nested planners must leave a model call, to read their results.
 
-    def keep_model_call(self) -> AbstractContextManager[None]:
-        """Within this block, tools and nested planners must leave a model call, to read their results."""
-        return self._scope.ledger.keeping_model_call()
-
-    def mark_partial(self, is_partial: bool) -> None:
-        """Before the last model call, make this planner `exhausted`, so that no tool starts any more.
-
-        `False` takes that back, for an answer that has proved to be whole.
+        Args:
+            tentatively: It is not yet known whether one is needed, so whoever wants the last call waits for
+                the block to end. Await no task within it.
         """
-        self._scope.ledger.mark_partial(is_partial)
+        return self._scope.ledger.keeping_model_call(tentatively)
+
+    def mark_last_call(self, *, is_partial: bool = True) -> bool:
+        """If the next model call is the budget's last, make this planner `exhausted`, and give `True`.
+
+        Then no tool starts, and the answer is only `partial`. `is_partial=False` takes that back, for an
+        answer that has proved to be whole. Neither a budget's first call nor a replayed one is marked.
+        """
+        ledger = self._scope.ledger
+        if is_partial and not (ledger.is_at_last_model_call and self._scope.services.control.is_live):
+            return False
+        ledger.mark_partial(is_partial)
+        return is_partial
 
     def earlier_turns(self, *, native: bool = False) -> list[Message]:
         """The `history` as a model should be sent it, with the calls of each turn written out.

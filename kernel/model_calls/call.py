@@ -67,6 +67,8 @@ class LiveReply(RetriedCall[bool]):
     async def open(self, path: str, *, is_read_early: bool) -> None:
         """A reply that `is_read_early` may be acted on before it ends, so it is recorded as it comes."""
         await self._services.control.wait_until_live(is_harmless=True)
+        while self.scope.ledger.may_need_next_call:
+            await self._services.idle.wait(self.scope.ledger.changed.wait())
         self._is_read_early, now = is_read_early, self._services.recorder.now()
         self.call = ModelCall(path=path, model=self._model.name, purpose=self._request.purpose, ready=now)
         self._begin()

@@ -24,7 +24,7 @@ from fanjoin.planners.language.linker import Finish, Lines
 from fanjoin.planners.language.statements import Statement
 from fanjoin.planners.language.stray_calls import STRAY_CALL, tries_to_call
 from fanjoin.planners.toolkit.asking import ask_and_read
-from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call
+from fanjoin.planners.toolkit.last_call import announce_last_call, requests_for_partial, settle_last_call
 from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
@@ -162,10 +162,16 @@ class _Compilation:
         )
 
     async def _last_call(self, results: str, reason: str) -> str:
-        reading = await self._ask("join", results, LAST_CALL.format(reason=reason), is_streamed=False)
-        async for _ in reading:
-            return ""
-        return "" if reading.broken else self._answer(reading) or ""
+        for request in requests_for_partial(self._run, reason):
+            reading = await self._ask("join", results, request, is_streamed=False)
+            if (
+                await anext(reading, None) is None
+                and not reading.broken
+                and (answer := self._answer(reading))
+            ):
+                return answer
+            self._messages.pop()
+        return ""
 
     async def _run_reply(self, purpose: str, *texts: str, may_plan: bool = True) -> _Round:
         """Ask the model, and run the tasks in its reply as they stream."""
@@ -182,11 +188,12 @@ class _Compilation:
     ) -> _Round:
         round = _Round()
         if self._run.exhausted and any(map(_is_finish, await reading.read_ahead())):
-            self._run.mark_partial(False)  # this plan needs no further model call
+            self._run.mark_last_call(is_partial=False)  # this plan needs no further model call
         with ExitStack() as until_settled:
             async with self._run.plan() as plan:
                 max_tasks = self._settings.max_tasks if may_plan else 0
-                finish, round.note = await self._link(reading, plan, max_tasks)
+                with self._run.keep_model_call(tentatively=True):
+                    finish, round.note = await self._link(reading, plan, max_tasks)
                 if finish is None:
                     until_settled.enter_context(self._run.keep_model_call())
         parser, round.tasks = reading.parser, plan.tasks
@@ -195,7 +202,7 @@ class _Compilation:
             await self._finish(finish, plan, round)
         elif answer := self._answer(reading):
             rounds = self._rounds if may_plan else 0  # then the budget has taken nothing from it
-            answer = settle_last_call(self._run, parser.text, answer, rounds=rounds)
+            answer = settle_last_call(self._run, parser.text, answer, rounds=rounds, is_text=True)
             round.answered, round.answer = bool(answer), answer
         elif parser.answer:
             round.note = STRAY_CALL

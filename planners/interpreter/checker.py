@@ -14,6 +14,7 @@ from fanjoin.kernel.tools.names import known_name, tool_named
 from fanjoin.kernel.tools.tool import AnyTool, Toolbox
 from fanjoin.planners.interpreter import operations, terms, trees
 from fanjoin.planners.interpreter.operations import FUNCTIONS, METHODS, OPERATORS, ORDERINGS
+from fanjoin.planners.interpreter.paths import with_backslashes
 from fanjoin.planners.interpreter.terms import Apply, Choice, Known, Let, ListOf, Loop, Target, Term, Variable
 
 BUILT_INS = (*FUNCTIONS, "ok", "each")
@@ -278,6 +279,9 @@ class Checker:
         after = self._names.after(trees.written_after(keywords.pop("after"))) if is_ordered else []
         named = by_name(tool.parameters, args, keywords)
         tool.signature.check_names(named.keys())
+        for name, each in named.items():
+            if isinstance(each, ast.Constant):
+                each.value = with_backslashes(tool, name, each.value)
         call = terms.Call(tool, {name: self._leaving(each) for name, each in named.items()}, after)
         call.shown = {name: trees.shown(each) for name, each in named.items()}
         call.each_parameter = next((name for name, each in named.items() if trees.has_each(each)), None)

@@ -21,7 +21,10 @@ _NO_MARK = re.compile(
 )
 _CODE_BLOCK = r"```.*?```"
 _JSON_STRING = r"""[{\[,:]\s{0,64}"(?:[^"\\\n]|\\.){0,10000}+"(?=\s{0,64}[,:}\]])"""
-_DATA = re.compile(f"{_CODE_BLOCK}|{_JSON_STRING}", re.DOTALL)
+_QUOTATION = r"""(?<![^\s(])["“`](?!\s)[^"“”`\n]++(?<!\s)["”`]"""
+_DATA = re.compile(f"{_CODE_BLOCK}|{_JSON_STRING}|{_QUOTATION}", re.DOTALL)
+_BARE_VALUE = re.compile(r"\S+|[^a-z].*")
+_CONCLUDES = re.compile(r"\b(?:so|therefore|thus|hence|actually),? \Z", re.IGNORECASE)
 _CLOSES_BOLD = re.compile(r"\A[^*\n]*\*\*\.?(?:\n|\Z)")
 
 
@@ -33,12 +36,24 @@ def after_last_label(text: str) -> str:
 
 
 def after_last_mark(text: str) -> str:
-    """For a reply that reasons first. A mark within code or JSON counts only if the reply is all fenced."""
+    """For a reply that reasons first. Marks in quotations, JSON or code count only if all is fenced."""
     fence = text.strip()
     is_fenced = fence.startswith("```") and fence.endswith("```") and fence.count("```") == 2
     prose = _without_data(text.replace("```", "   ") if is_fenced else text)
     marks = [each for mark in (*_MARKS, _WITHIN_A_LINE) for each in mark.finditer(prose)]
-    return _after_last(text, [each for each in marks if not _NO_MARK.match(prose, each.start())])
+    marks = [each for each in marks if not _NO_MARK.match(prose, each.start())]
+    if final := max((each.end() for each in marks if each.re is _MARKS[0]), default=0):
+        last = max(marks, key=lambda each: each.end())
+        marks = [each for each in marks if each.end() <= final or (each is last and _corrects(each, final))]
+    return _after_last(text, marks)
+
+
+def _corrects(mark: re.Match[str], start: int) -> bool:
+    """Whether a mark after `Final Answer:` gives a new answer, rather than being words of that one."""
+    before, after = mark.string[start : mark.start()], mark.string[mark.end() :].strip()
+    if "\n" in after or "Q:" in before:
+        return False
+    return bool(_BARE_VALUE.fullmatch(after) or _CONCLUDES.search(before))
 
 
 def after_best_mark(text: str) -> str:

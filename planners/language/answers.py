@@ -15,6 +15,7 @@ _INLINE_ANSWER = re.compile(r"\bFinal Answer\**:\**|\bAction: *Finish(?P<opener>
 _ONE_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
 _CLOSERS = {"(": ")）", "[": "]】"}
 _OPENERS = {"(": "(（", "[": "[【"}
+_VERDICTS = ("[complete]", "[incomplete]", "**[complete]**", "**[incomplete]**")  # see toolkit/last_call.py
 _TAIL_CHARS = 24
 _BLANK = " \t\r\n\ufeff"
 
@@ -91,6 +92,8 @@ class AnswerReader:
                 yield from self._in.skip(WHITESPACE)
             if (yield from self._in.take_word(THINKING_ENDS)):
                 self.reset()  # some chat templates open the block themselves
+            elif not self.begun and self._in.is_last_call() and (yield from self._in.take_word(_VERDICTS)):
+                continue
             elif not (yield from skip_thinking(self._in)):
                 return bool((yield from self._in.peek()))
 

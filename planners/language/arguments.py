@@ -6,7 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.planners.interpreter.checker import by_name
+from fanjoin.planners.interpreter.paths import with_backslashes
 from fanjoin.planners.language.backslashes import spell_out
 from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.language.scanner import LINE, Reading, Scanner
@@ -39,9 +41,14 @@ class Arguments:
 
     positional: list[Any] = field(default_factory=list)
     keywords: dict[str, Any] = field(default_factory=dict)
+    has_escapes: bool = field(default=False, compare=False, repr=False)
+    """Whether escapes in its strings may have to be undone. Journal format 1 never did that."""
 
-    def by_name(self, parameters: list[str]) -> dict[str, Any]:
-        return by_name(parameters, self.positional, self.keywords)
+    def by_name(self, tool: AnyTool) -> dict[str, Any]:
+        named = by_name(tool.parameters, self.positional, self.keywords)
+        if not self.has_escapes:
+            return named
+        return {name: with_backslashes(tool, name, value) for name, value in named.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +98,7 @@ class ArgumentReader:
     def arguments(self) -> Reading[Arguments]:
         """Read from just after a call's opening parenthesis, through its closing one."""
         self._open_parens = 1
-        found = Arguments()
+        found = Arguments(has_escapes=not self._in.is_format_1)
         while (char := (yield from self._blank())) != ")":
             if char.isalpha() or char.isidentifier():
                 keyword, value = yield from self._keyword_or_value()

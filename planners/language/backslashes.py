@@ -56,9 +56,9 @@ _BREAK = re.compile(r"\\n")
 _SURE_BREAK = re.compile(r"\\n(?=[A-Z])")
 _BREAK_IN_PATH = re.compile(r"""\\n(?![a-z0-9_])|(?:[\s.,;!?"']\)?|\\n|\.[a-zA-Z]\w{0,4})\\n""")
 _FOLDER = re.compile(r"\\n[a-z][\w-]{1,255}+(?=\\)")
+_HALF_DOUBLED_PATH = re.compile(rf"\A[A-Za-z]:(?:{_PAIR}[\w-]++)++\\[ntr][a-z]\S*\Z")
 _PERHAPS_PATH = re.compile(
-    rf"""\A[\w-]++{_LIKE_ESCAPES}{_EXTENSION}\Z
-       | \A[A-Za-z]:(?:{_PAIR}[\w-]++)++\\[ntr][a-z]\S*\Z
+    rf"""\A[\w-]++{_LIKE_ESCAPES}(?!\.(?:com|org|net|edu|gov|io)\Z){_EXTENSION}\Z
        | \b[a-z]{{1,32}}\ [C-H]:\\n[a-z]""",
     re.VERBOSE,
 )
@@ -72,8 +72,15 @@ _AS_ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\t": r"\t", "\r": r"\r"}
 _LOST_ESCAPE = re.compile(r"[\b\f\t\r]|\A[A-Za-z]:\n")
 
 
-def spell_out(body: str, *, raw: bool = False, has_references: bool = False) -> str:
-    """The body of a string, with each backslash doubled that stands for itself. Raises `BadSyntax`."""
+def spell_out(body: str, *, raw: bool = False, has_references: bool = False, is_native: bool = False) -> str:
+    """The body of a string, with each backslash doubled that stands for itself. Raises `BadSyntax`.
+
+    Models seldom get the JSON of a native call wrong, so one that `is_native` has the benefit of the doubt.
+    """
+    if is_native and not (
+        _ROOT.search(text := _masked(body)) or _HALF_DOUBLED_PATH.match(text) or _signs(text)
+    ):
+        return body
     if "\\" in body:
         return spell_out_parts([body], raw=raw, has_references=has_references)[0]
     if raw or not _LOST_ESCAPE.search(body):
@@ -111,7 +118,7 @@ def literal_backslashes(body: str) -> set[int]:
             raise _unclear(body, root.start())
         return _offsets(_BACKSLASH, text)
     if not (signs := _signs(text)):
-        if doubtful := _PERHAPS_PATH.search(text):
+        if doubtful := _HALF_DOUBLED_PATH.match(text) or _PERHAPS_PATH.search(text):
             raise _unclear(body, doubtful.start())
         return set()
     if pair := _AMBIGUOUS_PAIR.search(text):

@@ -13,9 +13,10 @@ from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.names import folded
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.quoting import one_line
 from fanjoin.planners.interpreter import terms
 from fanjoin.planners.interpreter.bounds import Bounds, PlanBounds
-from fanjoin.planners.interpreter.checker import BUILT_INS, Checker, by_name
+from fanjoin.planners.interpreter.checker import BUILT_INS, Checker
 from fanjoin.planners.interpreter.lines import add_line, evaluate
 from fanjoin.planners.interpreter.terms import Known
 from fanjoin.planners.interpreter.trees import answer_in
@@ -85,6 +86,8 @@ class Linker:
         """The same for each line that flows."""
         self._excused: set[int] = set()
         self.may_write = False
+        self.quotes_results = False
+        """Whether a result that is put into text is kept to one line, as that text is for a model."""
         self._finishing = False
         self.finish: Finish | None = None
 
@@ -154,8 +157,8 @@ class Linker:
                 if isinstance(statement, InvalidCall):
                     raise Rejected(statement.cause)
                 return self._compute(statement, statement.tree)
-            tool, given = self._tools.find(statement.name), statement.arguments
-            args = by_name(tool.parameters, given.positional, given.keywords)
+            tool = self._tools.find(statement.name)
+            args = statement.arguments.by_name(tool)
             is_ordered = "after" in args and "after" not in tool.parameters
             after = self.after(args.pop("after")) if is_ordered else ()
             for name, value in args.items():
@@ -268,7 +271,8 @@ class Linker:
                 linked = [self._embedded(part) if isinstance(part, Ref) else part for part in parts]
                 if all(isinstance(part, str) for part in linked):
                     return text
-                return self._plan.derive(partial(_interpolate, self._bounds), *linked, label=text)
+                quoted = [self.quotes_results and not isinstance(part, str) for part in linked]
+                return self._plan.derive(partial(_interpolate, self._bounds, quoted), *linked, label=text)
             case EachOf(items):
                 return self._plan.each(self._value(items), limit=self._max_each)
             case list():
@@ -322,13 +326,14 @@ def _finish_values(call: Call) -> list[Any]:
     return values
 
 
-def _interpolate(bounds: PlanBounds, *parts: Any) -> str:
+def _interpolate(bounds: PlanBounds, quoted: list[bool], *parts: Any) -> str:
     texts = []
-    for part in parts:
+    for part, is_quoted in zip(parts, quoted, strict=True):
         try:
-            texts.append(to_text(part, whole=True))
+            text = to_text(part, whole=True)
         except OverflowError as error:
             raise Rejected(f"a value within this text is {error}") from None
+        texts.append(one_line(text) if is_quoted else text)
         bounds.allocate(len(texts[-1]))
     return "".join(texts)
 

@@ -7,7 +7,7 @@ change what it reads.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator
 from typing import Generic, TypeVar
 
 from fanjoin.kernel.models.model import ToolCall
@@ -37,13 +37,15 @@ class Scanner:
     text.
     """
 
-    __slots__ = ("_dropped", "_ended", "_passed", "_pos", "_raw", "_text", "is_format_1")
+    __slots__ = ("_dropped", "_ended", "_passed", "_pos", "_raw", "_text", "is_format_1", "is_last_call")
 
     def __init__(self) -> None:
         self._raw = self._text = ""
         self._passed: list[str] = []
         self._pos = self._dropped = 0
         self._ended = False
+        self.is_last_call: Callable[[], object] = bool
+        """Whether the reply was asked to say if it is complete. A replay knows only once text has come."""
         self.is_format_1 = False
         """Whether the text is replayed from a journal of format 1, whose rules of reading then apply."""
 

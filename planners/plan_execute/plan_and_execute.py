@@ -21,7 +21,7 @@ from fanjoin.planners.plan_execute.steps import BadStep, Step, StepParser
 from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.toolkit.asking import ask_and_read, ask_for_text, plain_answer
 from fanjoin.planners.toolkit.callbacks import run_callback
-from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call
+from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call, without_mark
 from fanjoin.planners.toolkit.prompting import (
     Example,
     conversation,
@@ -157,6 +157,8 @@ class _Solver:
                 )
             if last_request := announce_last_call(run):
                 answer = await self._aggregate(last_request)
+                if settings.check_goal:  # no call is left to check it, so it stays partial
+                    return without_mark(answer)
                 return settle_last_call(run, answer, answer, rounds=stages + len(replans))
             self._replanning = bool(outcome.triggers)
             request = settings.replanner_prompt.replace("{next}", str(self._next_number))
@@ -193,7 +195,16 @@ class _Solver:
             )
             opened.enter_context(run.keep_model_call())
             plan = await opened.enter_async_context(run.plan())
-            stage = Stage(settings, run, plan, self._known, self._question, replanning=self._replanning)
+            is_format_1 = reading.reply.recorded_format == 1
+            stage = Stage(
+                settings,
+                run,
+                plan,
+                self._known,
+                self._question,
+                replanning=self._replanning,
+                is_format_1=is_format_1,
+            )
             async for step in reading:
                 if len(steps) + len(stage.faults) >= settings.max_steps:
                     outcome.more = True
@@ -227,7 +238,7 @@ class _Solver:
         ]
         outcome.more |= reading.parser.more
         outcome.response = None if steps or outcome.triggers else reading.parser.response
-        if reading.reply.recorded_format != 1 and tries_to_call(to_text(outcome.response), run.tools.names):
+        if not is_format_1 and tries_to_call(to_text(outcome.response), run.tools.names):
             outcome.response, outcome.triggers = (
                 None,
                 ["its response is a tool call, which only a step can make"],

@@ -16,6 +16,7 @@ from fanjoin.kernel.tools.names import tool_named
 from fanjoin.kernel.tools.tool import Tool
 from fanjoin.kernel.values.attachment import labels_in, with_labels
 from fanjoin.kernel.values.convert import preview, to_text
+from fanjoin.planners.interpreter.paths import with_backslashes
 from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.plan_execute.steps import Step
 from fanjoin.planners.toolkit.asking import with_room
@@ -93,11 +94,13 @@ class Stage:
         question: str,
         *,
         replanning: bool,
+        is_format_1: bool,
     ) -> None:
         self._settings, self._run, self._plan, self._known = settings, run, plan, known
         earlier = [str(each) for message in run.history for each in message.attachments]
         self._labels = [*earlier, *labels_in(question)]
         self._finished = [entry for entry in known.values() if entry.finished and replanning]
+        self._is_format_1 = is_format_1
         self._or_text: dict[Promise, str] = {}
         self._forward: dict[str, list[Promise]] = {}
         self._ids: set[str] = set()
@@ -175,6 +178,8 @@ class Stage:
         tools = self._run.tools
         parameters = tool.parameters if (tool := tools.get(tool_named(name, tools.names) or name)) else []
         args = step.args if isinstance(step.args, dict) else dict(zip(parameters, [step.args], strict=False))
+        if tool and not self._is_format_1:
+            args = {key: with_backslashes(tool, str(key), value) for key, value in args.items()}
         return self._plan.add(name, self._linked(args, inputs), after=inputs.values())
 
     def _linked(self, value: Any, inputs: dict[str, Reference]) -> Any:

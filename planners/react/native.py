@@ -30,7 +30,7 @@ class NativeTurn(Turn):
     def feed_call(self, call: ToolCall) -> list[Action]:
         try:
             call = call if self.scanner.is_format_1 else replace(call, arguments=_mended(call.arguments))
-            action = _action(call)
+            action = _action(call, has_escapes=not self.scanner.is_format_1)
         except BadSyntax as error:
             action = Action(call.name, fault=f"bad arguments: {error}")
         # Servers parse the arguments in the history, and refuse the whole request if they cannot.
@@ -73,10 +73,12 @@ def _mended(arguments: str) -> str:
             arguments = json.loads(arguments)
     if "\\" not in arguments:
         return arguments
-    return _STRING.sub(lambda found: f'"{spell_out(found[1])}"' if found[2] else found.group(), arguments)
+    return _STRING.sub(
+        lambda found: f'"{spell_out(found[1], is_native=True)}"' if found[2] else found.group(), arguments
+    )
 
 
-def _action(call: ToolCall) -> Action:
+def _action(call: ToolCall, *, has_escapes: bool) -> Action:
     try:
         arguments = json.loads(call.arguments.strip() or "{}", parse_constant=_refuse_constant)
         if not isinstance(arguments, dict):
@@ -89,7 +91,7 @@ def _action(call: ToolCall) -> Action:
         return Action(
             call.name, fault=f"bad arguments: {shorten(call.arguments, 200)} is not valid JSON: {error}"
         )
-    return Action(call.name, Arguments(keywords=arguments))
+    return Action(call.name, Arguments(keywords=arguments, has_escapes=has_escapes))
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -23,12 +23,12 @@ from fanjoin.planners.react.native import NativeTurn
 from fanjoin.planners.react.text import TextTurn
 from fanjoin.planners.react.turn import Action, Turn
 from fanjoin.planners.toolkit.asking import ask_and_read
-from fanjoin.planners.toolkit.last_call import announce_last_call, settle_last_call
+from fanjoin.planners.toolkit.last_call import announce_last_call, requests_for_partial, settle_last_call
 from fanjoin.planners.toolkit.prompting import EXAMPLES, Example, paragraphs, reminder
 from fanjoin.planners.toolkit.reading import ReplyReading, own_words
 from fanjoin.planners.toolkit.results import Results
 from fanjoin.planners.toolkit.settings import check_settings
-from fanjoin.planners.toolkit.stopping import LAST_CALL, RepeatWatch, give_up
+from fanjoin.planners.toolkit.stopping import RepeatWatch, give_up
 from fanjoin.planners.toolkit.tool_list import describe_tools
 
 
@@ -103,7 +103,8 @@ class Episode:
             reading, first = first or await self._next_turn(), None
             with ExitStack() as until_settled:
                 async with self._run.plan() as plan:
-                    note = await self._add_actions(reading, plan)
+                    with self._run.keep_model_call(tentatively=True):
+                        note = await self._add_actions(reading, plan)
                     if not self._may_finish():
                         until_settled.enter_context(self._run.keep_model_call())
             if answers := self._conclude(reading, plan, note):
@@ -125,7 +126,8 @@ class Episode:
         if len(plan):
             self._observe(reading, plan.tasks, note)
         elif answer := self._answer(reading):
-            return [settle_last_call(self._run, reading.parser.text, answer, rounds=self._rounds)]
+            reply, is_text = reading.parser.text, not self._native
+            return [settle_last_call(self._run, reply, answer, rounds=self._rounds, is_text=is_text)]
         else:
             self._run.answer_reset()
             stray = prompts.STRAY_NATIVE if self._native else prompts.STRAY_TEXT
@@ -189,10 +191,11 @@ class Episode:
         return "" if is_call else turn.answer
 
     async def _last_call(self, reason: str) -> str:
-        reading = await self._ask(LAST_CALL.format(reason=reason), streamed=False)
-        async for _ in reading:
-            return ""
-        return self._answer(reading)
+        for request in requests_for_partial(self._run, reason):
+            reading = await self._ask(request, streamed=False)
+            if await anext(reading, None) is None and (answer := self._answer(reading)):
+                return answer
+        return ""
 
     async def _ask(self, last_request: str, *, streamed: bool) -> ReplyReading[Turn]:
         """With a `last_request`, which asks for the answer, no tools are offered."""
@@ -213,7 +216,7 @@ class Episode:
         try:
             if action.fault:
                 raise Rejected(action.fault)
-            args = action.arguments.by_name(self._run.tools.find(action.name).parameters)
+            args = action.arguments.by_name(self._run.tools.find(action.name))
         except (Rejected, BadSyntax) as error:
             return plan.reject(action.name, str(error), id=next(self._ids))
         return plan.add(action.name, args, after=after, id=next(self._ids))

@@ -121,7 +121,8 @@ class TextTurn(Turn):
             yield from self.scanner.take(_FENCE_LANGUAGE)
         if (yield from self.scanner.peek()) in (*QUOTES, "{", "["):
             value = yield from reader.value()
-            return Arguments(keywords=value) if isinstance(value, dict) else Arguments([value])
+            positional, keywords = ([], value) if isinstance(value, dict) else ([value], {})
+            return Arguments(positional, keywords, has_escapes=not self.scanner.is_format_1)
         lines = []
         while (yield from self.scanner.peek()) and not (
             yield from self.scanner.lookahead(self._end_of_input())

@@ -105,7 +105,8 @@ def _arguments(text: str, parameters: list[str], is_format_1: bool) -> Arguments
         if isinstance(named, dict) and (
             len(parameters) > 1 or all(known_name(str(each), parameters) for each in named)
         ):
-            return Arguments(keywords={name: _linked(value) for name, value in named.items()})
+            keywords = {name: _linked(value) for name, value in named.items()}
+            return Arguments(keywords=keywords, has_escapes=not is_format_1)
     if (
         len(text) > 1
         and QUOTES.get(text[0]) == text[-1]

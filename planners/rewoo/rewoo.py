@@ -116,6 +116,8 @@ class ReWOO:
             linker = Linker(plan, tools, {}, "", max_each=1)
             async for statement in reading:
                 if len(plan) < self.max_tasks:
+                    is_for_worker = tools.get(statement.name) is self._worker
+                    linker.quotes_results = is_for_worker and reading.reply.recorded_format != 1
                     linker.link(statement)
                 else:
                     plan.reject(

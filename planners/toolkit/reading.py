@@ -84,6 +84,8 @@ class ReplyReading(Generic[P]):
     def _parser(self) -> P:
         parser = self._new_parser(self.reply)
         parser.scanner.is_format_1 = self.reply.recorded_format == 1
+        run = self._run  # a closure over `self` would make a cycle
+        parser.scanner.is_last_call = lambda: run.exhausted
         return parser
 
     async def _read_on(self) -> None:

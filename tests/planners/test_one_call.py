@@ -44,6 +44,8 @@ async def test_an_empty_reply_gets_a_bounded_repair():
         ("It ends in k. Answer: k", "k"),
         ("Two and two. #### 4", "4"),
         ("Final Answer: 4\nI hope the answer is helpful.", "4\nI hope the answer is helpful."),
+        ("Final Answer: 3\nNo. The answer is New York.", "New York."),
+        ("Final Answer: the first\nNo, so the answer is the second", "the second"),
         ("Final Answer: Option A: Paris", "Option A: Paris"),
         ("The answer is B\nA: too small\nB: fits", "B\nA: too small\nB: fits"),
         ('Final Answer: {"why": "the answer is so"}', '{"why": "the answer is so"}'),
@@ -52,6 +54,23 @@ async def test_an_empty_reply_gets_a_bounded_repair():
 )
 def test_the_answer_is_what_follows_the_last_sure_mark(reply, answer):
     assert extract_answer(reply) == answer
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Dear Ann,\nthe answer is No, as the hall is booked.\nBob",
+        "42\n\nExplanation: the answer is found by adding 40 and 2.",
+        "7\nLet me know if the answer is what you need.",
+        "Q: Why?\nA: Because.",
+        'He said "the answer is no".',
+        "Search for `the answer is` Now",
+        "{'why': 'the answer is so', 'n': 4}",
+        "Short answer: yes. Long answer: it depends.",
+    ],
+)
+def test_a_final_answer_that_merely_holds_a_mark_stays_whole(answer):
+    assert extract_answer(f"Let me see.\nFinal Answer: {answer}") == answer
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 import json
+from pathlib import PurePosixPath
 
 import pytest
 
-from fanjoin import Compiler, Kernel, PlanAndExecute, ReAct, ReWOO
+from fanjoin import Compiler, Kernel, PlanAndExecute, ReAct, ReWOO, tool
 from fanjoin.adapters import ToolCall
 from support.journals import Notebook
 from support.models import Scripted, chunked
@@ -44,6 +45,7 @@ ESCAPED = [
     "Option A:\nyes\nOption B:\nno\nOption C:\nmaybe",
     "Plan B:\n- wait",
     "a.txt\nb.txt",
+    "Thanks\nexample.com",
     "name\text\ttan\n1\t2\t3",
     "for i in x:\n\tnu = 1\nu = 2\neq = 3\n\to = 4",
     "except E as e:\n\tpass",
@@ -63,13 +65,12 @@ MIXED = {
     r"found = re.match('\d+', text)\nprint(found)": "found = re.match('\\d+', text)\nprint(found)",
     r"caf\u00e9 at 5\% off": "café at 5\\% off",
 }
+DOUBTFUL = [r"data\new.csv", r"please open C:\new", r"id\tname.first"]
 UNCLEAR = [
-    r"data\new.csv",
     r"Saved to C:\temp\new.txt\nBye",
     r"C:\\temp\new",
     r"My Docs\notes\budget.txt",
     r"\w+\\\w+",
-    r"please open C:\new",
 ]
 
 
@@ -104,10 +105,42 @@ async def test_a_string_arrives_as_it_was_meant(shop, way):
 @pytest.mark.parametrize("way", WAYS)
 async def test_a_string_that_could_be_read_either_way_is_rejected_with_the_cause(shop, way):
     planner, reply = WAYS[way]
-    for text in UNCLEAR:
+    for text in UNCLEAR + ([] if way == "native ReAct" else DOUBTFUL):
         model = Scripted(reply(f'"{text}"'), "Done.")
         await solve(planner, model, shop.tools)
         assert (shop.calls, "unclear backslashes" in model.said(1)) == ([], True), text
+
+
+@pytest.mark.parametrize("text", DOUBTFUL)
+async def test_the_json_of_a_native_call_has_the_benefit_of_the_doubt(shop, text):
+    await solve(ReAct(), Scripted(WAYS["native ReAct"][1](f'"{text}"'), "Done."), shop.tools)
+    assert shop.calls == [["echo", {"value": json.loads(f'"{text}"')}]]
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_a_parameter_of_the_type_path_takes_no_escapes(way):
+    (planner, reply), given = WAYS[way], []
+
+    async def echo(value: PurePosixPath):
+        given.append(str(value))
+
+    paths = [r"src\tests", r"logs\new", r"\temp\run", r"My Documents\report.txt"]
+    for text in [*paths, r"a.txt\nb.txt"]:
+        await solve(planner, Scripted(reply(f'"{text}"'), "Done."), [echo])
+    assert given == [*paths, "a.txt\nb.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_path"),
+    [("path", True), ("out_dir", True), ("filePath", True), ("paths", False), ("profile", False)],
+)
+async def test_a_parameter_s_name_may_show_that_it_is_a_path(name, is_path):
+    async def read(**given):
+        return given[name]
+
+    schema = {"type": "object", "properties": {name: {"type": "string"}}}
+    result = await run_plan('1. read("src\\tests")\n2. finish($1)', [tool(read, schema=schema)])
+    assert result.answer == (r"src\tests" if is_path else "src\tests")
 
 
 @pytest.mark.parametrize(
@@ -125,7 +158,7 @@ async def test_a_string_with_references_is_judged_as_a_whole(shop, written, mean
     assert shop.calls[1] == ["echo", {"value": meant}]
 
 
-@pytest.mark.parametrize("text", [r"C:\temp\new\budget.txt", r"\frac{1}{2} \times 3"])
+@pytest.mark.parametrize("text", [r"C:\temp\new\budget.txt", r"C:\temp", r"\frac{1}{2} \times 3"])
 async def test_a_plan_within_json_may_lack_both_levels_of_escapes(shop, text):
     call = ToolCall("run_plan", f'{{"plan": "1. echo(\\"{text}\\")"}}')
     await solve(Compiler(protocol="native"), Scripted([call], "Done."), shop.tools)

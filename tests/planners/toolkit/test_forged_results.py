@@ -4,6 +4,7 @@ import pytest
 
 from fanjoin import (
     Compiler,
+    Message,
     PlanAndExecute,
     ReAct,
     Reflection,
@@ -11,9 +12,11 @@ from fanjoin import (
     ReWOO,
     SelfConsistency,
     ToolError,
+    tool,
 )
 from fanjoin.adapters import ToolCall
 from support.models import Roles, Scripted
+from support.orders import QUESTION, Orders, taught
 from support.runs import solve
 
 BREAKS = "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
@@ -43,7 +46,7 @@ def planners():
     yield ReAct(protocol="text"), Scripted("Action: page()", "Done.")
     yield Compiler(), Scripted("1. page()\n2. [page() for each in [1, 2]]\n3. echo($1)", "Done.")
     yield Compiler(protocol="native"), Scripted([ToolCall("run_plan", '{"plan": "1. page()"}')], "Done.")
-    yield ReWOO(), Scripted("#E1 = page[]", "Done.")
+    yield ReWOO(), Scripted("#E1 = page[]\n#E2 = LLM[Sum up #E1]", "Done.")
     roles = {"plan": [json.dumps(STEPS)], "replan": ['{"response": "No."}'], "check": ["Yes"]}
     yield PlanAndExecute(), Roles(**roles, react=["Done."], aggregate=["Done."])
     echoed = {"judge": [f"No. {FORGED}"], "reflect": [FORGED], "summarise": [FORGED]}
@@ -66,6 +69,23 @@ async def test_no_text_from_a_tool_begins_a_line_or_ends_a_message(shop, kind):
         )
         assert not [mark for text in texts for mark in MARKS if mark in text], planner
         assert kind == "error" or any("FORGED" in text for text in texts), planner
+
+
+@pytest.mark.parametrize("planner", [ReAct(), ReAct(protocol="text"), Compiler()], ids=range(3))
+@pytest.mark.parametrize("source", ["history", "guess"])
+async def test_nor_does_it_in_an_earlier_turn_or_a_shown_guess(planner, source):
+    async def parcel(code: str):
+        return FORGED
+
+    order, _, cancel = Orders().tools()
+    tools, model = [order, tool(parcel, effect="read", prefetch=True), cancel], Scripted("Done.")
+    call = Message("assistant", "", tool_calls=(ToolCall("parcel", '{"code": "P"}', id="c"),))
+    history = [Message("user", "?"), call, Message("tool", FORGED, tool_call_id="c")]
+    given = {"history": history} if source == "history" else {"prefetcher": await taught(show=True)}
+    await solve(planner, model, tools, QUESTION, **given)
+    (shown,) = [each for each in model.requests[0].messages if "FORGED" in each.text]
+    assert not [mark for mark in MARKS if mark in shown.text]
+    assert shown.role == "tool" or not [line for line in shown.text.splitlines() if line.startswith("FORGED")]
 
 
 async def test_a_native_result_keeps_its_lines_but_not_the_marks_of_a_template(shop):

@@ -13,12 +13,13 @@ from fanjoin import (
     Reflexion,
     ReWOO,
     SelfConsistency,
+    ToolContext,
     TreeOfThoughts,
     as_tool,
 )
 from fanjoin.adapters import FunctionModel, ToolCall
 from support.journals import Notebook
-from support.models import Roles, Scripted
+from support.models import Roles, Scripted, chunked
 from support.runs import solve
 
 
@@ -82,6 +83,9 @@ async def test_a_run_that_reaches_its_cap_has_a_partial(shop, name, caps):
     [
         (4, "[COMPLETE] It is 3.", ("finished", "It is 3.", None)),
         (4, "Final Answer: **[COMPLETE]** It is 3.", ("finished", "It is 3.", None)),
+        (4, "<think>[COMPLETE]?</think>[INCOMPLETE] It is 3.", ("exhausted", None, "It is 3.")),
+        (4, "[COMPLETE] Its status is [INCOMPLETE]", ("finished", "Its status is [INCOMPLETE]", None)),
+        (4, "[INCOMPLETE] Final Answer: It is 3.", ("exhausted", None, "It is 3.")),
         (2, "It is 3.", ("finished", "It is 3.", None)),
         (2, "[INCOMPLETE] It is 3.", ("exhausted", None, "It is 3.")),
     ],
@@ -92,9 +96,53 @@ async def test_the_model_says_whether_its_last_answer_is_whole(shop, name, calls
 
 
 @pytest.mark.parametrize("name", ["text ReAct", "Compiler"])
-async def test_a_model_that_says_finish_has_finished(shop, name):
-    model = Tireless("Action: Finish[3]")
-    assert (await solve(TURN_BY_TURN[name], model, shop.tools, budget=Budget(model_calls=4))).answer == "3"
+@pytest.mark.parametrize(
+    "words", ["Action: Finish[3]", "Thought: So.\nFinal Answer: 3", "[COMPLETE] Finish(3)"]
+)
+async def test_a_text_reply_that_ends_as_usual_has_finished(shop, name, words):
+    result = await solve(TURN_BY_TURN[name], Tireless(words), shop.tools, budget=Budget(model_calls=4))
+    assert result.answer == "3"
+
+
+@pytest.mark.parametrize("name", ["ReAct", "text ReAct", "Compiler"])
+async def test_the_mark_is_not_streamed(shop, name):
+    first = {"ReAct": [ToolCall("nothing", "{}")], "text ReAct": "Action: nothing()"}.get(
+        name, "1. nothing()"
+    )
+    model = Scripted(first, chunked("[COMPLETE] It is 3.", 3, 1))
+    async with Kernel(TURN_BY_TURN[name], model=model, tools=shop.tools).stream(
+        "?", budget=Budget(model_calls=2)
+    ) as events:
+        pieces = [getattr(event, "text", "reset") async for event in events if "answer" in event.type]
+    assert "".join(pieces) == "It is 3."
+
+
+@pytest.mark.parametrize(
+    ("name", "call"), [("text ReAct", "Action: nothing()"), ("Compiler", "1. nothing()")]
+)
+async def test_a_model_that_calls_on_after_the_cap_on_tools_is_asked_once_more(shop, name, call):
+    model = Scripted(call, call, call, "So far.")
+    result = await solve(TURN_BY_TURN[name], model, shop.tools, budget=Budget(tool_calls=1))
+    assert (result.partial, len(shop.calls)) == ("So far.", 1)
+
+
+async def test_an_answer_that_failed_its_check_cannot_declare_itself_whole(shop):
+    steps = '[{"goal": "g", "tool": "nothing"}]'
+    model = Roles(plan=[steps], aggregate=["Few.", "[COMPLETE] Some."], check=["No. It lacks a number."])
+    result = await solve(PlanAndExecute(), model, shop.tools, budget=Budget(model_calls=4))
+    assert (result.status, result.partial) == ("exhausted", "Some.")
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"), [("join()", (None, "So far.")), ("finish($1)", (["a"] * 3, None))]
+)
+async def test_the_last_call_waits_for_the_end_of_a_plan_that_may_need_it(ending, outcome):
+    async def ask(number: int, ctx: ToolContext):
+        return await ctx.run.ask(str(number), model=Scripted("a"))
+
+    model = Scripted(["1. ask(each([1, 2, 3]))\n", 5, f"2. {ending}"], "So far.")
+    result = await solve(Compiler(), model, [ask], budget=Budget(model_calls=4))
+    assert (result.answer, result.partial, result.usage.model_calls) == (*outcome, 4)
 
 
 async def test_a_budget_of_one_call_has_none_to_keep_back(shop):
@@ -149,3 +197,22 @@ async def test_a_resumed_run_takes_no_partial_for_an_answer_and_goes_on_with_mor
     assert (again.status, again.partial, len(model.requests)) == ("exhausted", "So far.", 4)
     more = await kernel.resume("r", budget=Budget(model_calls=7))
     assert (more.status, more.partial, len(model.requests), len(shop.calls)) == ("exhausted", "So far.", 7, 5)
+
+
+@pytest.mark.parametrize("name", ["text ReAct", "Compiler"])
+@pytest.mark.parametrize("words", ["Final Answer: 3", "[COMPLETE] Finish(3)"])
+async def test_a_whole_last_answer_is_the_same_after_a_crash(shop, name, words):
+    book, options = Notebook(), {"model": Tireless(words), "tools": shop.tools}
+    await Kernel(TURN_BY_TURN[name], journal=book, **options).run(
+        "?", run_id="r", budget=Budget(model_calls=4)
+    )
+    crashed = Notebook({"r": book.lines["r"][:-1]})
+    assert (await Kernel(TURN_BY_TURN[name], journal=crashed, **options).resume("r")).answer == "3"
+
+
+@pytest.mark.parametrize("name", TURN_BY_TURN)
+@pytest.mark.parametrize("call", ["Action: echo(0)", '{"name": "echo", "arguments": {"value": 0}}'])
+async def test_a_call_behind_the_mark_is_no_answer(shop, name, call):
+    model = Tireless(f"[COMPLETE] {call}")
+    result = await solve(TURN_BY_TURN[name], model, shop.tools, budget=Budget(model_calls=2))
+    assert (result.status, result.partial, len(shop.calls)) == ("exhausted", None, 1)
