@@ -19,7 +19,7 @@ class PostgresJournal(ServerJournal):
     """A journal that many machines share. The first run creates its tables.
 
     Args:
-        url: `postgresql://` or `postgres://`, with libpq's options. It opens up to five connections.
+        url: `postgresql://`, with libpq's options, or SQLAlchemy's form. It opens up to five connections.
         pool: Instead of a URL, your `ConnectionPool` or `AsyncConnectionPool` from psycopg_pool. Opening and
             closing it are left to you. An async one cannot renew leases while its event loop is blocked.
         schema: Where its tables are, `"fanjoin"` unless the URL has `?schema=`. Journals in different
@@ -39,8 +39,9 @@ class PostgresJournal(ServerJournal):
         timeout: float = 10,
     ) -> None:
         try:
-            from fanjoin.adapters.postgres.connections import Borrowed, Connections, Own, parse_url
+            from fanjoin.adapters.postgres.connections import Borrowed, Connections, Own
             from fanjoin.adapters.postgres.store import Store
+            from fanjoin.adapters.postgres.url import parse_url
         except ImportError as error:
             raise ImportError(f'this needs the "postgres" extra, fanjoin[postgres] ({error})') from error
         require_lease(lease_seconds)

@@ -46,6 +46,7 @@ class Server:
 
     def __enter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory()
+        self.log = Path(self._folder.name, "output")
         try:
             if self.user:
                 shutil.chown(self._folder.name, self.user)
@@ -65,7 +66,7 @@ class Server:
 
     def start(self) -> None:
         """Start it and wait until it is ready. After `kill`, it has the same port and files again."""
-        log, deadline = Path(self._folder.name, "output"), time.monotonic() + _START_SECONDS
+        log, deadline = self.log, time.monotonic() + _START_SECONDS
         with log.open("wb") as output:
             self.process = subprocess.Popen(
                 self._command(self.port),

@@ -1,6 +1,7 @@
 """What is Postgres's own: its schema and roles, pools, outages and passwords."""
 
 import asyncio
+import itertools
 import json
 import logging
 import os
@@ -20,6 +21,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from fanjoin import JournalError, Kernel, RunBusy, TaskFailed, UnknownRun, tool
 from fanjoin.adapters import PostgresJournal
+from fanjoin.adapters.postgres.url import parse_url
 from support import real_time
 from support.command import FANJOIN, execute
 from support.models import Scripted
@@ -74,6 +76,19 @@ async def test_only_a_first_run_creates_the_tables(url, sql, schema):
     assert sql("SELECT to_regnamespace(%s)", [schema]).fetchone() == (None,)
     await fill(journal)
     assert await PostgresJournal(url, schema="other").runs() == []
+
+
+async def test_the_tables_can_be_read_with_sql(url, sql):
+    await (await PostgresJournal(url).claim("order-17", create=("Why?", '{"kind":"begun"}'))).release()
+    read = "SELECT run_id, question, entry::json->>'kind' FROM runs JOIN entries USING (key)"
+    assert sql(read).fetchall() == [(b"order-17", b"Why?", b"begun")]
+
+
+@slow
+@pytest.mark.parametrize("encoding", ["UTF8", "LATIN1", "EUC_JP"])
+async def test_a_database_of_any_encoding(postgres, sql, schema, encoding):
+    sql(f"CREATE DATABASE {schema} ENCODING '{encoding}' TEMPLATE template0")
+    await use_fully(PostgresJournal(f"{postgres.url.rpartition('/')[0]}/{schema}", schema="My-app"))
 
 
 @slow
@@ -164,6 +179,34 @@ async def test_writes_that_wait_together_share_a_commit_and_are_fenced_apart(url
     await asyncio.gather(*(lease.release() for lease in leases))
     assert [await journal.read(run_id) for run_id in ("30", "31")] == [["first"], ["first", "31"]]
     assert sql("SELECT count(DISTINCT xmin::text) FROM entries WHERE number = 1").fetchone()[0] <= 5
+
+
+@slow
+async def test_owners_that_keep_losing_their_leases_store_exactly_what_was_acknowledged(url, sql):
+    await fill(PostgresJournal(url))
+    acknowledged, losses = dict(enumerate(FILLED)), []
+
+    async def own(name):
+        async with aclosing(PostgresJournal(url)) as journal:
+            while len(losses) < 30:
+                with suppress(RunBusy):
+                    lease = await journal.claim("a")
+                    with pytest.raises(RunBusy):
+                        await write_on(lease, name)
+                    losses.append(name)
+                    await lease.release()
+
+    async def write_on(lease, name):
+        for number in itertools.count(len(lease.entries)):
+            await lease.append([name], "running")
+            assert number not in acknowledged
+            acknowledged[number] = name
+            await asyncio.to_thread(sql, "UPDATE runs SET expires = now()")
+            if len(losses) >= 30:
+                raise RunBusy
+
+    await asyncio.gather(*map(own, "xyz"))
+    assert dict(enumerate(await PostgresJournal(url).read("a"))) == acknowledged
 
 
 @slow
@@ -325,6 +368,19 @@ async def test_a_locked_table_fails_a_write_and_leaves_no_session_waiting(url, s
 
 
 @slow
+async def test_a_failed_write_leaves_no_entry_in_the_server_s_log(postgres, url, sql, schema):
+    lease = await PostgresJournal(url).claim("a", create=NEW)
+    sql("DROP TABLE entries")
+    with pytest.raises(JournalError, match="does not exist"):
+        await lease.append(["card 4111"], "running")
+    await lease.release()
+    log = postgres.log.read_bytes()
+    assert f'UPDATE "{schema}".runs AS run'.encode() in log
+    assert b"card 4111" not in log
+    assert b"card 4111".hex().encode() not in log
+
+
+@slow
 @pytest.mark.parametrize("is_brief", [True, False])
 async def test_a_restart_in_the_middle_of_a_run(is_brief):
     paid, restarts = [], []
@@ -377,6 +433,26 @@ async def test_a_password_works_and_is_never_shown(postgres, sql, schema, form, 
 
 
 @pytest.mark.parametrize(
+    ("url", "options"),
+    [
+        ("postgresql+psycopg://me:a%40b@db/app", {"user": "me", "password": "a@b"}),
+        ("postgresql+asyncpg://db/app?ssl=verify-full", {"sslmode": "verify-full"}),
+        ("postgres://db/app?ssl=true\n", {"sslmode": "require"}),
+        ("postgresql://db/app?user=me@team.iam", {"user": "me@team.iam"}),
+        ("postgresql:///app?host=/run/postgresql", {"host": "/run/postgresql"}),
+        ("postgresql://%2Frun%2Fpostgresql/app", {"host": "/run/postgresql"}),
+    ],
+)
+def test_urls_as_other_programs_write_them(url, options):
+    assert parse_url(url) == ({"host": "db", "dbname": "app"} | options, None)
+
+
+async def test_a_server_without_tls_is_refused_and_not_retried(url):
+    with pytest.raises(JournalError, match=r"/postgres refused.*SSL was required"):
+        await PostgresJournal(f"{url}&sslmode=require").runs()
+
+
+@pytest.mark.parametrize(
     "url",
     [
         "postgresql://me:hunter/2@127.0.0.1",
@@ -385,8 +461,9 @@ async def test_a_password_works_and_is_never_shown(postgres, sql, schema, form, 
         "postgresql://me:hunter%zz@127.0.0.1",
         "postgresql://me:hunter",
         "postgresql://127.0.0.1?password=a@hunter",
-        "postgresql://127.0.0.1?pasword=hunter",
-        "postgresql+asyncpg://me:hunter@127.0.0.1",
+        "postgresql://me:1/a?hunter=2@127.0.0.1",
+        "postgresql://127.0.0.1/db?password=a&hunter=2",
+        "mysql://me:hunter@127.0.0.1",
         "password=hunter",
     ],
 )
@@ -404,6 +481,7 @@ def test_a_bad_url_is_not_repeated(url):
         ({"url": None, "pool": object()}, "must be psycopg_pool's"),
         ({"schema": "a" * 64}, "schema must"),
         ({"url": "postgres://127.0.0.1?schema="}, "schema must"),
+        ({"url": "postgres://me:hunter@127.0.0.1/db?pgbouncer=true"}, 'the option "pgbouncer", which'),
         ({"timeout": 0}, "timeout"),
         ({"lease_seconds": 0.01}, "lease_seconds"),
     ],
@@ -421,7 +499,7 @@ def test_the_missing_extra_is_named(monkeypatch):
 
 
 @slow
-@pytest.mark.parametrize("scheme", ["postgresql", "postgres"])
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql+asyncpg"])
 async def test_the_command_line_pauses_lists_and_resumes_a_run(postgres, url, scheme):
     kept = ("--journal", url.replace("postgresql", scheme))
     async with provider('1. calculate("6 * 7")\n2. finish($1)') as (model, _):

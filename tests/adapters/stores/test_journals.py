@@ -90,7 +90,7 @@ async def test_entries_come_back_in_order(journal):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "007", "\\'; DROP TABLE runs; --", "*\r\n{a} %s", "nul\0here", "日本 \ud83d", LONG],
+    ["", "007", "\\'; DROP TABLE runs; --", "*\r\n{a} %s", "nul\0here", "日本 \ud83d \ud83d\ude00", LONG],
     ids=lambda text: ascii(text[:30]),
 )
 async def test_any_text_stays_as_it_is(journal, text):

@@ -29,6 +29,7 @@ _SERVERS: dict[str, Callable[[str], Journal]] = {
 
 def choose(place: str) -> Journal:
     scheme, is_url, _ = place.partition("://")
+    scheme = scheme.strip().partition("+")[0]  # SQLAlchemy's URLs name a driver too
     if is_url and scheme not in _SERVERS:
         stop(f"--journal: the URL must be {' or '.join(f'{each}://' for each in _SERVERS)}", BAD_INPUT)
     try:
