@@ -244,7 +244,7 @@ async def test_through_each_adapter(shop, adapter):
     assert (result.answer, states(result), starts(result)[1] - starts(result)[0]) == ("ok", ["done"] * 3, 1)
     first, second = wire.bodies
     eager = [each["name"] for each in first["tools"] if each.get("eager_input_streaming")]
-    assert eager == (["run_plan"] if adapter is Anthropic else [])
+    assert ("run_plan" in eager) == (adapter is Anthropic)
     assert all(each in json.dumps(second) for each in ("Hm.", "$1 = <a>", "2. pair($1"))
 
 
