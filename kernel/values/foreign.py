@@ -26,8 +26,7 @@ _CELLS_IN_A_HEAD = 3000
 _CELLS_IN_A_SLICE = 5000
 _MOST_LABELS = 1000
 _ITEMS_SAMPLED = 100
-_LEVELS_SAMPLED = 10
-_HOLDERS = frozenset({dict, list, tuple})
+_PARTS_SAMPLED = 1000
 _OWN = frozenset({str, int, float, bool, type(None), list, dict, tuple, bytes})
 
 
@@ -155,16 +154,14 @@ def all_native(value: Any) -> Any:
 
 def holds_foreign(value: Any) -> bool:
     """To judge by its first items, since a large value must not be gone through for every call."""
-    level = [value]
-    for _ in range(_LEVELS_SAMPLED):
-        kinds = set(map(type, level))
-        if not kinds <= _OWN and any(map(is_foreign, level)):
+    found = [value]
+    for each in islice(found, _PARTS_SAMPLED):
+        if (kind := type(each)) is dict:
+            found += islice(each.values(), _ITEMS_SAMPLED)
+        elif kind is list or kind is tuple:
+            found += each[:3]
+        elif kind not in _OWN and is_foreign(each):
             return True
-        if kinds.isdisjoint(_HOLDERS):
-            break
-        parts = [each.values() if type(each) is dict else each for each in level if type(each) in _HOLDERS]
-        most = max(_ITEMS_SAMPLED * 10 // len(parts), 1)
-        level = [each for part in parts for each in islice(part, most)]
     return False
 
 
