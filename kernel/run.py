@@ -9,13 +9,14 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.dispatch.concurrency import Nursery
-from fanjoin.kernel.budget import Budget, Ledger, caps
+from fanjoin.kernel.budget import Budget, caps
 from fanjoin.kernel.callbacks import awaited, name_of
 from fanjoin.kernel.conversation.reading import History, read_messages
 from fanjoin.kernel.conversation.showing import earlier_turns
 from fanjoin.kernel.errors import Exhausted, RunError
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.journal.entries import StepEntry
+from fanjoin.kernel.ledger import Ledger
 from fanjoin.kernel.model_calls.ask import ModelClient, Prompt, messages_of
 from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model, Request, require_model

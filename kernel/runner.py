@@ -14,7 +14,7 @@ from fanjoin.dispatch.limits.backpressure import Backpressure
 from fanjoin.dispatch.limits.caller import QueueOwner
 from fanjoin.dispatch.limits.limits import Limits
 from fanjoin.dispatch.limits.recent import Recent
-from fanjoin.kernel.budget import Ledger, require_price
+from fanjoin.kernel.budget import require_price
 from fanjoin.kernel.callbacks import name_of
 from fanjoin.kernel.conversation.attachments import Attachments
 from fanjoin.kernel.conversation.recording import offered_names
@@ -26,6 +26,7 @@ from fanjoin.kernel.journal.index import JournalIndex
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.journal.store import Journal, Lease, UnknownRun
 from fanjoin.kernel.journal.writer import JournalWriter
+from fanjoin.kernel.ledger import Ledger
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.nesting import within_deadline
 from fanjoin.kernel.options import RunSettings

@@ -14,12 +14,12 @@ from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.deadline import Deadline
 from fanjoin.dispatch.limits.caller import Caller, QueueOwner
 from fanjoin.dispatch.limits.limits import Limits
-from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.conversation.attachments import Attachments
 from fanjoin.kernel.effects import SharedReads, WriteGate, WriteLog
 from fanjoin.kernel.hooks import Hooks
 from fanjoin.kernel.journal.entries import CallOpened, Entry
 from fanjoin.kernel.journal.writer import JournalWriter, Recordable
+from fanjoin.kernel.ledger import Ledger
 from fanjoin.kernel.models.model import Message, Model, Request
 from fanjoin.kernel.pausing.approvals import Approvals
 from fanjoin.kernel.pausing.control import RunControl

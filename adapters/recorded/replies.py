@@ -6,6 +6,7 @@ since what a planner has read when it stops depends on where the pieces end.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import cache
 from itertools import accumulate, groupby, pairwise
 from typing import Annotated, Any, Literal
 
@@ -16,10 +17,10 @@ from fanjoin.kernel.models.model import Commentary, LogProbs, Opaque, Part, Reas
 from fanjoin.kernel.records import Usage
 
 # What is new with every request, such as its id, is not kept.
-_KINDS: dict[str, TypeAdapter[Any]] = {
-    kind.__name__: TypeAdapter(kind)
-    for kind in (Reasoning, Commentary, ToolCall, Opaque, TokenCap, LogProbs, Usage)
+_KINDS = {
+    kind.__name__: kind for kind in (Reasoning, Commentary, ToolCall, Opaque, TokenCap, LogProbs, Usage)
 }
+_validator = cache(TypeAdapter[Any])  # making them all at once would slow down every import
 
 
 def _read_parts(stored: Any) -> list[Part]:
@@ -82,13 +83,13 @@ def _joined(parts: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
 
 def _pieces(type: str, pieces: str = "", **given: Any) -> Iterator[Part]:
     if (field := _streamed_field(given)) is None:
-        yield _KINDS[type].validate_python(given)
+        yield _validator(_KINDS[type]).validate_python(given)
         return
     whole = given[field] if isinstance(given[field], str) else "\n".join(given[field])
     # The last piece is the rest, so the text may be edited without its lengths.
     for start, end in pairwise([0, *accumulate(map(int, pieces.split()[:-1])), None]):
         text = whole[start:end]
-        yield text if type == "Text" else _KINDS[type].validate_python(given | {field: text})
+        yield text if type == "Text" else _validator(_KINDS[type]).validate_python(given | {field: text})
         if "name" in given:
             given["name"] = ""
 

@@ -9,8 +9,8 @@ from fanjoin.dispatch.concurrency import Nursery
 from fanjoin.dispatch.faults import Refused
 from fanjoin.dispatch.hedging import Racer
 from fanjoin.dispatch.limits.permit import Acquirable
-from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.journal.writer import JournalWriter
+from fanjoin.kernel.ledger import Ledger
 from fanjoin.kernel.pausing.idle import IdleTracker
 from fanjoin.kernel.records import GuessedRead
 from fanjoin.kernel.scope import CallKind, Namer, Scope

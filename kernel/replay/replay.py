@@ -6,12 +6,12 @@ from collections import OrderedDict
 from itertools import count
 from typing import Any
 
-from fanjoin.kernel.budget import Ledger
 from fanjoin.kernel.effects import WriteGate, is_barred
 from fanjoin.kernel.errors import BadDecision, TaskEnded, feedback
 from fanjoin.kernel.journal.entries import ApprovalAsked, Entry, StepEntry, TaskEntry
 from fanjoin.kernel.journal.index import JournalIndex, PathHistory
 from fanjoin.kernel.journal.store import JournalError
+from fanjoin.kernel.ledger import Ledger
 from fanjoin.kernel.pausing.approvals import Edit
 from fanjoin.kernel.records import Step, Task, asked_args
 from fanjoin.kernel.replay.decoder import Decoder
