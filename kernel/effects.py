@@ -10,9 +10,10 @@ from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.errors import TaskEnded
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.tools.arguments import Identity, without
-from fanjoin.kernel.values.convert import digest, preview
+from fanjoin.kernel.values.convert import digest
 from fanjoin.kernel.values.fingerprint import fingerprint, fingerprints
 from fanjoin.kernel.values.large import is_large
+from fanjoin.kernel.values.previews import preview
 
 _Key = tuple[str, bool, bytes] | str
 """A tool, whether the arguments are as they were written, and their fingerprint; or else a digest."""

@@ -27,7 +27,7 @@ from pydantic import ValidationError
 
 from fanjoin.dispatch.faults import Fault, Refused
 from fanjoin.kernel.records import Cause, Task, TaskState
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 
 FINAL = Fault("final")
 

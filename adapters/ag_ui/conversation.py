@@ -14,7 +14,7 @@ from fanjoin.kernel.conversation.recording import MAX_VALUE_CHARS
 from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.records import TaskState
 from fanjoin.kernel.values.attachment import Attachment, decode_base64
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 
 Content = str | list[core.ContentPart]
 

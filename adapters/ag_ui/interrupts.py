@@ -18,7 +18,8 @@ from fanjoin.kernel.journal.store import UnknownRun
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Pending
-from fanjoin.kernel.values.convert import digest, preview, to_json
+from fanjoin.kernel.values.convert import digest, to_json
+from fanjoin.kernel.values.previews import preview
 
 _MAX_SHOWN_CHARS = 2000
 

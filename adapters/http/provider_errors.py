@@ -11,7 +11,7 @@ import httpx
 from fanjoin.dispatch.faults import Fault
 from fanjoin.dispatch.http_faults import status_fault
 from fanjoin.kernel.errors import ModelError, describe, leaf
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 
 _HINTS = {
     401: "check the API key",

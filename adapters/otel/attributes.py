@@ -10,7 +10,7 @@ from typing import Any
 
 from fanjoin.kernel.models.model import Message, Request, ToolCall
 from fanjoin.kernel.records import EXPRESSION, GuessedRead, ModelCall, Task, Usage, is_expression
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 
 Attributes = dict[str, str | int | float | bool | tuple[str, ...]]
 Record = Task | ModelCall

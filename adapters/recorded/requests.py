@@ -8,7 +8,8 @@ from itertools import takewhile
 from typing import Any
 
 from fanjoin.kernel.models.model import Message, Request
-from fanjoin.kernel.values.convert import shorten, to_json
+from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.values.previews import shorten
 
 _MAX_DIFF_LINES = 40
 _MAX_LINE_CHARS = 200

@@ -18,7 +18,7 @@ from fanjoin.kernel.errors import BadDecision
 from fanjoin.kernel.journal.store import Journal, JournalError, RunBusy
 from fanjoin.kernel.kernel import Kernel
 from fanjoin.kernel.replay.stored_runs import as_decisions, read_state
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 
 _BEATS_PER_TIMEOUT = 2  # Temporal Cloud bills each one
 _BUSY_SECONDS = 0.5

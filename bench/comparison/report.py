@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fanjoin.bench.comparison.estimates import NEVER
 from fanjoin.bench.comparison.results import WITH_PREFETCHER, Comparison, Speedup, Summary
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 
 REPORT_VERSION = 1
 

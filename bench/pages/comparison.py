@@ -9,7 +9,7 @@ from fanjoin.bench.comparison.results import Comparison, Trial
 from fanjoin.bench.pages.markup import tag
 from fanjoin.bench.pages.page import note, notice, page, section, side_by_side, table
 from fanjoin.bench.pages.plots import Bar, Point, bar_plot, colour, line_plot
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 
 _MOST_MISSES = 100
 _MAX_CELL_CHARS = 300

@@ -2,7 +2,7 @@
 
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import GuessedRead, ModelCall, Task, is_expression
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 
 NOT_TAKEN = "not taken"
 UNUSED = "unused"

@@ -16,7 +16,7 @@ from fanjoin.bench.traces.spans import Span
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import GuessedRead, ModelCall, Task
 from fanjoin.kernel.trace.reading import Trace
-from fanjoin.kernel.values.convert import preview, shorten
+from fanjoin.kernel.values.previews import preview, shorten
 
 _MOST_TITLE_CHARS = 160
 _MOST_VALUE_CHARS = 4000

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.kernel.models.model import Message, ToolCall
 from fanjoin.kernel.values.attachment import Attachment, decode_base64, media_type_of
-from fanjoin.kernel.values.convert import preview, to_text
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.previews import preview
 
 History = Iterable[Message | Mapping[str, Any]]
 

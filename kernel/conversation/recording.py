@@ -9,7 +9,8 @@ from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.records import Task, is_expression
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.attachment import LABEL, Attachment
-from fanjoin.kernel.values.convert import digest, preview
+from fanjoin.kernel.values.convert import digest
+from fanjoin.kernel.values.previews import preview
 
 MAX_VALUE_CHARS, MIN_VALUE_CHARS = 4000, 125
 

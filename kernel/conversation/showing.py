@@ -20,7 +20,8 @@ from fanjoin.kernel.conversation.recording import MAX_VALUE_CHARS, MIN_VALUE_CHA
 from fanjoin.kernel.models.model import Message, PastCall, ToolCall
 from fanjoin.kernel.tools.tool import Toolbox
 from fanjoin.kernel.values.attachment import with_labels
-from fanjoin.kernel.values.convert import count_mark, encode_json, first_that_fit, preview, shorten
+from fanjoin.kernel.values.convert import count_mark, encode_json
+from fanjoin.kernel.values.previews import first_that_fit, preview, shorten
 from fanjoin.kernel.values.quoting import escaped, without_marks
 
 MAX_CHARS = 16_000

@@ -13,8 +13,9 @@ from fanjoin.kernel.prediction.steps import Called, Said, Step
 from fanjoin.kernel.prefetch.showing import is_shown
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.tools.tool import Toolbox
-from fanjoin.kernel.values.convert import Style, preview, to_json, to_text
+from fanjoin.kernel.values.convert import Style, to_json, to_text
 from fanjoin.kernel.values.foreign import Rows
+from fanjoin.kernel.values.previews import preview
 
 _MAX_MESSAGES = 200
 _LAZILY = Style(keeps=(Rows,))

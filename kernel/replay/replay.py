@@ -19,7 +19,8 @@ from fanjoin.kernel.replay.namer import ReplayNamer
 from fanjoin.kernel.scope import Scope
 from fanjoin.kernel.tasks.attempt import ask_guard
 from fanjoin.kernel.tools.arguments import Call, Identity
-from fanjoin.kernel.values.convert import preview, to_json
+from fanjoin.kernel.values.convert import to_json
+from fanjoin.kernel.values.previews import preview
 
 # How long a planner's own code may wait for something other than the kernel before a recorded call is missed.
 _SECONDS_BEFORE_MISSING = 30  # beyond twice the time that it took before

@@ -12,8 +12,9 @@ from typing import Any
 from fanjoin.kernel.errors import Rejected, TaskEnded
 from fanjoin.kernel.tasks.nodes import Node
 from fanjoin.kernel.tools.names import known_name
-from fanjoin.kernel.values.convert import data_fields, shorten
+from fanjoin.kernel.values.convert import data_fields
 from fanjoin.kernel.values.foreign import NotKept, Reading, Row, Rows, is_table, native
+from fanjoin.kernel.values.previews import shorten
 from fanjoin.kernel.values.state import is_root_model
 
 LISTS = (list, tuple, deque, Rows)

@@ -16,8 +16,9 @@ from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tools.mending import parsed
 from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.values.codec import holds_lost
-from fanjoin.kernel.values.convert import data_fields, digest, preview
+from fanjoin.kernel.values.convert import data_fields, digest
 from fanjoin.kernel.values.fingerprint import fingerprint
+from fanjoin.kernel.values.previews import preview
 
 Place = Sequence[str | int]
 """Where a value stands in a call's arguments: a parameter's name, and then keys and indexes."""

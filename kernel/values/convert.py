@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from copy import deepcopy
 from datetime import date, datetime, time
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from fanjoin.kernel.values.attachment import LABEL, Attachment, dumps_labels
+from fanjoin.kernel.values.attachment import Attachment, dumps_labels
 from fanjoin.kernel.values.fingerprint import fingerprint
 from fanjoin.kernel.values.foreign import Rows, is_foreign, native
 from fanjoin.kernel.values.memo import View, current
@@ -29,12 +29,7 @@ MAX_CHARS = 5_000_000
 MAX_DEPTH = 100
 
 _WORTH_REUSING = 10_000
-_LONG_TEXT = 50_000
 _FEW_BYTES = 1000
-_CONTAINERS = (list, tuple, dict, Rows)
-_MOST_FIELDS = 100  # a mapping with more is shortened like a list
-_LEAST_SHARE = 60  # characters; in fewer, a shortened value would be all marks
-_LONGEST_LABEL = 200
 _COUNT_MARK = re.compile(r"\.\.\. shortened: [\d,]+ of [\d,]+ items")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _CONTROL = re.compile(rb"[\x00-\x06\x0e-\x1a]")  # which no text has, not even a terminal's
@@ -47,7 +42,6 @@ def _spelt_out(value: object) -> str:
 
 encode_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=_spelt_out).encode
 encode_sorted = json.JSONEncoder(sort_keys=True, check_circular=False, default=_spelt_out).encode
-_encode_strictly = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 _Converted = dict[State, tuple[Any, int]]
 Seen = dict[int, tuple[Any, Any, int]]
@@ -69,7 +63,6 @@ PLAIN = Style()
 EXACT = Style(keeps=(bytes, Decimal, Fraction), hashes_tables=True)
 """For digests and journals, where a note in the place of bytes would lose them."""
 _AS_FIRST_RELEASED = EXACT._replace(reads_foreign=False)
-_FOR_PROMPTS = Style(keeps=(Decimal, Fraction, Rows))
 
 
 class TooLarge(OverflowError):
@@ -121,7 +114,7 @@ def to_json(value: object, *, whole: bool = False, style: Style = PLAIN) -> Any:
 
     With `whole`, raises `TooLarge` instead of giving a note.
     """
-    if value is None or type(value) is str or _is_small_number(value):
+    if value is None or type(value) is str or is_small_number(value):
         return value
     if whole:
         return _convert(value, 0, {}, None, style._replace(is_whole=True))[0]
@@ -172,47 +165,6 @@ def digest_unwritten(value: object) -> str:
     return hashlib.blake2b(fingerprint(value), digest_size=16).hexdigest()
 
 
-def preview(value: object, limit: int) -> str:
-    """`to_text`, shortened. A list keeps whole items and gives its length, also within a record.
-
-    Its cost depends on `limit`, not on the size of a list or mapping.
-    """
-    if type(value) is str or _is_small_number(value):
-        return shorten(str(value), limit)
-    plain = value if _is_container(value) else to_json(value, style=_FOR_PROMPTS)
-    try:
-        return shorten(plain if isinstance(plain, str) else _abridged(plain, limit, 0), limit)
-    except Exception:  # reading a tool's value can run its code
-        return shorten(to_text(value), limit)
-
-
-def quoted_preview(plain: Any, limit: int) -> str:
-    """Shortened JSON. Of a very long text, only the two ends are written out."""
-    if type(plain) is not str or len(plain) < max(_LONG_TEXT, 2 * limit):
-        return shorten(encode_json(plain), limit)
-    return shorten(encode_json(plain[:limit] + plain[-limit:]), limit, len(plain))
-
-
-def fair_share(lengths: list[int], total: int) -> int:
-    """The length to which the longest must be cut, so that all together are not over `total`."""
-    room = total
-    for done, length in enumerate(sorted(lengths)):
-        if length > (share := room // (len(lengths) - done)):
-            return max(share, 1)
-        room -= length
-    return total
-
-
-def first_that_fit(texts: Iterable[str | None], room: int) -> list[str]:
-    """With two characters between each and the next. `None` stands for a text that is too long."""
-    taken = []
-    for text in texts:
-        if text is None or (room := room - len(text) - 2) < 0:
-            break
-        taken.append(text)
-    return taken
-
-
 def count_mark(shown: int, length: int, unit: str = "items") -> str:
     """What stands for the rest of a list."""
     return f"... shortened: {shown:,} of {length:,} {unit}"
@@ -241,22 +193,6 @@ def copy_arguments(args: dict[str, Any]) -> dict[str, Any]:
     return copied
 
 
-def shorten(text: str, limit: int, length: int | None = None) -> str:
-    """At most `limit` characters, with a mark where the middle was left out.
-
-    Args:
-        length: What the mark says, if `text` is only the two ends of a longer one.
-    """
-    if len(text) <= limit:
-        return text
-    mark = f" [... shortened from {length or len(text):,} characters ...] "
-    room = limit - len(mark)
-    if room <= 0:
-        return text[: limit - 1] + "…"
-    tail = room // 4
-    return text[: room - tail] + mark + text[len(text) - tail :]
-
-
 def _view_of(value: object) -> View | None:
     return memo.view(value) if (memo := current.get()) else None
 
@@ -266,98 +202,8 @@ def _excludes(field: Any, model: BaseModel, name: str) -> bool:
     return bool(field.exclude or (rule and rule(getattr(model, name))))
 
 
-def _is_small_number(value: Any) -> bool:
+def is_small_number(value: Any) -> bool:
     return type(value) in (int, float) and -1e100 < value < 1e100
-
-
-def _is_container(value: object) -> bool:
-    return isinstance(value, _CONTAINERS) and not hasattr(value, "_fields")
-
-
-def _abridged(value: Any, limit: int, depth: int) -> str:
-    """JSON, with marks where parts are left out. It is over `limit` only if that is too small for a mark."""
-    if (whole := _json_within(value, limit)) is not None:
-        return whole
-    if not _is_container(value) and not _is_container(value := to_json(value, style=_FOR_PROMPTS)):
-        return quoted_preview(value, max(limit, _LEAST_SHARE // 4))
-    is_record = isinstance(value, dict)
-    brackets, unit = ("{}", "keys") if is_record else ("[]", "items")
-    # In a list such as [page, screenshot], the long text must not crowd out the attachment.
-    if len(value) <= _MOST_FIELDS and depth < MAX_DEPTH and (is_record or _has_attachment(value)):
-        keys = [_key(each) if is_record else "" for each in value]
-        parts = list(value.values() if is_record else value)
-        fields = [_json_within(each, limit) for each in parts]
-        room = limit - sum(len(key) + 2 for key in keys)
-        share = fair_share([limit if each is None else len(each) for each in fields], room)
-        if share >= (_LEAST_SHARE if is_record else _LONGEST_LABEL):
-            texts = [key + _abridged(each, share, depth + 1) for key, each in zip(keys, parts, strict=True)]
-            return brackets[0] + ", ".join(texts) + brackets[1]
-
-    room = limit - len(count_mark(len(value), len(value), unit)) - 2
-
-    items = value.head() if isinstance(value, Rows) and value.is_huge else value
-
-    def entries() -> Iterator[tuple[str, Any]]:
-        return ((_key(key), value[key]) for key in value) if is_record else (("", each) for each in items)
-
-    texts = first_that_fit(
-        ((text := _json_within(each, room)) and key + text for key, each in entries()), room
-    )
-    if value and not texts and depth < MAX_DEPTH:  # a part of the first tells more than nothing
-        key, first = next(entries())
-        if (room := room - len(key) - 2) >= _LEAST_SHARE:
-            texts = [key + _abridged(first, room, depth + 1)]
-    if len(texts) < len(value):
-        texts.append(count_mark(len(texts), len(value), unit))
-    return brackets[0] + ", ".join(texts) + brackets[1]
-
-
-def _has_attachment(items: Any) -> bool:
-    return not isinstance(items, Rows) and any(
-        isinstance(each, Attachment) or (type(each) is str and LABEL.match(each)) for each in items
-    )
-
-
-def _key(key: object) -> str:
-    return f"{encode_json(_key_text(key))}: "
-
-
-def _json_within(value: Any, limit: int) -> str | None:
-    """Its JSON, if that is not over `limit`. A value that is far larger is not written out to learn that."""
-    if not _may_fit(value, limit):
-        return None
-    try:
-        text = _encode_strictly(plain := to_json(value, style=_FOR_PROMPTS))
-    except TypeError:  # it holds a decimal or a table, which may be far larger than it looked
-        if not _may_fit(plain, limit):
-            return None
-        text = _prompt_json(plain)
-    return text if len(text) <= limit else None
-
-
-def _may_fit(value: Any, limit: int) -> bool:
-    room, unseen = limit, [value]
-    while unseen and room >= 0:
-        if isinstance(each := unseen.pop(), str):
-            room -= len(each)
-        elif not _is_container(each):
-            continue
-        elif type(each) is Rows and (each.is_huge or 2 * each.cells > room):
-            return False
-        elif (room := room - 2 * len(each)) >= 0:
-            unseen += each.values() if isinstance(each, dict) else each
-    return room >= 0
-
-
-def _prompt_json(plain: Any) -> str:
-    """A decimal is a number here, with all its digits. Python's encoder cannot write that."""
-    with suppress(TypeError):
-        return _encode_strictly(plain)
-    if isinstance(plain, dict):
-        return "{" + ", ".join(_key(key) + _prompt_json(each) for key, each in plain.items()) + "}"
-    if isinstance(plain, list):
-        return "[" + ", ".join(map(_prompt_json, plain)) + "]"
-    return _prompt_json(to_json(plain[:], style=_FOR_PROMPTS)) if isinstance(plain, Rows) else str(plain)
 
 
 def _convert(
@@ -413,7 +259,7 @@ def _convert(
     elif (fields := value if kind is dict else None if is_container else data_fields(value)) is not None:
         plain, lengths = {}, {}
         for key, each in fields.items():
-            name = key if type(key) is str else _key_text(key)
+            name = key if type(key) is str else key_text(key)
             plain[name], lengths[name] = _convert(each, depth + 1, seen, converted, style)
         size = 2 + sum(map(len, lengths)) + sum(lengths.values())
         if (
@@ -457,7 +303,7 @@ def _listed(rows: Rows, style: Style) -> list[Any]:
     return [*head, f"{mark} {table_hash(rows)}" if style.hashes_tables else mark]
 
 
-def _key_text(key: object) -> str:
+def key_text(key: object) -> str:
     """Bytes are spelt out, since their notes could be alike."""
     plain = to_json(key, style=EXACT)
     return _spelt_out(plain) if isinstance(plain, (str, *EXACT.keeps)) else encode_json(plain)

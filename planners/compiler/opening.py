@@ -7,7 +7,7 @@ from fanjoin.kernel.callbacks import awaited
 from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Opaque, ToolCall
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 from fanjoin.planners.language.plan_parser import PlanParser
 from fanjoin.planners.language.statements import Statement
 

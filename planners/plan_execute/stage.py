@@ -15,7 +15,8 @@ from fanjoin.kernel.tasks.references import Reference
 from fanjoin.kernel.tools.names import tool_named
 from fanjoin.kernel.tools.tool import Tool
 from fanjoin.kernel.values.attachment import labels_in, with_labels
-from fanjoin.kernel.values.convert import preview, to_text
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.previews import preview
 from fanjoin.planners.interpreter.paths import with_backslashes
 from fanjoin.planners.language.identifiers import NAME_CHARS
 from fanjoin.planners.plan_execute.steps import Step

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import replace
 
 from fanjoin.kernel.models.model import Message, ToolCall
-from fanjoin.kernel.values.convert import fair_share, preview, shorten
+from fanjoin.kernel.values.previews import fair_share, preview, shorten
 from fanjoin.kernel.values.quoting import one_line
 from fanjoin.planners.react.prompts import OMITTED
 from fanjoin.planners.toolkit.prompting import (

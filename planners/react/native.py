@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from fanjoin.kernel.models.model import Message, Opaque, ToolCall
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 from fanjoin.planners.language.answers import AnswerSink
 from fanjoin.planners.language.arguments import Arguments
 from fanjoin.planners.language.backslashes import spell_out

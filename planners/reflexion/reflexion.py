@@ -10,7 +10,7 @@ from fanjoin.kernel.errors import Exhausted, ModelError, RunError, feedback
 from fanjoin.kernel.models.model import Model
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Planner, Run, require_planner
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 from fanjoin.kernel.values.quoting import escaped
 from fanjoin.planners.language.stray_calls import tries_to_call
 from fanjoin.planners.react.react import ReAct

@@ -7,17 +7,8 @@ from typing import Any, NamedTuple
 from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
-from fanjoin.kernel.values.convert import (
-    count_mark,
-    fair_share,
-    first_that_fit,
-    has_count_mark,
-    preview,
-    quoted_preview,
-    shorten,
-    to_json,
-    to_text,
-)
+from fanjoin.kernel.values.convert import count_mark, has_count_mark, to_json, to_text
+from fanjoin.kernel.values.previews import fair_share, first_that_fit, preview, quoted_preview, shorten
 from fanjoin.kernel.values.quoting import escaped, is_one_line, without_marks
 
 

@@ -9,7 +9,7 @@ from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import ToolCall
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.tasks.plan import Plan
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 from fanjoin.planners.language.labels import strip_thinking
 from fanjoin.planners.language.scanner import Parser
 

@@ -9,7 +9,7 @@ from fanjoin.kernel.models.model import Message
 from fanjoin.kernel.records import Task
 from fanjoin.kernel.run import Run
 from fanjoin.kernel.values.attachment import LABEL
-from fanjoin.kernel.values.convert import fair_share, preview
+from fanjoin.kernel.values.previews import fair_share, preview
 from fanjoin.planners.toolkit.prompting import outcome, outcomes
 
 _SHORT_CHARS = 150

@@ -15,7 +15,7 @@ from fanjoin.adapters import SQLiteJournal
 from fanjoin.bench.cases.stalls import MODES, measure
 from fanjoin.bench.cases.support.large_runs import RUNS
 from fanjoin.dispatch.fetching import STARTS_PER_TURN
-from fanjoin.kernel.values.convert import quoted_preview, shorten
+from fanjoin.kernel.values.previews import quoted_preview, shorten
 from support import real_time
 from support.journals import Notebook
 from support.models import Scripted

@@ -18,7 +18,8 @@ from fanjoin.cli.terminal.waterfall import one_line
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.replay.stored_runs import read_state
 from fanjoin.kernel.trace.result import Status
-from fanjoin.kernel.values.convert import shorten, to_json, to_text
+from fanjoin.kernel.values.convert import to_json, to_text
+from fanjoin.kernel.values.previews import shorten
 
 _STATUSES = (*get_args(Status), "running", "interrupted")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}

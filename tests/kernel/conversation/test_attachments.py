@@ -30,7 +30,7 @@ from fanjoin.kernel.conversation.recording import turn_key
 from fanjoin.kernel.journal.memory import MemoryJournal
 from fanjoin.kernel.models.model import estimate_input_tokens
 from fanjoin.kernel.replay.stored_runs import queue_run
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 from support import real_time
 from support.models import Scripted
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from fanjoin import Compiler, Kernel, Message, PastCall, ReAct, tool
 from fanjoin.adapters import Anthropic, Opaque, ToolCall
 from fanjoin.kernel.replay.stored_runs import queue_run
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 from support import data
 from support.dialects import Wire, written
 from support.journals import Notebook

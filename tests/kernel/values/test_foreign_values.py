@@ -16,8 +16,9 @@ from pydantic import BaseModel, computed_field
 
 from fanjoin import Compiler, Kernel, tool
 from fanjoin.kernel.values import codec, foreign
-from fanjoin.kernel.values.convert import digest, preview, to_json, to_text
+from fanjoin.kernel.values.convert import digest, to_json, to_text
 from fanjoin.kernel.values.fingerprint import fingerprint
+from fanjoin.kernel.values.previews import preview
 from support.journals import Notebook
 from support.models import Scripted
 from support.runs import run_plan, solve, states

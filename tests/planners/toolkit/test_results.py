@@ -17,7 +17,8 @@ from fanjoin import (
     ToolError,
 )
 from fanjoin.adapters import Anthropic, Fault, FunctionModel, ToolCall
-from fanjoin.kernel.values.convert import preview, to_text
+from fanjoin.kernel.values.convert import to_text
+from fanjoin.kernel.values.previews import preview
 from fanjoin.planners.toolkit.prompting import outcomes
 from support.dialects import Wire, written
 from support.journals import Notebook

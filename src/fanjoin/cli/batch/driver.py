@@ -15,7 +15,7 @@ from fanjoin.cli.terminal import display
 from fanjoin.cli.terminal.exits import BUSY, JOURNAL_FAILED, NOT_FINISHED, PAUSED
 from fanjoin.dispatch.concurrency import Notifier
 from fanjoin.kernel.options import RunOptions
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 
 _MOST_REASONS_TOLD, _REASON_CHARS = 5, 500
 

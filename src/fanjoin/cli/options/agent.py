@@ -14,7 +14,7 @@ from fanjoin.cli.options import models, strategies, toolkits
 from fanjoin.cli.terminal import display
 from fanjoin.kernel.journal.store import Journal
 from fanjoin.kernel.tools.tool import AnyTool, Toolbox
-from fanjoin.kernel.values.convert import shorten
+from fanjoin.kernel.values.previews import shorten
 
 BaseURLOption = Annotated[str | None, typer.Option(metavar="URL", help="Of an OpenAI-compatible server.")]
 PlannerOption = Annotated[

@@ -11,7 +11,7 @@ from fanjoin.bench.pages.labels import NOT_TAKEN, as_written, number_of, state_o
 from fanjoin.bench.pages.markup import printable
 from fanjoin.kernel.records import ModelCall, Task
 from fanjoin.kernel.trace.events import Event
-from fanjoin.kernel.values.convert import preview
+from fanjoin.kernel.values.previews import preview
 
 _COLOURS = {"done": "green", "pending": "cyan", NOT_TAKEN: "dim"} | dict.fromkeys(
     ("failed", "rejected", "unknown"), "red"
