@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from fanjoin.adapters.anthropic.parameter_names import wire_key, with_wire_keys
 from fanjoin.adapters.anthropic.reader import MessageReader
 from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, document_text, is_image, labelled
 from fanjoin.adapters.http.conversation import cache_points, wire_name
@@ -75,7 +76,7 @@ class Anthropic(HttpModel):
                 {
                     "name": wire_name(tool.name),
                     "description": tool.description,
-                    "input_schema": tool_schema(tool.schema),
+                    "input_schema": with_wire_keys(tool_schema(tool.schema)),
                     **eager,
                 }
                 for tool in request.tools
@@ -121,5 +122,5 @@ def _input(call: ToolCall) -> dict[str, Any]:
         if isinstance(arguments := json.loads(call.arguments), dict) and json.dumps(
             arguments, allow_nan=False
         ):
-            return arguments
+            return {wire_key(name): value for name, value in arguments.items()}
     return {}

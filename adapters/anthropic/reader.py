@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from fanjoin.adapters.anthropic.parameter_names import real_names, with_real_names
 from fanjoin.adapters.http.provider_errors import stream_error
 from fanjoin.adapters.http.reply_reader import ReplyReader, count, reported_usage
 from fanjoin.adapters.http.thinking import PartOrder
+from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
 from fanjoin.kernel.models.model import Part, Reasoning, Request, ToolCall
@@ -18,6 +20,8 @@ class _Block(NamedTuple):
 
     fields: dict[str, Any]
     pieces: list[str]
+    real_names: dict[str, str]
+    """If a call has any, its arguments are held back until they are whole, and can be renamed."""
 
 
 class MessageReader(ReplyReader):
@@ -67,10 +71,13 @@ class MessageReader(ReplyReader):
 
     def _open(self, index: int, fields: dict[str, Any]) -> Iterator[Part]:
         yield from self._release_bare_call()
-        block = self._blocks[index] = _Block(fields, [])
+        block = self._blocks[index] = _Block(fields, [], {})
         if fields["type"] == "tool_use":
             self._has_content = True
-            yield ToolCall(self._tool_name(fields["name"]), "", id=fields["id"])
+            name = self._tool_name(fields["name"])
+            if tool := next((each for each in self._request.tools if each.name == name), None):
+                block.real_names.update(real_names(tool_schema(tool.schema)))
+            yield ToolCall(name, "", id=fields["id"])
         elif fields["type"] in ("text", "thinking"):
             yield from self._add(block, fields)
 
@@ -85,7 +92,7 @@ class MessageReader(ReplyReader):
             yield text if kind == "text" else Reasoning(text)
         elif kind == "tool_use" and (text := delta.get("partial_json")):
             block.pieces.append(text)
-            yield ToolCall("", text, id=block.fields["id"])
+            yield ToolCall("", "" if block.real_names else text, id=block.fields["id"])
 
     def _close(self, block: _Block) -> Iterator[Part]:
         fields, text = block.fields, "".join(block.pieces)
@@ -98,9 +105,12 @@ class MessageReader(ReplyReader):
                 yield from self._order.note("thinking", fields, needed=True)
             case "tool_use":
                 yield from self._order.note("call", {})
+                arguments = text or json.dumps(fields.get("input") or {}, ensure_ascii=False)
+                call = ToolCall("", with_real_names(arguments, block.real_names), id=fields["id"])
                 if not text:
-                    arguments = json.dumps(fields.get("input") or {}, ensure_ascii=False)
-                    self._bare_call = ToolCall("", arguments, id=fields["id"])
+                    self._bare_call = call
+                elif block.real_names:
+                    yield call
 
     def _stop(self, ending: Mapping[str, Any]) -> Iterator[Part]:
         self.stop_reason = ending.get("stop_reason") or self.stop_reason

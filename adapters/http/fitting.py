@@ -2,13 +2,15 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from fanjoin.adapters.attachments import Accepts, Refusals, fit_attachments
 from fanjoin.adapters.http.conversation import normalise, with_call_ids
 from fanjoin.adapters.http.schemas import with_own_root
 from fanjoin.adapters.http.thinking import filter_opaque
-from fanjoin.kernel.models.model import Request
+from fanjoin.kernel.models.model import Request, ToolSpec
 
 
 @dataclass(kw_only=True)
@@ -28,14 +30,28 @@ class Fitter:
         """Also gives the origin for the reply's opaque parts."""
         refused = self.refusals.among(request.messages)
         fitted = normalise(fit_attachments(request.messages, self.accepts, refused=refused))
-        messages, origin = filter_opaque(fitted, request.tools, self.origin, bound=self.signs_history)
+        tools = tuple(map(_with_name_told, request.tools))
+        messages, origin = filter_opaque(fitted, tools, self.origin, bound=self.signs_history)
         if self.call_ids is not None:
             messages = with_call_ids(messages, self.call_ids)
         schema = request.output_schema and with_own_root(request.output_schema)
         if schema and (schema.get("type") != "object" or json.dumps(schema) in self._refused_schemas):
             schema = None  # the prompt still asks for it
-        return replace(request, messages=tuple(messages), output_schema=schema), origin
+        return replace(request, messages=tuple(messages), tools=tools, output_schema=schema), origin
 
     def refuse_schema(self, fitted: Request) -> None:
         """Leave this request's output schema out of later ones."""
         self._refused_schemas.add(json.dumps(fitted.output_schema))
+
+
+class _Spec(NamedTuple):
+    name: str
+    description: str
+    schema: Mapping[str, Any]
+
+
+def _with_name_told(tool: ToolSpec) -> ToolSpec:
+    """Providers take only ASCII names, so one in another script reaches the model only in the description."""
+    if tool.name.isascii():
+        return tool
+    return _Spec(tool.name, f"{tool.name}: {tool.description}".removesuffix(": "), tool.schema)
