@@ -8,8 +8,12 @@ from typing import Any
 
 from fanjoin.kernel.tools.tool import AnyTool
 
-_WORDS = "path|file|filepath|filename|file_name|dir|dirname|directory|folder|cwd"
-_PATH_NAME = re.compile(rf"(?:\A|_|(?<=[a-z])(?=[A-Z]))(?i:{_WORDS})\Z")
+_WORDS = "path|filepath|filename|file_name|dir|dirname|directory|folder|cwd"
+_LAST_WORD = r"(?:\A|_|(?<=[a-z])(?=[A-Z]))(?i:{})\Z"
+_PATH_NAME = re.compile(_LAST_WORD.format(_WORDS))
+# A parameter named `file` may as well take a file's text, so its value must also end like a file's name.
+_FILE_NAME = re.compile(_LAST_WORD.format("file"))
+_ENDS_IN_EXTENSION = re.compile(r"\A[^,;@=\"]*\.[a-zA-Z*]\w{0,7}\Z")
 _PATH_FORMATS = ("path", "file-path", "directory-path")
 _ESCAPES = str.maketrans(
     {"\a": r"\a", "\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\v": r"\v"}
@@ -23,5 +27,9 @@ def with_backslashes(tool: AnyTool, name: str, value: Any) -> Any:
     if type(value) is not str or value.isprintable() or _NO_WINDOWS_PATH.search(value):
         return value
     schema = tool.schema.get("properties", {}).get(name)
-    is_path = _PATH_NAME.search(name) or (isinstance(schema, dict) and schema.get("format") in _PATH_FORMATS)
+    is_path = (
+        _PATH_NAME.search(name)
+        or (_FILE_NAME.search(name) and _ENDS_IN_EXTENSION.match(value))
+        or (isinstance(schema, dict) and schema.get("format") in _PATH_FORMATS)
+    )
     return value.translate(_ESCAPES) if is_path else value

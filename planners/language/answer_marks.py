@@ -16,7 +16,8 @@ _WITHIN_A_LINE = re.compile(r"(?i:\banswer)\**:\**|(?<=[.?!] )A:|(?<= )#### (?=[
 _NO_MARK = re.compile(
     r"""[ \t*]{0,8}A:.{0,500}\n?[ \t*]{0,8}\bB:
       | [Tt]he\ (?:final\ )?answer\ is
-        \ (?:correct|helpful|useful|clear|based\ on|(?:right|wrong)\ because)\b""",
+        \ (?:correct|helpful|useful|clear|based\ on|(?:right|wrong)\ because)\b
+      | (?:(?<=\b[Ww]hether\ )|(?<=\b[Ii]f\ ))the\ """,
     re.VERBOSE,
 )
 _CODE_BLOCK = r"```.*?```"

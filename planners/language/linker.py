@@ -330,7 +330,7 @@ def _interpolate(bounds: PlanBounds, quoted: list[bool], *parts: Any) -> str:
     texts = []
     for part, is_quoted in zip(parts, quoted, strict=True):
         try:
-            text = to_text(part, whole=True)
+            text = to_text(part, whole=not is_quoted)
         except OverflowError as error:
             raise Rejected(f"a value within this text is {error}") from None
         texts.append(one_line(text) if is_quoted else text)

@@ -18,7 +18,7 @@ _REQUEST = (
     + " Begin with [COMPLETE] if you needed no more calls, or else with [INCOMPLETE]."
 )
 _MARK = re.compile(r"\**\[(?P<short>IN)?COMPLETE\]\**:?\s*")
-_AT_AN_END = re.compile(rf"\A{_MARK.pattern}|\n\**\[(?:IN)?COMPLETE\]\**\Z")
+_AT_AN_END = re.compile(rf"\A{_MARK.pattern}|(?:\n|(?<=[.!?]) )\**\[(?:IN)?COMPLETE\]\**\Z")
 _USUAL_ENDING = re.compile(rf"{LABEL.pattern}|^(?:Action ?\d*: *)?Finish[(\[]", re.MULTILINE)
 
 

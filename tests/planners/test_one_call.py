@@ -43,6 +43,8 @@ async def test_an_empty_reply_gets_a_bounded_repair():
         ("Final Answer: 3\nWait, that is off by one, so the answer is 4", "4"),
         ("It ends in k. Answer: k", "k"),
         ("Two and two. #### 4", "4"),
+        ("Answer: It is unclear whether the answer is known.", "It is unclear whether the answer is known."),
+        ("The answer is 4. Tell me if the answer is off.", "4. Tell me if the answer is off."),
         ("Final Answer: 4\nI hope the answer is helpful.", "4\nI hope the answer is helpful."),
         ("Final Answer: 3\nNo. The answer is New York.", "New York."),
         ("Final Answer: the first\nNo, so the answer is the second", "the second"),

@@ -143,6 +143,18 @@ async def test_a_parameter_s_name_may_show_that_it_is_a_path(name, is_path):
     assert result.answer == (r"src\tests" if is_path else "src\tests")
 
 
+@pytest.mark.parametrize("name", ["file", "csv_file"])
+async def test_a_parameter_named_file_may_take_a_file_s_text(name):
+    async def upload(**given):
+        return given[name]
+
+    tools = [tool(upload, schema={"properties": {name: {"type": "string"}}})]
+    for text in ["id,name\n1,bob", "a\tb\n1\t2", "import os\nprint(1)", "mail\nbob@example.org"]:
+        assert (await run_plan(f"1. upload({json.dumps(text)})\n2. finish($1)", tools)).answer == text
+    path = r"My Documents\report.txt"
+    assert (await run_plan(f'1. upload("{path}")\n2. finish($1)', tools)).answer == path
+
+
 @pytest.mark.parametrize(
     ("written", "meant"),
     [

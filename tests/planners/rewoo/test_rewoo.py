@@ -27,6 +27,14 @@ async def test_evidence_is_gathered_as_the_plan_streams_and_the_solver_sees_it_a
     )
 
 
+async def test_the_worker_gets_a_note_for_bytes_that_are_not_text():
+    async def scan():
+        return b"\x89PNG\xff"
+
+    _, model = await rewoo("#E1 = scan[]\n#E2 = LLM[describe #E1]", [scan])
+    assert model.said("work") == ["describe <5 bytes that are not text>"]
+
+
 async def test_e10_is_not_e1_and_results_are_never_scanned(shop):
     result, _ = await rewoo(
         "#E1 = price[]\n#E10 = record[]\n#E2 = echo[#E10]\n#E3 = search[#E1, #E10!]", shop.tools

@@ -82,6 +82,7 @@ async def test_a_run_that_reaches_its_cap_has_a_partial(shop, name, caps):
     ("calls", "words", "ending"),
     [
         (4, "[COMPLETE] It is 3.", ("finished", "It is 3.", None)),
+        (4, "It is 3. [COMPLETE]", ("finished", "It is 3.", None)),
         (4, "Final Answer: **[COMPLETE]** It is 3.", ("finished", "It is 3.", None)),
         (4, "<think>[COMPLETE]?</think>[INCOMPLETE] It is 3.", ("exhausted", None, "It is 3.")),
         (4, "[COMPLETE] Its status is [INCOMPLETE]", ("finished", "Its status is [INCOMPLETE]", None)),
