@@ -16,6 +16,7 @@ from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.values.convert import data_fields, digest
 
 _PROCESS_SECRET = secrets.token_hex(32)
+_USER_FIELDS, _TENANT_FIELDS = {"user", "user_id"}, {"tenant", "tenant_id"}
 _PLAN_REVIEW = "review_plan"  # no model calls it, but a model wrote its argument
 
 
@@ -46,14 +47,27 @@ class Client:
         return is_by_a_tool(call.path) or (call.tool not in self.tools and call.tool != _PLAN_REVIEW)
 
 
-def user_in(context: object, depth: int = 2) -> object:
-    """What tells one user's context from another's: its names and ids, but not a list or a connection."""
-    if isinstance(context, str | int | UUID):
-        return str(context)
+def user_in(context: object) -> object:
+    """What tells one user's context from another's.
+
+    Beside a field that names the user, the others may well be a request's id or a counter. Without one, any
+    of them may be the user's, and refusing the owner is safer than admitting a stranger.
+    """
+    ids = _ids_in(context, depth=2)
+    if isinstance(ids, dict) and ids.keys() & _USER_FIELDS:
+        return {name: each for name, each in ids.items() if name in _USER_FIELDS | _TENANT_FIELDS}
+    return ids
+
+
+def _ids_in(value: object, depth: int) -> object:
+    """Its names and ids, but not a list or a connection."""
+    if isinstance(value, str | int | UUID):
+        return str(value)
     if depth == 0:
         return None
-    fields: Mapping[object, object] = data_fields(context) or getattr(context, "__dict__", {})
-    if isinstance(context, tuple):
-        fields = dict(enumerate(context))
-    named = {str(name): user_in(each, depth - 1) for name, each in fields.items() if str(name)[:1] != "_"}
+    slots = {name: getattr(value, name, None) for name in getattr(type(value), "__slots__", ())}
+    fields: Mapping[object, object] = data_fields(value) or {**slots, **getattr(value, "__dict__", {})}
+    if isinstance(value, tuple) and not fields:
+        fields = dict(enumerate(value))
+    named = {str(name): _ids_in(each, depth - 1) for name, each in fields.items() if str(name)[:1] != "_"}
     return {name: each for name, each in named.items() if each} or None

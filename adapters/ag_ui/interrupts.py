@@ -133,12 +133,13 @@ def _changes(call: Pending, edited: dict[str, Any], client: Client) -> dict[str,
         if edited:
             raise BadInput(f"the call of {call.tool} cannot be edited")
         return {}
-    if (tool := client.tools.get(call.tool)) is not None:
-        defaults, required = tool.signature.defaults, tool.signature.schema.get("required", ())
-        for name in [each for each in call.args if each not in edited and each not in required]:
-            if name not in defaults:
+    tool, omitted = client.tools.get(call.tool), sorted(call.args.keys() - edited.keys())
+    # An edit without a required argument lists only changes, so a new amount must not reset the currency.
+    if tool and set(omitted).isdisjoint(tool.signature.schema.get("required", ())):
+        for name in omitted:
+            if name not in tool.signature.defaults:
                 raise BadInput(f"editedArgs must give {name}, which has no fixed default to go back to")
-            edited = edited | {name: defaults[name]}
+            edited = edited | {name: tool.signature.defaults[name]}
     # What comes back as it was shown keeps its own value, which may hold more than its JSON.
     shown = {name: to_json(value) for name, value in call.args.items()}
     return {

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import sys
+from collections import namedtuple
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
@@ -527,6 +528,19 @@ async def test_edited_arguments_replace_those_that_were_shown(journal, edited, p
     assert shop.paid == [(1, "USD"), paid]
 
 
+async def test_an_edit_that_omits_a_required_argument_resets_no_other():
+    paid = []
+
+    @tool(effect="write", approval=True)
+    async def pay(order: int, amount: int, currency: str = "USD"):
+        paid.append((order, amount, currency))
+
+    client = Client(kernel_for('1. pay(7, 500, "NOK")', [pay]))
+    await client.say()
+    assert await client.answer(YES | {"editedArgs": {"amount": 200}}) == "success"
+    assert paid == [(7, 200, "NOK")]
+
+
 async def test_an_edit_leaves_alone_what_json_cannot_hold_and_makes_up_no_default():
     class Handle:
         pass
@@ -543,8 +557,9 @@ async def test_an_edit_leaves_alone_what_json_cannot_hold_and_makes_up_no_defaul
 
     client = Client(kernel_for('1. find()\n2. send($1, "ada")', [tool(lambda: file, name="find"), send]))
     await client.say()
-    assert await client.answer(YES | {"editedArgs": {"to": "bob"}}) == "bad_input"
-    assert await client.answer(YES | {"editedArgs": client.calls[1][1] | {"to": "bob"}}) == "success"
+    edited = client.calls[1][1] | {"to": "bob"}
+    assert await client.answer(YES | {"editedArgs": {"file": edited["file"], "to": "bob"}}) == "bad_input"
+    assert await client.answer(YES | {"editedArgs": edited}) == "success"
     assert got == [(file.handle, "bob")]
 
 
@@ -667,6 +682,29 @@ async def test_the_owner_s_context_may_be_made_anew_and_its_lists_may_change(jou
     assert (await client.answer(YES, YES), len(shop.paid)) == ("success", 2)
 
 
+class Slotted:
+    __slots__ = ("calls", "name", "user")
+
+    def __init__(self, **fields):
+        for name, value in fields.items():
+            setattr(self, name, value)
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        lambda n: {"user": "ada", "request_id": f"r{n}"},
+        lambda n: {"tenant": "acme", "user_id": 7, "trace": UUID(int=n)},
+        lambda n: Slotted(user=Account("ada"), calls=n),
+        lambda n: namedtuple("Asker", "user calls")("ada", n),
+    ],
+)
+async def test_beside_a_context_s_user_its_other_fields_may_change(journal, context):
+    client = await (shop := Shop(journal)).paused(context=context(1))
+    client.options["context"] = context(2)
+    assert (await client.answer(YES, YES), len(shop.paid)) == ("success", 2)
+
+
 async def test_with_a_user_the_context_may_change_altogether(journal):
     client = await (shop := Shop(journal)).paused(user="ada", context={"request": 1})
     client.options["context"] = {"request": 2}
@@ -685,6 +723,9 @@ async def test_with_a_user_the_context_may_change_altogether(journal):
         ({"context": {"user": {"id": 0}}}, {"context": {"user": {"id": 1}}}),
         ({"context": ("acme", "ada")}, {"context": ("acme", "bob")}),
         ({"tenant": "a", "context": Session(UUID(int=1))}, {"tenant": "a", "context": Session(UUID(int=2))}),
+        ({"context": Slotted(name="ada")}, {"context": Slotted(name="bob")}),
+        ({"context": {"tenant": "a", "user_id": 1}}, {"context": {"tenant": "b", "user_id": 1}}),
+        ({"context": {"user": None, "guest": "ada"}}, {"context": {"user": None, "guest": "bob"}}),
         ({}, {"thread": "another"}),
     ],
 )
