@@ -93,6 +93,7 @@ async def environment_with(extra, source, folder):
     (plain,), (packages,) = (folder.glob(f"{name}/lib/*/site-packages") for name in ("env", extra))
     (packages / "plain.pth").write_text(str(plain))
     python = folder / extra / "bin/python"
-    url = source if isinstance(source, str) else source.as_uri()
+    # After a name, older pips take only a git URL that has a host.
+    url = source.replace("file://", "file://localhost") if isinstance(source, str) else source.as_uri()
     await succeed(python, "-m", "pip", "install", "--no-compile", f"fanjoin[{extra}] @ {url}")
     return python

@@ -6,6 +6,7 @@ which the server knows its own words when they come back in a later turn.
 """
 
 import hmac
+import re
 import secrets
 from collections.abc import Iterable, Mapping
 from uuid import UUID
@@ -16,7 +17,9 @@ from fanjoin.kernel.tools.tool import AnyTool
 from fanjoin.kernel.values.convert import data_fields, digest
 
 _PROCESS_SECRET = secrets.token_hex(32)
-_USER_FIELDS, _TENANT_FIELDS = {"user", "user_id"}, {"tenant", "tenant_id"}
+_USER_FIELDS = {"user", "user_id"}
+# Two users of different groups may have the same name or number.
+_GROUP_FIELD = re.compile(r"tenant|org|account|workspace|team|company|customer")
 _PLAN_REVIEW = "review_plan"  # no model calls it, but a model wrote its argument
 
 
@@ -55,7 +58,7 @@ def user_in(context: object) -> object:
     """
     ids = _ids_in(context, depth=2)
     if isinstance(ids, dict) and ids.keys() & _USER_FIELDS:
-        return {name: each for name, each in ids.items() if name in _USER_FIELDS | _TENANT_FIELDS}
+        return {name: each for name, each in ids.items() if name in _USER_FIELDS or _GROUP_FIELD.match(name)}
     return ids
 
 

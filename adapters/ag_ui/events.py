@@ -106,7 +106,8 @@ async def ag_ui_events(
         user: Who is asking, as the server has established it. Only the same `user` and `tenant` can resume
             the run, and only in the same thread. By default it is `context`, or the text, integers and UUIDs
             in its public fields and in theirs. If it has a `user` or `user_id`, only those fields count,
-            with `tenant` and `tenant_id`. Give it if what counts may change, or does not tell users apart.
+            with those of a group, such as `tenant` or `org_id`. Give it if what counts may change, or does
+            not tell users apart.
         secret: Signs results, so that later turns can believe them. By default each process has its own.
         trust_client: Also take the client's system and developer messages, and results that are not signed.
         options: Those of `kernel.run`. A `history` replaces the client's. A `run_id` is only the start of

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from functools import partial
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 MAX_NAME_CHARS = 128
 RESERVED_NAMES = ("join", "finish")
@@ -37,7 +37,9 @@ def known_name(written: str, names: Collection[str]) -> str | None:
     if written in names:
         return written
     wanted = folded(written)
-    alike = [name for name in names if name == wanted or (not name.isascii() and folded(name) == wanted)]
+    if is_normalized("NFKC", " ".join(names)):  # as is usual, and far quicker to tell than name by name
+        return wanted if wanted in names else None
+    alike = [name for name in names if folded(name) == wanted]
     return alike[0] if len(alike) == 1 else None
 
 

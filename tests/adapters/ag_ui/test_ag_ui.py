@@ -725,6 +725,7 @@ async def test_with_a_user_the_context_may_change_altogether(journal):
         ({"tenant": "a", "context": Session(UUID(int=1))}, {"tenant": "a", "context": Session(UUID(int=2))}),
         ({"context": Slotted(name="ada")}, {"context": Slotted(name="bob")}),
         ({"context": {"tenant": "a", "user_id": 1}}, {"context": {"tenant": "b", "user_id": 1}}),
+        ({"context": {"org_id": "a", "user": "admin"}}, {"context": {"org_id": "b", "user": "admin"}}),
         ({"context": {"user": None, "guest": "ada"}}, {"context": {"user": None, "guest": "bob"}}),
         ({}, {"thread": "another"}),
     ],
