@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from fanjoin.dispatch.concurrency import Notifier
@@ -75,18 +74,6 @@ class Ledger:
             self.refusal = _PROVISIONAL + tightest._reason("model_calls")
         elif not is_partial and self._is_marked_partial:
             self.refusal = None
-
-    @contextmanager
-    def keeping_model_call(self, tentatively: bool) -> Iterator[None]:
-        """Meanwhile, this ledger and those within it must leave one model call of every cap."""
-        self._kept += not tentatively
-        self._kept_tentatively += tentatively
-        try:
-            yield
-        finally:
-            self._kept -= not tentatively
-            self._kept_tentatively -= tentatively
-            self.changed.notify_all()
 
     @property
     def may_need_next_call(self) -> bool:
@@ -230,6 +217,34 @@ class Ledger:
             f"cost budget of {cap:g}" if kind == "cost" else f"budget of {cap:,} {kind.replace('_', ' ')}"
         )
         return f"the {budget} is spent"
+
+
+class KeptCall:
+    """Within it, a ledger and those within that must leave one model call of every cap."""
+
+    __slots__ = ("_is_needed", "_ledger")
+
+    def __init__(self, ledger: Ledger, *, tentatively: bool) -> None:
+        self._ledger, self._is_needed = ledger, None if tentatively else True
+
+    def __enter__(self) -> Callable[[bool], None]:
+        self._count(1)
+        return self._decide
+
+    def __exit__(self, *_: object) -> None:
+        self._decide(False)
+
+    def _decide(self, is_needed: bool) -> None:
+        self._count(-1)
+        self._is_needed = is_needed
+        self._count(1)
+        self._ledger.changed.notify_all()
+
+    def _count(self, change: int) -> None:
+        if self._is_needed is None:
+            self._ledger._kept_tentatively += change
+        elif self._is_needed:
+            self._ledger._kept += change
 
 
 class Reservation(NamedTuple):

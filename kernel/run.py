@@ -16,7 +16,7 @@ from fanjoin.kernel.conversation.showing import earlier_turns
 from fanjoin.kernel.errors import Exhausted, RunError
 from fanjoin.kernel.executor import Executor
 from fanjoin.kernel.journal.entries import StepEntry
-from fanjoin.kernel.ledger import Ledger
+from fanjoin.kernel.ledger import KeptCall, Ledger
 from fanjoin.kernel.model_calls.ask import ModelClient, Prompt, messages_of
 from fanjoin.kernel.model_calls.reply import Reply
 from fanjoin.kernel.models.model import Message, Model, Request, require_model
@@ -97,14 +97,14 @@ class Run:
         """Why the budget has refused a call, if it has. An answer given after that is only `partial`."""
         return self._scope.ledger.exhausted
 
-    def keep_model_call(self, *, tentatively: bool = False) -> AbstractContextManager[None]:
+    def keep_model_call(self, *, tentatively: bool = False) -> AbstractContextManager[Callable[[bool], None]]:
         """Within this block, tools and nested planners must leave a model call, to read their results.
 
         Args:
-            tentatively: It is not yet known whether one is needed, so whoever wants the last call waits for
-                the block to end. Await no task within it.
+            tentatively: It is not yet known whether one is needed, so whoever wants the last call waits until
+                the function that the block gives is told whether it is. Await no task before that.
         """
-        return self._scope.ledger.keeping_model_call(tentatively)
+        return KeptCall(self._scope.ledger, tentatively=tentatively)
 
     def mark_last_call(self, *, is_partial: bool = True) -> bool:
         """If the next model call is the budget's last, make this planner `exhausted`, and give `True`.

@@ -1,7 +1,7 @@
 """Plan, run, join, and replan if need be."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import count
@@ -189,13 +189,11 @@ class _Compilation:
         round = _Round()
         if self._run.exhausted and any(map(_is_finish, await reading.read_ahead())):
             self._run.mark_last_call(is_partial=False)  # this plan needs no further model call
-        with ExitStack() as until_settled:
+        with self._run.keep_model_call(tentatively=True) as set_needed:
             async with self._run.plan() as plan:
                 max_tasks = self._settings.max_tasks if may_plan else 0
-                with self._run.keep_model_call(tentatively=True):
-                    finish, round.note = await self._link(reading, plan, max_tasks)
-                if finish is None:
-                    until_settled.enter_context(self._run.keep_model_call())
+                finish, round.note = await self._link(reading, plan, max_tasks)
+                set_needed(finish is None)
         parser, round.tasks = reading.parser, plan.tasks
         self._messages.append(Message("assistant", own_words(parser.text), opaque=reading.reply.opaque))
         if finish is not None and finish.stands(round.tasks):

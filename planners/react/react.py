@@ -1,7 +1,7 @@
 """Act, observe, and ask again."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -101,12 +101,10 @@ class Episode:
         repeats = RepeatWatch("turns")
         while True:
             reading, first = first or await self._next_turn(), None
-            with ExitStack() as until_settled:
+            with self._run.keep_model_call(tentatively=True) as set_needed:
                 async with self._run.plan() as plan:
-                    with self._run.keep_model_call(tentatively=True):
-                        note = await self._add_actions(reading, plan)
-                    if not self._may_finish():
-                        until_settled.enter_context(self._run.keep_model_call())
+                    note = await self._add_actions(reading, plan)
+                    set_needed(not self._may_finish())
             if answers := self._conclude(reading, plan, note):
                 return answers[0]
             if reason := self._run.exhausted or repeats.check(plan.tasks):
