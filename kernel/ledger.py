@@ -99,7 +99,9 @@ class Ledger:
         self._spend(usage)
 
     def charge(self, kind: Literal["model_calls", "tool_calls"]) -> None:
-        if kind == "tool_calls" and self._is_marked_partial:  # no model could read the result
+        if (
+            self.refusal and kind == "tool_calls" and self._is_marked_partial
+        ):  # no model could read its result
             raise Exhausted(self.exhausted or "")
         kept = 0
         for ledger in self._chain:

@@ -106,7 +106,7 @@ def data_line(value: object, limit: int) -> str:
 def _on_one_line(value: object, limit: int, poses: re.Pattern[str] | None = None) -> str:
     """Its `preview` if that is harmless, and otherwise JSON."""
     text = preview(value, limit)
-    if text and is_one_line(text) and not (poses and poses.search(text)):
+    if type(value) is int or (text and is_one_line(text) and not (poses and poses.search(text))):
         return text
     if not isinstance(value, list | tuple | dict) and isinstance(plain := to_json(value), str):
         text = quoted_preview(plain, limit)
