@@ -12,10 +12,9 @@ from fnmatch import fnmatchcase
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.kernel.models.model import Message
-from fanjoin.kernel.values.attachment import Attachment, is_text
+from fanjoin.kernel.values.attachment import Attachment, is_image, is_text
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-PDF = "application/pdf"
 
 _ABOUT_AN_IMAGE = re.compile(r"image|(?<![a-z])vision", re.IGNORECASE)
 _ABOUT_A_FILE = re.compile(r"pdf|document(?!ation)|(?<![a-z])files?(?![a-z])", re.IGNORECASE)
@@ -115,10 +114,6 @@ def labelled(message: Message) -> Iterator[str | Attachment]:
     for each in message.attachments:
         yield str(each)
         yield each
-
-
-def is_image(attachment: Attachment) -> bool:
-    return attachment.media_type.startswith("image/")
 
 
 def as_url(attachment: Attachment) -> str:

@@ -99,9 +99,8 @@ class Ledger:
         self._spend(usage)
 
     def charge(self, kind: Literal["model_calls", "tool_calls"]) -> None:
-        if (
-            self.refusal and kind == "tool_calls" and self._is_marked_partial
-        ):  # no model could read its result
+        # After the last model call, no model could read a tool's result.
+        if self.refusal and kind == "tool_calls" and self._is_marked_partial:
             raise Exhausted(self.exhausted or "")
         kept = 0
         for ledger in self._chain:

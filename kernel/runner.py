@@ -168,10 +168,7 @@ class Runner:
         settings = self._settings
         self._index = index = await JournalIndex.load(self._run_id, lines, settings.budget)
         self._started = index.started
-        if settings.question not in (None, index.started.question):
-            raise ValueError(f"the run {self._run_id!r} exists already, with another question")
-        if settings.attachments not in ((), index.started.attachments):
-            raise ValueError(f"the run {self._run_id!r} exists already, with other attachments")
+        index.started.require_same(self._run_id, settings.question, settings.attachments)
         if index.started.has_context and settings.context is None and not index.is_over:
             raise ValueError(f"the run {self._run_id!r} had a context, which is never stored: give it again")
         for id, decision in settings.decisions.items():

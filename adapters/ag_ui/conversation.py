@@ -13,7 +13,7 @@ from fanjoin.kernel.conversation.attachments import attachments_in, require_one_
 from fanjoin.kernel.conversation.recording import MAX_VALUE_CHARS
 from fanjoin.kernel.models.model import Message, PastCall
 from fanjoin.kernel.records import TaskState
-from fanjoin.kernel.values.attachment import Attachment, decode_base64
+from fanjoin.kernel.values.attachment import Attachment, decode_base64, is_image
 from fanjoin.kernel.values.previews import preview
 
 Content = str | list[core.ContentPart]
@@ -127,6 +127,4 @@ def _part(attachment: Attachment) -> core.ContentPart:
     source = (core.UrlSource if attachment.url else core.DataSource)(
         value=attachment.url or attachment.base64, mime_type=attachment.media_type
     )
-    return (core.ImagePart if attachment.media_type.startswith("image/") else core.DocumentPart)(
-        source=source
-    )
+    return (core.ImagePart if is_image(attachment) else core.DocumentPart)(source=source)

@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 
 from fanjoin.adapters.anthropic.parameter_names import wire_key, with_wire_keys
 from fanjoin.adapters.anthropic.reader import MessageReader
-from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, document_text, is_image, labelled
+from fanjoin.adapters.attachments import IMAGES, Accepts, document_text, labelled
 from fanjoin.adapters.http.conversation import cache_points, wire_name
 from fanjoin.adapters.http.model import HttpModel
 from fanjoin.adapters.http.schemas import strict_schema
 from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.kernel.models.model import Message, Request, ToolCall
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import PDF, Attachment, is_image
 
 _LONG_CAP = 32_000  # it covers thinking too
 _SHORT_CAP = 8192

@@ -6,6 +6,8 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
+import httpx
+
 from fanjoin.adapters.http.provider_errors import one_safe_line
 from fanjoin.adapters.http.servers import SERVERS, key_from_environment, locate
 from fanjoin.dispatch.faults import Fault
@@ -96,3 +98,8 @@ def _printable(what: str, text: str) -> str:
     if not re.fullmatch(r"[ -~]*", text.strip()):
         raise ValueError(f"{what} holds a line break or a character that is not ASCII")
     return text.strip()
+
+
+def host_and_port(url: httpx.URL) -> str:
+    """As a model's `address` has them. Empty if the URL has no host."""
+    return url.host and f"{url.host}:{url.port or (443 if url.scheme == 'https' else 80)}"

@@ -1,6 +1,7 @@
 """What the name of an OpenAI model tells about the requests that it takes."""
 
 import re
+from collections.abc import Mapping
 
 from fanjoin.adapters.http.endpoint import Endpoint
 
@@ -34,8 +35,10 @@ def has_phases(name: str) -> bool:
     return _version(name) >= (5, 3)
 
 
-def needs_breakpoints(name: str, endpoint: Endpoint) -> bool:
+def needs_breakpoints(name: str, endpoint: Endpoint, options: Mapping[str, object]) -> bool:
     """Whether its cache serves only marked prefixes, at a server that may be expected to know the mark."""
+    if options.get("prompt_cache_options"):  # how the user says so of a renamed deployment
+        return True
     is_dated_azure = endpoint.provider == "azure" and "/v1/" not in endpoint.url.path
     return (
         _version(name) >= (5, 6)

@@ -13,7 +13,7 @@ import httpx
 from fanjoin.adapters.attachments import Accepts, Refusals
 from fanjoin.adapters.http.caps import CapCeiling
 from fanjoin.adapters.http.client import Client, OpenResponse
-from fanjoin.adapters.http.endpoint import ApiKey, Endpoint
+from fanjoin.adapters.http.endpoint import ApiKey, Endpoint, host_and_port
 from fanjoin.adapters.http.fitting import Fitter
 from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.provider_errors import status_error, transport_error
@@ -116,8 +116,7 @@ class HttpModel(Model):
         calling.setdefault("accounting", self._accounting or ("openai" if endpoint.at_openai else "strict"))
         super().__init__(name, max_tokens=max_tokens, **calling)
         self.provider = endpoint.server.provider
-        port = endpoint.url.port or (443 if endpoint.url.scheme == "https" else 80)
-        self.address = f"{endpoint.url.host}:{port}"
+        self.address = host_and_port(endpoint.url)
         self.price = self.price or listed_price(name, endpoint.url)
         self._configure_for_server()
         self._fitter = Fitter(

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import httpx
 
-from fanjoin.adapters.attachments import IMAGES, PDF, Accepts
+from fanjoin.adapters.attachments import IMAGES, Accepts
 from fanjoin.dispatch.checks import require_choice
+from fanjoin.kernel.values.attachment import PDF
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from fanjoin.adapters.attachments import Accepts, as_url, file_name, is_image, labelled
+from fanjoin.adapters.attachments import Accepts, as_url, file_name, labelled
 from fanjoin.adapters.http import gpt
 from fanjoin.adapters.http.conversation import NOTHING, breakpoints, cache_points, wire_name
 from fanjoin.adapters.http.model import HttpModel
@@ -17,7 +17,7 @@ from fanjoin.adapters.openai_chat.reader import ChatReader
 from fanjoin.dispatch.faults import Fault
 from fanjoin.kernel.errors import ModelError
 from fanjoin.kernel.models.model import Message, Request
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, is_image
 
 _UNSUPPORTED = {"groq": {"logprobs"}, "mistral": {"logprobs", "stream_options"}}
 _JSON_WITHOUT_SCHEMA = ("deepseek", "qwen")
@@ -51,7 +51,7 @@ class OpenAIChat(HttpModel):
     def _configure_for_server(self) -> None:
         endpoint, name = self._endpoint, self.name.lower()
         self._unsupported |= _UNSUPPORTED.get(endpoint.provider, set())
-        if not (gpt.needs_breakpoints(name, endpoint) or self._options.get("prompt_cache_options")):
+        if not gpt.needs_breakpoints(name, endpoint, self._options):
             self._unsupported.add(gpt.BREAKPOINT)
         # OpenAI's newer models refuse the old field, and other servers refuse or ignore the new one.
         if gpt.can_reason(name) or endpoint.at_openai:

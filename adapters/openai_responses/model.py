@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from fanjoin.adapters.attachments import Accepts, as_url, file_name, is_image, labelled
+from fanjoin.adapters.attachments import Accepts, as_url, file_name, labelled
 from fanjoin.adapters.http import gpt
 from fanjoin.adapters.http.conversation import NOTHING, breakpoints, wire_name
 from fanjoin.adapters.http.model import HttpModel
@@ -14,7 +14,7 @@ from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.adapters.openai_responses.reader import ResponseReader
 from fanjoin.kernel.models.model import Message, Request, ToolCall
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import Attachment, is_image
 
 
 class OpenAIResponses(HttpModel):
@@ -36,9 +36,7 @@ class OpenAIResponses(HttpModel):
     def _configure_for_server(self) -> None:
         if not gpt.takes_sampling(self.name, (self._options.get("reasoning") or {}).get("effort")):
             self._unsupported |= {"temperature", "include"}
-        if not (
-            gpt.needs_breakpoints(self.name, self._endpoint) or self._options.get("prompt_cache_options")
-        ):
+        if not gpt.needs_breakpoints(self.name, self._endpoint, self._options):
             self._unsupported.add(gpt.BREAKPOINT)
         self._has_phases = gpt.has_phases(self.name)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import httpx
 
+from fanjoin.adapters.http.endpoint import host_and_port
 from fanjoin.adapters.http.listed_prices import listed_price
 from fanjoin.adapters.http.watchdog import Watchdog
 from fanjoin.dispatch.checks import require_instance, require_seconds
@@ -85,7 +86,7 @@ class PydanticAIModel(Model):
         super().__init__(inner.model_name, max_tokens=cap, **calling)
         url = httpx.URL(inner.base_url or "")
         self.provider = _OTEL_NAMES.get(inner.system, inner.system)
-        self.address = url.host and f"{url.host}:{url.port or (443 if url.scheme == 'https' else 80)}"
+        self.address = host_and_port(url)
         if len(self._client.members) == 1:
             self.price = self.price or listed_price(self.name, url)
         self.caps_replies = all(each.provider is not None for each in self._client.members)

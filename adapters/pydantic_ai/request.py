@@ -12,14 +12,14 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from fanjoin.adapters.attachments import IMAGES, PDF, Accepts, Refusals, is_image, labelled
+from fanjoin.adapters.attachments import IMAGES, Accepts, Refusals, labelled
 from fanjoin.adapters.http.conversation import wire_name
 from fanjoin.adapters.http.fitting import Fitter
 from fanjoin.adapters.http.schemas import strict_schema
 from fanjoin.adapters.http.thinking import ordered_parts
 from fanjoin.adapters.http.tool_schemas import tool_schema
 from fanjoin.kernel.models.model import Message, Request, ToolCall
-from fanjoin.kernel.values.attachment import Attachment
+from fanjoin.kernel.values.attachment import PDF, Attachment, is_image
 
 _CALL_IDS = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _NO_SAMPLING = (

@@ -8,14 +8,13 @@ from pydantic import BaseModel
 
 from fanjoin.dispatch.checks import require_instance
 from fanjoin.kernel.models.model import Message, ToolCall
-from fanjoin.kernel.values.attachment import Attachment, decode_base64, media_type_of
+from fanjoin.kernel.values.attachment import PDF, Attachment, decode_base64, is_image, media_type_of
 from fanjoin.kernel.values.convert import to_text
 from fanjoin.kernel.values.previews import preview
 
 History = Iterable[Message | Mapping[str, Any]]
 
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_PDF = "application/pdf"
 _MEDIA = ("image_url", "input_image", "input_audio", "file", "input_file")
 
 
@@ -87,19 +86,15 @@ def _attachment(kind: str, part: Mapping[str, Any]) -> Attachment | None:
     match part[kind] if isinstance(part.get(kind), Mapping) else part:
         case {"url": str(url)} | {"image_url": str(url)}:
             image = Attachment.from_url(url)  # its URL may well end in ".php"
-            return (
-                image
-                if image.media_type.startswith("image/")
-                else Attachment.from_url(url, media_type="image/*")
-            )
+            return image if is_image(image) else Attachment.from_url(url, media_type="image/*")
         case {"file_url": str(url)}:
-            return Attachment.from_url(url, media_type=media_type_of(urlsplit(url).path) or _PDF)
+            return Attachment.from_url(url, media_type=media_type_of(urlsplit(url).path) or PDF)
         case {"file_data": str(data)} as file:
             name = file.get("filename") or ""
             if data.startswith("data:"):
                 read = Attachment.from_url(data)
                 return Attachment(read.data, media_type=read.media_type, name=name)
-            return Attachment(decode_base64(data), media_type=media_type_of(name) or _PDF, name=name)
+            return Attachment(decode_base64(data), media_type=media_type_of(name) or PDF, name=name)
         case {"data": str(data), "format": str(format)}:
             return Attachment(
                 decode_base64(data), media_type="audio/mpeg" if format == "mp3" else f"audio/{format}"

@@ -55,6 +55,13 @@ class RunStarted(Entry):
     tenant: str | None = None
     attachments: Sequence[Attachment] = ()
 
+    def require_same(self, run_id: str, question: str | None, attachments: Sequence[Attachment]) -> None:
+        """Refuse to take this stored run for another. What the caller does not give again is not compared."""
+        if question not in (None, self.question):
+            raise ValueError(f"the run {run_id!r} exists already, with another question")
+        if attachments not in ((), self.attachments):
+            raise ValueError(f"the run {run_id!r} exists already, with other attachments")
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class CallOpened(Entry):

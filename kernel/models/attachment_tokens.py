@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from fanjoin.kernel.values.attachment import Attachment, is_text
+from fanjoin.kernel.values.attachment import PDF, Attachment, is_text
 
 _PER_IMAGE = 1600  # providers scale a larger one down to about this
 _PER_PAGE = 2500  # they send a page both as text and as an image
@@ -18,7 +18,7 @@ _pages: WeakKeyDictionary[Attachment, int] = WeakKeyDictionary()
 
 
 def attachment_tokens(attachment: Attachment, bytes_per_token: int) -> int:
-    if attachment.media_type == "application/pdf":
+    if attachment.media_type == PDF:
         if attachment not in _pages:
             _pages[attachment] = _count_pages(attachment.data)
         return _PER_PAGE * max(_pages[attachment], 1)

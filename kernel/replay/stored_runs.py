@@ -80,10 +80,7 @@ async def queue_run(
 
     await shielded(create())
     stored = (await JournalIndex.load(run_id, await journal.read(run_id))).started
-    if stored.question != question:
-        raise ValueError(f"the run {run_id!r} exists already, with another question")
-    if attached not in ((), stored.attachments):
-        raise ValueError(f"the run {run_id!r} exists already, with other attachments")
+    stored.require_same(run_id, question, attached)
 
 
 async def read_state(journal: Journal, run_id: str, output: Any = None) -> RunState:

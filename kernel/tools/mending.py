@@ -21,7 +21,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 from fanjoin.kernel.errors import Rejected
 from fanjoin.kernel.tools.names import known_name
-from fanjoin.kernel.tools.schemas import Schema, alternatives
+from fanjoin.kernel.tools.schemas import Schema, alternatives, choices_of
 from fanjoin.kernel.values.attachment import Attachment
 from fanjoin.kernel.values.convert import MAX_DEPTH, TooLarge, as_text, to_json
 from fanjoin.kernel.values.foreign import Labelled, NotKept, Row, Rows, native
@@ -120,7 +120,7 @@ class Expected:
         return all(name in value for name in form.get("required", ())) and all(
             value[name] in choices
             for name, each in form.get("properties", {}).items()
-            if type(value.get(name)) is str and isinstance(each, Mapping) and (choices := _choices_of(each))
+            if type(value.get(name)) is str and isinstance(each, Mapping) and (choices := choices_of(each))
         )
 
     def _field(self, name: Any, forms: tuple[int, ...]) -> "Expected":
@@ -189,7 +189,7 @@ class Expected:
 
     def _as_text(self, text: str) -> str | None:
         """The text if it is allowed, or else the one choice that differs from it only in case."""
-        choices = list(map(_choices_of, self._texts))
+        choices = list(map(choices_of, self._texts))
         if not all(choices) or any(text in each for each in choices):
             return text
         alike = {
@@ -211,13 +211,9 @@ def _kinds_of(option: Schema) -> set[str]:
     """Empty if it allows any."""
     if kind := option.get("type"):
         return {kind} if isinstance(kind, str) else set(kind)
-    if choices := _choices_of(option):
+    if choices := choices_of(option):
         return {_KINDS.get(type(each), "") for each in choices}
     return {"object"} if "properties" in option else {"array"} if "items" in option else set()
-
-
-def _choices_of(option: Schema) -> list[Any]:
-    return [option["const"]] if "const" in option else list(option.get("enum", ()))
 
 
 def _undeclared(owner: Schema, name: str) -> Any:

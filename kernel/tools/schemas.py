@@ -11,7 +11,7 @@ Schema = Mapping[str, Any]
 CLASS_TITLE = "class "
 """The start of the title of a type that a model cannot write, but can pass on by reference."""
 
-_COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
+COMBINERS = ("$ref", "allOf", "anyOf", "oneOf")
 _HOLDERS = ("$defs", "definitions")
 _BY_NAME = (*_HOLDERS, "properties", "patternProperties", "schemas")
 _DATA = ("default", "const", "enum", "example", "examples")
@@ -40,7 +40,7 @@ def alternatives(schema: Any, root: Schema, within: tuple[str, ...] = ()) -> lis
     """
     if not isinstance(schema, Mapping):
         return [] if schema is False else [{}]
-    found: list[Schema] = [{key: each for key, each in schema.items() if key not in _COMBINERS}]
+    found: list[Schema] = [{key: each for key, each in schema.items() if key not in COMBINERS}]
     groups = [alternatives(each, root, within) for each in schema.get("allOf", ())]
     if isinstance(ref := schema.get("$ref"), str) and ref not in within:
         groups.append(alternatives(target_of(ref, root), root, (*within, ref)))
@@ -71,7 +71,7 @@ def with_nulls(schema: Any) -> Any:
         if part.get("nullable") is not True:
             return part
         del part["nullable"]
-        if isinstance(part.get("type"), str) and not part.keys() & {"enum", *_COMBINERS}:
+        if isinstance(part.get("type"), str) and not part.keys() & {"enum", *COMBINERS}:
             return part | {"type": list(dict.fromkeys([part["type"], "null"]))}
         notes: dict[str, Any] = {key: part.pop(key) for key in ("description", "default") if key in part}
         return {"anyOf": [part, {"type": "null"}], **notes}
@@ -82,8 +82,16 @@ def with_nulls(schema: Any) -> Any:
 def offered(schema: Schema) -> dict[str, Any]:
     """The schema of a tool's arguments as providers take it: one object, with its definitions in `$defs`."""
     schema = with_definitions(schema)
-    if not schema.keys() & _COMBINERS:
+    if not schema.keys() & COMBINERS:
         return schema
+    flat, forms = flattened(schema)
+    if forms:
+        flat["description"] = f"{flat.get('description', '')}\nGive one of: {'; '.join(forms)}".lstrip()
+    return flat
+
+
+def flattened(schema: Schema) -> tuple[dict[str, Any], list[str]]:
+    """One object with the properties of all its alternatives and, if those differ, each of them in words."""
     forms = alternatives(schema, schema) or [{}]
     variants: dict[str, list[Any]] = {}
     for name, each in (pair for form in forms for pair in form.get("properties", {}).items()):
@@ -98,9 +106,12 @@ def offered(schema: Schema) -> dict[str, Any]:
         for name in forms[0].get("required", ())
         if all(name in each.get("required", ()) for each in forms)
     ]
-    if len(choices := dict.fromkeys(_in_words(form, flat) for form in forms)) > 1:
-        flat["description"] = f"{flat.get('description', '')}\nGive one of: {'; '.join(choices)}".lstrip()
-    return flat
+    words = list(dict.fromkeys(_in_words(form, flat) for form in forms))
+    return flat, words if len(words) > 1 else []
+
+
+def choices_of(option: Schema) -> list[Any]:
+    return [option["const"]] if "const" in option else list(option.get("enum", ()))
 
 
 def _in_words(form: Schema, flat: Schema) -> str:
@@ -109,10 +120,7 @@ def _in_words(form: Schema, flat: Schema) -> str:
     words = []
     for name in dict.fromkeys([*properties, *required]):
         own = properties.get(name)
-        if (
-            isinstance(own, Mapping)
-            and len(values := [own["const"]] if "const" in own else own.get("enum", ())) == 1
-        ):
+        if isinstance(own, Mapping) and len(values := choices_of(own)) == 1:
             words.append(f"{name}={json.dumps(values[0], ensure_ascii=False)}")
         else:
             words.append(name if name in required else f"{name}?")

@@ -22,6 +22,7 @@ from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer
 from fanjoin.dispatch.checks import require_instance
 
 MAX_ATTACHMENT_BYTES = 20_000_000
+PDF = "application/pdf"
 
 LABEL = re.compile(r"\[attachment ([0-9a-f]{16})")
 
@@ -43,7 +44,7 @@ _NAME_CHARS = 40
 
 @dataclass(frozen=True, init=False, repr=False)
 class Attachment:
-    """An image or a document, of at most 20 MB. A text document must be in UTF-8.
+    """An image or a document, of at most 20 MB. A text document must be in UTF-8 or UTF-16.
 
     Its `str` is its label, which brings it along into any prompt of the run that wrote the label. A tool
     should still return the attachment itself: of text, a resumed run or a later turn has only the text.
@@ -179,6 +180,10 @@ def with_labels(text: str, attachments: Iterable[Attachment | str]) -> str:
 
 def labels_in(text: str) -> list[str]:
     return list(dict.fromkeys(found[0] for found in _WHOLE_LABEL.finditer(text)))
+
+
+def is_image(attachment: Attachment) -> bool:
+    return attachment.media_type.startswith("image/")
 
 
 def is_text(attachment: Attachment) -> bool:

@@ -85,12 +85,16 @@ def conversation(run: Run, prompt: str, *texts: str, examples: Iterable[Message]
 
 def section(title: str, body: object, limit: int = 8000) -> str:
     """A titled part of a prompt, or nothing if there is nothing to say."""
-    return "" if body is None or (isinstance(body, str) and not body) else f"{title}:\n{preview(body, limit)}"
+    return "" if _is_empty(body) else f"{title}:\n{preview(body, limit)}"
+
+
+def _is_empty(body: object) -> bool:
+    return body is None or (isinstance(body, str) and not body)
 
 
 def data_section(title: str, body: object, limit: int = 8000) -> str:
     """A `section` whose body may come from a tool."""
-    return section(title, body, limit) and f"{title}:\n{data_line(body, limit)}"
+    return "" if _is_empty(body) else f"{title}:\n{data_line(body, limit)}"
 
 
 def answer_section(run: Run, title: str, body: object, limit: int = 8000) -> str:
