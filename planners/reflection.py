@@ -10,10 +10,7 @@ from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.planners.toolkit.asking import ask_for_text
 from fanjoin.planners.toolkit.extraction import without_label
 from fanjoin.planners.toolkit.judging import Critique
-from fanjoin.planners.toolkit.prompting import (
-    answer_section,
-    conversation,
-)
+from fanjoin.planners.toolkit.prompting import answer_section, conversation
 from fanjoin.planners.toolkit.settings import check_settings
 
 CRITIQUE = (

@@ -17,6 +17,9 @@ from fanjoin.kernel.values.attachment import Attachment, decode_base64
 from fanjoin.kernel.values.convert import to_text
 
 _MEDIA = ("image", "audio", "video", "file")
+# With any other key, it is a record of the tool's own and no content block.
+_BESIDE_TEXT = {"id", "index", "annotations", "extras"}
+_BESIDE_URL = {"id", "mime_type", "extras"}
 
 LangChainTool: TypeAlias = BaseModel
 """The nearest base of LangChain's `BaseTool` that can be named without importing it."""
@@ -155,19 +158,10 @@ def _value_of(result: Any) -> Any:
 
 def _part(block: Any) -> str | Attachment:
     match block:
-        case {"type": "text", "text": str(text), **rest} if rest.keys() <= {
-            "id",
-            "index",
-            "annotations",
-            "extras",
-        }:
+        case {"type": "text", "text": str(text), **rest} if rest.keys() <= _BESIDE_TEXT:
             return text
         case {"type": kind, "base64": str(data), "mime_type": str(media_type)} if kind in _MEDIA:
             return Attachment(decode_base64(data), media_type=media_type)
-        case {"type": kind, "url": str(url), **rest} if kind in _MEDIA and rest.keys() <= {
-            "id",
-            "mime_type",
-            "extras",
-        }:
+        case {"type": kind, "url": str(url), **rest} if kind in _MEDIA and rest.keys() <= _BESIDE_URL:
             return Attachment.from_url(url, media_type=block.get("mime_type"))
     raise LookupError

@@ -80,10 +80,9 @@ def with_nulls(schema: Any) -> Any:
 
 
 def offered(schema: Schema) -> dict[str, Any]:
-    """The schema of a tool's arguments as providers take it: one object, with its definitions in `$defs`."""
-    schema = with_definitions(schema)
+    """A tool's arguments as one object, as providers take them. It has been through `with_definitions`."""
     if not schema.keys() & COMBINERS:
-        return schema
+        return dict(schema)
     flat, forms = flattened(schema)
     if forms:
         flat["description"] = f"{flat.get('description', '')}\nGive one of: {'; '.join(forms)}".lstrip()

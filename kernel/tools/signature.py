@@ -159,11 +159,10 @@ class SchemaSignature(Signature):
         validator = checked_validator("its schema", whole)
         if whole.get("type") != "object":
             raise ValueError('its schema must have the type "object"')
+        whole = with_definitions(whole)
         self.schema = offered(whole)
         self.defaults = _schema_defaults(self.schema)
-        self._validator = validator(
-            with_definitions(whole), registry=referencing.Registry()
-        )  # fetches no $ref
+        self._validator = validator(whole, registry=referencing.Registry())  # fetches no $ref
 
     @cached_property
     def _expected(self) -> Expected:

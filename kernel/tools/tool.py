@@ -128,8 +128,8 @@ class Tool(Generic[P, R]):
                 self.signature = SchemaSignature(schema)
             if returns is not None:
                 require_instance("returns", returns, Mapping)
-                checked_validator("the schema of its result", with_nulls(returns))
                 self.returns = with_nulls(returns)
+                checked_validator("the schema of its result", self.returns)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"tool {self.name!r}: {error}") from None

@@ -7,10 +7,7 @@ from fanjoin.kernel.models.model import Message, ToolCall
 from fanjoin.kernel.values.previews import fair_share, preview, shorten
 from fanjoin.kernel.values.quoting import one_line
 from fanjoin.planners.react.prompts import OMITTED
-from fanjoin.planners.toolkit.prompting import (
-    in_one_sentence,
-    paragraphs,
-)
+from fanjoin.planners.toolkit.prompting import in_one_sentence, paragraphs
 from fanjoin.planners.toolkit.results import Results
 
 _MAX_ARGUMENT_CHARS = 2000

@@ -4,12 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from fanjoin.planners.toolkit.prompting import (
-    data_section,
-    numbered_list,
-    paragraphs,
-    section,
-)
+from fanjoin.planners.toolkit.prompting import data_section, numbered_list, paragraphs, section
 
 
 @dataclass(frozen=True, kw_only=True)

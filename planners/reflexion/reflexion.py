@@ -17,13 +17,7 @@ from fanjoin.planners.react.react import ReAct
 from fanjoin.planners.reflexion.memory import Lesson, LessonStore, Memory
 from fanjoin.planners.toolkit.callbacks import run_callback
 from fanjoin.planners.toolkit.judging import Check
-from fanjoin.planners.toolkit.prompting import (
-    answer_section,
-    conversation,
-    outcomes,
-    paragraphs,
-    section,
-)
+from fanjoin.planners.toolkit.prompting import answer_section, conversation, outcomes, paragraphs, section
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 
 JUDGE = "Decide whether the attempt solves the task rightly and in full. If it does not, say what is wrong."

@@ -13,11 +13,7 @@ from fanjoin.kernel.run import Planner, Run, require_planner
 from fanjoin.planners.one_call import ChainOfThought
 from fanjoin.planners.toolkit.extraction import vote_key
 from fanjoin.planners.toolkit.judging import choice
-from fanjoin.planners.toolkit.prompting import (
-    conversation,
-    data_section,
-    numbered_list,
-)
+from fanjoin.planners.toolkit.prompting import conversation, data_section, numbered_list
 from fanjoin.planners.toolkit.settings import check_settings, require_functions
 from fanjoin.planners.voting.tally import Group, Tally
 
