@@ -8,6 +8,7 @@ from fanjoin import Budget, Compiler, Kernel, Limits, Message, RunError, Throttl
 from fanjoin.adapters import FunctionModel
 from support.journals import Notebook
 from support.models import Scripted
+from support.runs import ask
 
 
 def now():
@@ -42,10 +43,6 @@ class Source:
         for number in count() if self.size is None else range(self.size):
             self.read += 1
             yield str(number)
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def collect(kernel, questions, **options):

@@ -18,6 +18,11 @@ def nothing_left_running():
     assert asyncio.all_tasks() <= before
 
 
+async def ask(run, question):
+    """The least planner: one model call."""
+    return await run.ask(question)
+
+
 async def solve(planner, model=None, tools=(), question="A question?", **options):
     with nothing_left_running():
         async with Kernel(planner, model=model or Scripted("A reply."), tools=tools) as kernel:

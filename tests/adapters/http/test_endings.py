@@ -13,13 +13,9 @@ from fanjoin.adapters import Anthropic, OpenAIChat, OpenAIResponses, ToolCall, U
 from support.dialects import ADAPTERS, Thought, Wire, error, named, parts_of, written
 from support.models import Scripted
 from support.provider import DONE, event
-from support.runs import solve
+from support.runs import ask, solve
 
 every_adapter = pytest.mark.parametrize("adapter", ADAPTERS)
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def outcome(adapter, *script, **settings):

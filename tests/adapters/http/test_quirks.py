@@ -14,13 +14,9 @@ from fanjoin.dispatch.http_faults import advertised_limits
 from support import real_time
 from support.dialects import ADAPTERS, Wire, error, gist, parts_of, written
 from support.provider import DONE, event, provider
-from support.runs import solve
+from support.runs import ask, solve
 
 NO_TOOLS = error(400, "Function tools with reasoning_effort are not supported. Set it to 'none'.")
-
-
-def ask(run, question):
-    return run.ask(question)
 
 
 @pytest.mark.parametrize("adapter", [OpenAIChat, OpenAIResponses])

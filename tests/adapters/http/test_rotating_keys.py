@@ -10,11 +10,7 @@ from fanjoin.adapters import OpenAIChat
 from support import real_time
 from support.dialects import ADAPTERS, Wire, error, written
 from support.provider import provider
-from support.runs import solve
-
-
-def ask(run, question):
-    return run.ask(question)
+from support.runs import ask, solve
 
 
 def tokens():

@@ -12,14 +12,11 @@ from fanjoin.adapters import OpenAIChat
 from fanjoin.bench.simulation.http_server import HttpResponse
 from support import real_time
 from support.provider import DONE, calls, event, provider, refuses, says
+from support.runs import ask
 
 pytestmark = real_time
 
 KEY = "sk-test-0123456789"
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def answer(url, planner=ask, tools=(), budget=None, **options):

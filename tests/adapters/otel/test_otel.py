@@ -28,6 +28,7 @@ from support import real_time
 from support.dialects import Wire, error, written
 from support.models import Scripted
 from support.orders import OPENING, QUESTION, Clerk, Orders, calling, taught
+from support.runs import ask
 
 
 class Host:
@@ -80,10 +81,6 @@ def host(caplog):
     host = Host()
     yield host
     assert not [each.message for each in caplog.get_records("call") if each.name.startswith("opentelemetry")]
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def nap(seconds: float = 1):

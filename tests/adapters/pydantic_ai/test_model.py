@@ -41,6 +41,7 @@ from support.clouds import (
 from support.command import FANJOIN, execute
 from support.models import Scripted
 from support.provider import event, provider, refuses
+from support.runs import ask
 
 pytestmark = [pytest.mark.slow, real_time]
 
@@ -90,10 +91,6 @@ async def failure_of(model, *messages):
 async def run(planner, model, *tools):
     async with Kernel(planner, model=model, tools=tools) as kernel:
         return await kernel.run("Oslo?")
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 @tool(effect="read")

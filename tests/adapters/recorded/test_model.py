@@ -32,6 +32,7 @@ from fanjoin.adapters import (
 )
 from fanjoin.kernel.models.model import Commentary
 from support.models import Roles, Scripted, chunked
+from support.runs import ask
 
 
 @pytest.fixture
@@ -42,10 +43,6 @@ def path(tmp_path):
 @tool(effect="read")
 async def forecast(city: str) -> str:
     return f"Snow in {city}."
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def sample(run, question):

@@ -15,6 +15,7 @@ from fanjoin.bench.tuning import forecast, tuner
 from fanjoin.bench.tuning.arrivals import typical_arrivals
 from support.browser import HOSTILE, opened
 from support.models import Roles, Scripted
+from support.runs import ask
 from support.traces import compiled
 
 
@@ -22,10 +23,6 @@ from support.traces import compiled
 def short_replays(monkeypatch):
     monkeypatch.setattr(forecast, "_MOST_RUNS", 20)
     monkeypatch.setattr(tuner, "_LOADS", ())
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 @cache

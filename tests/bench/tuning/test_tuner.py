@@ -20,6 +20,7 @@ from support import REPOSITORY
 from support.browser import HOSTILE, opened
 from support.models import Scripted
 from support.orders import guessed
+from support.runs import ask
 from support.sampling import slow
 from support.traces import (
     FORMAT_1,
@@ -39,10 +40,6 @@ def short_replays(monkeypatch, request):
 
 async def replayed(traces, limits=None):
     return await replay([(0, Script(trace)) for trace in read_traces(traces)], limits or {}, "strict")
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 def asking(seconds=1, tokens=100, **call):

@@ -33,6 +33,7 @@ from fanjoin.kernel.replay.stored_runs import queue_run
 from fanjoin.kernel.values.previews import preview
 from support import real_time
 from support.models import Scripted
+from support.runs import ask
 
 CHART = Attachment(b"\x89PNG chart" * 200, media_type="image/png", name="chart.png")
 PHOTO = Attachment(b"\xff\xd8 photo", media_type="image/jpeg")
@@ -60,10 +61,6 @@ def attached(request):
 
 def text_of(request):
     return "".join(message.text for message in request.messages)
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 @pytest.mark.parametrize(

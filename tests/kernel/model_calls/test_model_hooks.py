@@ -7,16 +7,12 @@ from fanjoin import Budget, Kernel, Limits, Message, ModelError, Price, tool
 from fanjoin.adapters import TokenCap, Usage
 from support.journals import Notebook
 from support.models import Scripted
-from support.runs import nothing_left_running
+from support.runs import ask, nothing_left_running
 
 
 class Around:
     def __init__(self, fn):
         self.around_model = fn
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def run(model, *hooks, planner=ask, max_reply_chars=1000, **options):

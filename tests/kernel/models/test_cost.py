@@ -11,16 +11,12 @@ from fanjoin.dispatch.faults import Fault
 from support.dialects import ADAPTERS, Wire, written
 from support.models import Scripted
 from support.provider import event
-from support.runs import run_plan, solve
+from support.runs import ask, run_plan, solve
 
 DOLLAR = Price(input=1_000_000, output=2_000_000)
 """For a token of the prompt, and two for one of the reply."""
 USED = Usage(input_tokens=3, output_tokens=1)
 TURNED_AWAY = ModelError("no", fault=Fault("unavailable"))
-
-
-async def ask(run, question):
-    return await run.ask(question)
 
 
 async def ask_many(run, _):

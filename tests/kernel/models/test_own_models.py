@@ -8,11 +8,7 @@ from dataclasses import dataclass
 from fanjoin import Limits, Price, Throttled
 from fanjoin.adapters import Model, Usage, WrapperModel
 from support.models import Scripted
-from support.runs import solve
-
-
-async def ask(run, question):
-    return await run.ask(question)
+from support.runs import ask, solve
 
 
 class Shouting(WrapperModel):
